@@ -1,0 +1,90 @@
+"""Versioned, checksummed archives of tensors and primitives.
+
+    magic (8) | SHA-256 of the rest (32) | header length (8, little-endian) | JSON header | block
+
+This frame never changes. What the header's `content` means is told by its `kind` and `version`.
+"""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from io_archive.atomic import replacing
+from io_archive.errors import FormatError
+from io_archive.tree import Encoder, decode
+
+MAGIC = b"\x89CORRIX\n"
+_DIGEST, _LENGTH = 32, 8
+
+Migration = Callable[[dict[str, Any]], dict[str, Any]]
+
+
+@attrs.frozen
+class ArchiveFormat:
+    """One kind of archive. `migrations[i]` turns content of version i + 1 into the next version."""
+
+    kind: str
+    migrations: tuple[Migration, ...] = ()
+
+    @property
+    def version(self) -> int:
+        return len(self.migrations) + 1
+
+    def save(self, path: Path, content: Mapping[str, Any]) -> None:
+        """Replace `path` atomically."""
+        encoder = Encoder()
+        header = {"kind": self.kind, "version": self.version, "content": encoder.encode(content)}
+        text = json.dumps(header, separators=(",", ":")).encode()
+        parts: list[bytes | memoryview] = [len(text).to_bytes(_LENGTH, "little"), text]
+        parts += encoder.chunks
+        digest = hashlib.sha256()
+        for part in parts:
+            digest.update(part)
+        with replacing(path) as file:
+            file.writelines([MAGIC, digest.digest(), *parts])
+
+    def load(self, path: Path) -> dict[str, Any]:
+        """The content, migrated to the current version."""
+        body = _verified(path)
+        end = _LENGTH + int.from_bytes(body[:_LENGTH], "little")
+        try:
+            header = json.loads(bytes(body[_LENGTH:end]))
+            refusal = self._refusal(header["kind"], header["version"])
+            content = {} if refusal else dict(decode(header["content"], body[end:]))
+        except (ValueError, TypeError, LookupError, ArithmeticError, RuntimeError) as error:
+            raise FormatError(f"{path}: the archive is malformed ({error})") from None
+        if refusal:
+            raise FormatError(f"{path}: {refusal}")
+        for migrate in self.migrations[header["version"] - 1 :]:
+            content = migrate(content)
+        return content
+
+    def _refusal(self, kind: str, version: int) -> str | None:
+        if kind != self.kind:
+            return f"this is an archive of kind {kind!r}, not {self.kind!r}"
+        if not isinstance(version, int) or version < 1:
+            raise ValueError(f"there is no version {version!r}")
+        if version > self.version:
+            return (
+                f"the archive has format version {version}, which is newer than this release "
+                f"reads (up to {self.version}). Upgrade to open it."
+            )
+        return None
+
+
+def _verified(path: Path) -> memoryview:
+    """What follows the checksum."""
+    with path.open("rb") as file:
+        if not MAGIC.startswith(file.read(len(MAGIC))):
+            raise FormatError(f"{path}: this is not a Corrix archive")
+        digest, body = file.read(_DIGEST), file.read()
+    if hashlib.sha256(body).digest() != digest:
+        raise FormatError(
+            f"{path}: the archive is truncated or damaged: its checksum does not match. "
+            "Restore it from a copy, or run the problem again."
+        )
+    return memoryview(body)
