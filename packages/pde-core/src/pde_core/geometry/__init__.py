@@ -1,0 +1,18 @@
+"""Domains, the named places on their boundaries, and points drawn from both."""
+
+from pde_core.geometry.domain import Domain
+from pde_core.geometry.naming import Predicate, read_place, read_places, uncovered
+from pde_core.geometry.places import Place
+from pde_core.geometry.reading import read_domain
+from pde_core.geometry.streams import Stream
+
+__all__ = [
+    "Domain",
+    "Place",
+    "Predicate",
+    "Stream",
+    "read_domain",
+    "read_place",
+    "read_places",
+    "uncovered",
+]

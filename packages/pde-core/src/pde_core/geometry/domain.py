@@ -1,0 +1,133 @@
+"""Space and time together, and points drawn from their interior."""
+
+import attrs
+import numpy as np
+import torch
+from torch import Tensor
+
+from pde_core.geometry.arrays import Floats, as_floats, lattice
+from pde_core.geometry.body import Body
+from pde_core.geometry.mixtures import Mixture
+from pde_core.geometry.patches import Patch
+from pde_core.geometry.shapes import directions
+from pde_core.geometry.streams import Stream
+
+_NODES = 1 << 17
+
+
+@attrs.frozen(eq=False)
+class Domain:
+    """Points are rows of `coordinates`. Measures are those of the plane, also when axisymmetric."""
+
+    space: tuple[str, ...]
+    bounds: dict[str, tuple[float, float]]
+    """The bounding box, and the interval of time."""
+    periodic: frozenset[str]
+    axisymmetric: bool
+    body: Body = attrs.field(repr=False)
+    walls: Mixture = attrs.field(repr=False)
+    """The boundary, without periodic sides and the axis of symmetry."""
+
+    @property
+    def coordinates(self) -> tuple[str, ...]:
+        return tuple(self.bounds)
+
+    @property
+    def timed(self) -> bool:
+        return "t" in self.bounds
+
+    @property
+    def is_box(self) -> bool:
+        return self.body.is_box
+
+    @property
+    def volume(self) -> float:
+        """The measure of the space alone; 1 if it has no dimensions."""
+        return self.body.volume
+
+    @property
+    def pieces(self) -> tuple[str, ...]:
+        """The named parts of the boundary: sides that are not periodic, and shapes."""
+        seams = {f"{axis}_{end}" for axis in self.periodic for end in ("min", "max")}
+        return tuple(dict.fromkeys(p.piece for p in self.body.patches if p.piece not in seams))
+
+    def patches(self, piece: str) -> list[Patch]:
+        return [patch for patch in self.body.patches if patch.piece == piece]
+
+    def during(self, start: float, end: float) -> "Domain":
+        return attrs.evolve(self, bounds={**self.bounds, "t": (start, end)})
+
+    def contains(self, points: Tensor) -> Tensor:
+        """Which `points` `(n, ≥ len(space))` lie in the closed space, to about six digits."""
+        flags = self.body.contains(as_floats(points)[:, : len(self.space)])
+        return torch.from_numpy(flags).to(points.device)
+
+    def distance(self, points: Tensor) -> Tensor:
+        """The distance `(n,)` of `points` `(n, ≥ len(space))` from the surface, negative inside.
+
+        Periodic sides and the axis of symmetry count as surface.
+        """
+        spatial = as_floats(points)[:, : len(self.space)]
+        sign = np.where(self.body.contains(spatial), -1.0, 1.0)
+        return torch.from_numpy(sign * self.body.clearance(spatial)).to(points)
+
+    def stretch(self, unit: Floats) -> Floats:
+        """Map `unit` `(n, len(coordinates))` onto `bounds`, and drop what falls outside."""
+        low, high = np.array(list(self.bounds.values())).T
+        points: Floats = low + unit * (high - low)
+        return points if self.is_box else points[self.body.inside(points[:, : len(self.space)])]
+
+    def interior(self, count: int, stream: Stream) -> Tensor:
+        """Uniform float64 points `(count, len(coordinates))`."""
+        points = stream.accepted(count, len(self.bounds), self.stretch, self.body.fill)
+        return torch.from_numpy(points)
+
+    def near_boundary(self, count: int, stream: Stream) -> Tensor:
+        """Interior points `(count, len(coordinates))` that crowd towards the walls.
+
+        Small pieces get a fair share, within a depth that follows their size. A third of the points
+        surround the re-entrant corners, if there are any. With no walls they are uniform.
+        """
+        if not self.walls.patches:
+            return self.interior(count, stream)
+        dimensions, corners = len(self.space), self.body.reentrant
+        sizes = np.array([patch.measure for patch in self.walls.patches])
+        sizes = sizes ** (1 / (dimensions - 1)) if dimensions > 1 else sizes * self.body.size
+        depths = np.minimum(sizes / 2, self.body.size / 4)
+
+        def propose(unit: Floats) -> Floats:
+            kind, depth, time, along = unit[:, 0], unit[:, 1:2] ** 2, unit[:, 2:3], unit[:, 3:]
+            points, normals, patch, kept = self.walls.draw(along, balanced=True)
+            points -= depth * depths[patch, None] * normals
+            if len(corners):
+                chosen = kind < 1 / 3
+                steps = (
+                    depth[chosen]
+                    * depths[patch[chosen], None]
+                    * directions(along[chosen] * 4093 % 1)
+                )
+                points[chosen] = corners[(3 * kind[chosen] * len(corners)).astype(int)] + steps
+            if self.timed:
+                start, end = self.bounds["t"]
+                points = np.hstack([points, start + time * (end - start)])
+            return points[kept & self.body.inside(points[:, :dimensions])]
+
+        columns = 3 + max(dimensions - 1, 1)
+        return torch.from_numpy(stream.child("near").accepted(count, columns, propose, 0.7))
+
+    def quadrature(self) -> tuple[Tensor, Tensor]:
+        """Points `(n, len(space))` and weights `(n,)` for integrals over the space.
+
+        A box gets a composite Gauss rule, and any other region quasi-Monte Carlo points.
+        """
+        dimensions, hull = len(self.space), self.body.hull
+        if self.is_box:
+            panels = min(round(_NODES ** (1 / max(dimensions, 1))) // 4, 1024)
+            nodes, masses = np.polynomial.legendre.leggauss(4)
+            ticks = ((np.arange(panels)[:, None] + (nodes + 1) / 2) / panels).ravel()
+            points = hull.low + lattice(*[ticks] * dimensions) * (hull.high - hull.low)
+            weights = lattice(*[np.tile(masses, panels)] * dimensions).prod(axis=1)
+        else:
+            points = self.interior(_NODES, Stream(0)).numpy()[:, :dimensions]
+            weights = np.ones(_NODES)
+        return torch.from_numpy(points), torch.from_numpy(weights * self.volume / weights.sum())

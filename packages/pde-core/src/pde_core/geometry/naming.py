@@ -1,0 +1,168 @@
+"""From the keys of `[conditions]` to places: names, commas, `where` and `boundary`."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pde_core.errors import ProblemError, located, suggestion
+from pde_core.geometry.arrays import Flags, Floats
+from pde_core.geometry.domain import Domain
+from pde_core.geometry.places import Mask, Place, boundary_place, initial_place
+from pde_core.geometry.shapes import Ball
+
+Predicate = Callable[[str], Callable[[Tensor], Tensor]]
+"""Turns the text after `where` into a test of points `(n, len(coordinates))`."""
+
+_Claim = tuple[str, Mask | None]
+"""A piece, or "initial" or "boundary", with the test for the part that is meant."""
+
+
+def read_places(keys: Sequence[str], domain: Domain, predicate: Predicate) -> dict[str, Place]:
+    """The places of conditions, among which `boundary` is what the others leave."""
+    claims: dict[str, list[_Claim]] = {}
+    for key in keys:
+        with located(f"'{key}'"):
+            claims[key] = _claims(key, domain, predicate)
+            for piece, _ in claims[key]:
+                if piece not in (*domain.pieces, "initial", "boundary"):
+                    raise ProblemError(
+                        f"{piece[0]} is periodic, so {piece} takes no condition; "
+                        f"remove the condition, or {piece[0]} from domain.periodic"
+                    )
+    everything = [claim for group in claims.values() for claim in group]
+    named = [claim for claim in everything if claim[0] != "boundary"]
+    partly = [mask for piece, mask in everything if piece == "boundary" and mask]
+    places = {}
+    for key, group in claims.items():
+        resolved = [claim for claim in group if claim[0] != "boundary"]
+        for mask in (mask for piece, mask in group if piece == "boundary"):
+            taken = [] if mask else [(piece, part) for piece in domain.pieces for part in partly]
+            resolved += [(piece, _both(rest, mask)) for piece, rest in _rest(domain, named + taken)]
+        with located(f"'{key}'"):
+            places[key] = _place(key, domain, resolved)
+    return places
+
+
+def read_place(key: str, domain: Domain, predicate: Predicate) -> Place:
+    """One place on its own: `boundary` is all of it, and a periodic side may be named."""
+    resolved: list[_Claim] = []
+    for piece, mask in _claims(key, domain, predicate):
+        pieces = [wall for wall, _ in _rest(domain, [])] if piece == "boundary" else [piece]
+        resolved += [(name, mask) for name in pieces]
+    return _place(key, domain, resolved)
+
+
+def uncovered(domain: Domain, places: Iterable[Place]) -> Place | None:
+    """The part of the boundary that none of `places` holds, named by its pieces."""
+    claims = [claim for place in places for claim in place.masks.items()]
+    rest = boundary_place("", domain, dict(_rest(domain, claims)))
+    return rest and boundary_place(", ".join(rest.pieces), domain, rest.masks)
+
+
+def _place(key: str, domain: Domain, claims: Sequence[_Claim]) -> Place:
+    masks = {piece: _either([m for p, m in claims if p == piece]) for piece, _ in claims}
+    if "initial" not in masks:
+        place = boundary_place(key, domain, masks)
+    elif len(masks) == 1:
+        place = initial_place(key, domain, masks["initial"])
+    else:
+        raise ProblemError("joins `initial` with the boundary; give each a line of its own")
+    if place is not None:
+        return place
+    if not domain.walls.patches and "initial" not in masks:
+        raise ProblemError("has no points, as the domain has no boundary; remove it")
+    if re.search(r"\bwhere\b", key):
+        raise ProblemError("has no points: the test after `where` holds on no stretch of it")
+    if "boundary" in key:
+        raise ProblemError("has no points, as other places name all of the boundary; remove it")
+    raise ProblemError("has no points: no part of it lies on the boundary of the region")
+
+
+def _claims(key: str, domain: Domain, predicate: Predicate) -> list[_Claim]:
+    """A `where` applies to the names before it, back to the previous `where`."""
+    claims: list[_Claim] = []
+    waiting: list[_Claim] = []
+    for item in _items(key):
+        name, *test = re.split(r"\s+where\b", item.strip(), maxsplit=1)
+        waiting += _named(name, domain)
+        if test:
+            mask = _on_arrays(predicate(test[0].strip()))
+            claims += [(piece, _both(own, mask)) for piece, own in waiting]
+            waiting = []
+    return claims + waiting
+
+
+def _items(key: str) -> list[str]:
+    """Split at the commas that are outside brackets."""
+    depth, breaks = 0, [-1]
+    for position, character in enumerate(key):
+        depth += (character in "([") - (character in ")]")
+        if character == "," and depth == 0:
+            breaks.append(position)
+    return [key[start + 1 : end] for start, end in zip(breaks, [*breaks[1:], None], strict=True)]
+
+
+def _named(name: str, domain: Domain) -> list[_Claim]:
+    sides = [f"{axis}_{end}" for axis in domain.space for end in ("min", "max")]
+    shapes = [shape for shape in domain.body.shapes if shape.isidentifier() and domain.space]
+    if name == "initial" and not domain.timed:
+        raise ProblemError("the domain has no time; add `t = [0, 1]` to it, or remove `initial`")
+    if name not in ("initial", "boundary", *sides, *shapes):
+        known = ["initial"] * domain.timed + ["boundary", *sides, *shapes]
+        hint = "The start is `initial`." if name == "t_min" else suggestion(name, known)
+        raise ProblemError(f"there is no place '{name[:40]}'. {hint}")
+    if name == "box":
+        return [(piece, None) for piece, _ in _rest(domain, []) if piece in sides]
+    if name in sides and "box" not in shapes and not domain.patches(name):
+        # With no box, a side is the flat part of the boundary that lies on the bounding box.
+        axis, end = divmod(sides.index(name), 2)
+        level, slack = domain.bounds[name[0]][end], 2 * domain.body.slack
+        flat = {
+            patch.piece: None for patch in domain.body.patches if not isinstance(patch.face, Ball)
+        }
+        return [(piece, lambda points: np.abs(points[:, axis] - level) <= slack) for piece in flat]
+    if name not in ("initial", "boundary") and not domain.patches(name):
+        raise ProblemError(
+            f"no part of {name} lies on the boundary of the region, so it has no points"
+        )
+    return [(name, None)]
+
+
+def _rest(domain: Domain, claims: Sequence[_Claim]) -> list[_Claim]:
+    """The walls, less what the claims take."""
+    rest: list[_Claim] = []
+    for piece in dict.fromkeys(patch.piece for patch in domain.walls.patches):
+        taken = [mask for other, mask in claims if other == piece]
+        if not taken:
+            rest.append((piece, None))
+        elif mask := _either(taken):
+            rest.append((piece, _negated(mask)))
+    return rest
+
+
+def _on_arrays(test: Callable[[Tensor], Tensor]) -> Mask:
+    def mask(points: Floats) -> Flags:
+        flags = test(torch.from_numpy(points)).numpy()
+        return np.broadcast_to(flags, len(points)).astype(bool)
+
+    return mask
+
+
+def _negated(mask: Mask) -> Mask:
+    return lambda points: ~mask(points)
+
+
+def _both(first: Mask | None, second: Mask | None) -> Mask | None:
+    if first is None or second is None:
+        return first or second
+    return lambda points: first(points) & second(points)
+
+
+def _either(masks: Sequence[Mask | None]) -> Mask | None:
+    parts = [mask for mask in masks if mask is not None]
+    if len(parts) < len(masks):
+        return None
+    return lambda points: np.asarray(np.any([mask(points) for mask in parts], axis=0))
