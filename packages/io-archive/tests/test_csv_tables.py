@@ -25,6 +25,7 @@ FORMS = {
     "blank rows": "\n,\nx,u,\n\n0.25,1500.5,\n,,\n-1,0.002,\n\n",
     "titles": "Probes, second run\nRe,100\n\nx,u\n0.25,1500.5\n-1,0.002\n\nMeasured in May\n",
     "extra columns": ',probe,u,date,x\n0,"a, b",1500.5,1.2.2024,0.25\n1,7,0.002,,-1\n',
+    "a text column": 'probe,x,u\n"a, b",0.25,1500.5\nc,-1,0.002\n',
     "joined files": "x,u\n0.25,1500.5\n# second half\nx,u\n-1,0.002\n",
 }
 
@@ -40,6 +41,13 @@ def test_every_form_gives_the_same_numbers(text):
 
 def test_one_column_may_have_decimal_commas():
     assert list(read_csv(b"x\n0,5\n1,25\n", ["x"])["x"]) == [0.5, 1.25]
+
+
+def test_a_measurement_may_be_missing_but_its_place_may_not():
+    table = read_csv(b"x,u,v\n1,,2\n3,4,\n", ["x", "u", "v"], gaps=["u", "v"])
+    np.testing.assert_equal(table, {"x": [1, 3], "u": [np.nan, 4], "v": [2, np.nan]})
+    with pytest.raises(FormatError, match="'x', line 3"):
+        read_csv(b"x,u\n1,2\n,4\n", ["x", "u"], gaps=["u"])
 
 
 def test_temperature_and_time_are_told_apart():

@@ -3,8 +3,7 @@
 import csv
 import io
 import math
-from collections.abc import Collection, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 import orjson
@@ -14,24 +13,28 @@ from io_archive.errors import FormatError
 from io_archive.layout import Layout, Row, column_names, find_layout, is_remark, rows
 
 
-def read_csv(data: bytes, names: Collection[str] = ()) -> dict[str, np.ndarray]:
-    """The columns of numbers, by header and in order, as finite float64 arrays.
+def read_csv(
+    data: bytes, names: Collection[str] = (), gaps: Collection[str] = ()
+) -> dict[str, np.ndarray]:
+    """The columns of numbers, by header and in order, as float64 arrays.
 
     A header that differs from one of `names` only in case takes that name, and such a column must
     have a number in every row. Any other column that does not is left out, unless the file
     would then have fewer than two. Without a header the columns are `column 1`, `column 2`, ...
+    All values are finite, but for the empty cells of the names in `gaps`, which are NaN.
     """
-    lines = io.StringIO(data.decode("utf-8-sig", "replace"), newline=None).readlines()
+    lines = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "replace").readlines()
     layout = find_layout(lines, names)
-    columns = _plain_columns(lines, layout) or _columns(lines, layout)
+    header = [_known_name(title, names, layout.header) for title in layout.header]
+    wanted, sparse = ([name in chosen for name in header] for chosen in (names, gaps))
+    columns = _plain_columns(lines, layout, wanted) or _columns(lines, layout, sparse)
     table: dict[str, np.ndarray] = {}
     faults = []
-    for title, column in zip(layout.header, columns):
-        name = _known_name(title, names, layout.header)
+    for name, column in zip(header, columns):
         if name in names and name in table:
             raise FormatError(f"two columns are named '{name}'. Rename or remove one.")
         if isinstance(column, str):
-            faults.append(FormatError(f"column '{title}', {column}"))
+            faults.append(FormatError(f"column '{name}', {column}"))
             if name in names:
                 raise faults[-1]
         elif name:
@@ -47,18 +50,30 @@ def _known_name(title: str, names: Collection[str], header: Sequence[str]) -> st
     return near[0] if title not in names and len(near) == 1 else title
 
 
-def _plain_columns(lines: list[str], layout: Layout) -> list[np.ndarray | str]:
-    """The usual case at the speed of C, or no columns if the body holds anything but numbers."""
-    if layout.delimiter != ";":
-        with suppress(ValueError):
-            body = lines[layout.skipped :]
-            values = np.loadtxt(body, delimiter=layout.delimiter, comments=None, ndmin=2)
-            if values.shape[1] == len(layout.header) and np.isfinite(values).all():
-                return list(values.T.copy())
-    return []
+def _plain_columns(lines: list[str], layout: Layout, wanted: list[bool]) -> list[np.ndarray | str]:
+    """A regular table at the speed of C, or no columns if it needs a closer look."""
+    line, first = next(rows(lines, layout.delimiter, layout.skipped))
+    body: Iterable[str] = lines[layout.skipped :]
+    if layout.delimiter == ";":
+        # A point may group thousands here, so it is made unreadable.
+        body = (text.replace(".", "?").replace(",", ".") for text in body)
+    numeric = [needed or bool(numerals.marks(cell)) for needed, cell in zip(wanted, first)]
+    if len(first) != len(wanted) or is_remark(first):
+        return []
+    types = [("", "f8" if number else "U1") for number in numeric]
+    try:
+        values = np.loadtxt(body, types, None, layout.delimiter, ndmin=1, quotechar='"')
+    except ValueError:
+        return []
+    columns = [
+        values[f"f{index}"].copy() if number else _fault(line, first[index])
+        for index, number in enumerate(numeric)
+    ]
+    finite = all(isinstance(column, str) or np.isfinite(column).all() for column in columns)
+    return columns if finite else []
 
 
-def _columns(lines: list[str], layout: Layout) -> list[np.ndarray | str]:
+def _columns(lines: list[str], layout: Layout, sparse: list[bool]) -> list[np.ndarray | str]:
     """Each column's numbers, or else its first fault."""
     body = _body(lines, layout)
     numbers = [line for line, _ in body]
@@ -68,9 +83,10 @@ def _columns(lines: list[str], layout: Layout) -> list[np.ndarray | str]:
     ]
     proven = [numerals.proven_marks(column) for column in columns]
     in_file: set[str] = set().union(*proven)
+    usual = "," if layout.delimiter == ";" else "."
     return [
-        _column(numbers, column, own or in_file, "," if layout.delimiter == ";" else ".")
-        for column, own in zip(columns, proven)
+        _column(numbers, column, own or in_file, usual, gaps)
+        for column, own, gaps in zip(columns, proven, sparse)
     ]
 
 
@@ -102,11 +118,15 @@ def _is_footnote(row: Row, lines: list[str], width: int) -> bool:
     return words and (len(cells) < width or not lines[line - 2].strip(" \t\n,;"))
 
 
-def _column(lines: list[int], cells: list[str], proven: set[str], usual: str) -> np.ndarray | str:
+def _column(
+    lines: list[int], cells: list[str], proven: set[str], usual: str, gaps: bool
+) -> np.ndarray | str:
     mark = next(iter(proven)) if len(proven) == 1 else usual
     other = "," if mark == "." else "."
-    values = np.empty(len(cells))
+    values = np.full(len(cells), np.nan)
     for index, (line, cell) in enumerate(zip(lines, cells)):
+        if gaps and not cell:
+            continue
         number = numerals.value(cell, mark)
         if other in cell and len(proven) != 1 and numerals.marks(cell):
             return (
@@ -114,10 +134,14 @@ def _column(lines: list[int], cells: list[str], proven: set[str], usual: str) ->
                 "thousands. Save the file with one decimal mark and no thousands separators."
             )
         if number is None or not math.isfinite(number):
-            found = f"{cell[:40]!r} is not a finite number" if cell else "the cell is empty"
-            return f"line {line}: {found}. Put a number there, or remove the row."
+            return _fault(line, cell)
         values[index] = number
     return values
+
+
+def _fault(line: int, cell: str) -> str:
+    found = f"{cell[:40]!r} is not a finite number" if cell else "the cell is empty"
+    return f"line {line}: {found}. Put a number there, or remove the row."
 
 
 def csv_header(names: Sequence[str]) -> bytes:
