@@ -27,7 +27,7 @@ class Body:
         faces: Sequence[tuple[str, str, Face]],
         precision: float,
     ) -> None:
-        """`faces` holds (shape, piece, face). Where two coincide, the earlier shape has the boundary.
+        """`faces` holds (shape, piece, face). Of two that coincide, the earlier one counts.
 
         `precision` is the relative error of the shapes' coordinates.
         """
@@ -158,7 +158,7 @@ class Body:
 
     @functools.cached_property
     def reentrant(self) -> Floats:
-        """Points on the corners and edges that jut into the region, where solutions are singular."""
+        """Points on corners and edges that jut into the region, where solutions are singular."""
         if self.is_box or self.dimensions < 2:
             return np.zeros((0, self.dimensions))
         creases = [patch.face.creases() for patch in self.patches]

@@ -1,5 +1,7 @@
 """Space and time together, and points drawn from their interior."""
 
+from collections.abc import Mapping
+
 import attrs
 import numpy as np
 import torch
@@ -12,7 +14,7 @@ from pde_core.geometry.patches import Patch
 from pde_core.geometry.shapes import directions
 from pde_core.geometry.streams import Stream
 
-_NODES = 1 << 17
+_NODES = 1 << 15
 
 
 @attrs.frozen(eq=False)
@@ -115,19 +117,28 @@ class Domain:
         columns = 3 + max(dimensions - 1, 1)
         return torch.from_numpy(stream.child("near").accepted(count, columns, propose, 0.7))
 
-    def quadrature(self) -> tuple[Tensor, Tensor]:
-        """Points `(n, len(space))` and weights `(n,)` for integrals over the space.
+    def clamp(self, points: Tensor) -> Tensor:
+        """Move `points` `(n, len(space))` into the bounding box, and drop those still outside."""
+        clipped = as_floats(points).clip(self.body.hull.low, self.body.hull.high)
+        return torch.from_numpy(clipped[self.body.contains(clipped)])
 
-        A box gets a composite Gauss rule, and any other region quasi-Monte Carlo points.
+    def quadrature(self, fixed: Mapping[str, float]) -> tuple[Tensor, Tensor]:
+        """Points `(n, len(space))` and weights `(n,)` for integrals along the axes not `fixed`.
+
+        Boxes and sections get a composite Gauss rule, and other regions quasi-Monte Carlo points.
         """
-        dimensions, hull = len(self.space), self.body.hull
-        if self.is_box:
-            panels = min(round(_NODES ** (1 / max(dimensions, 1))) // 4, 1024)
-            nodes, masses = np.polynomial.legendre.leggauss(4)
-            ticks = ((np.arange(panels)[:, None] + (nodes + 1) / 2) / panels).ravel()
-            points = hull.low + lattice(*[ticks] * dimensions) * (hull.high - hull.low)
-            weights = lattice(*[np.tile(masses, panels)] * dimensions).prod(axis=1)
-        else:
-            points = self.interior(_NODES, Stream(0)).numpy()[:, :dimensions]
-            weights = np.ones(_NODES)
-        return torch.from_numpy(points), torch.from_numpy(weights * self.volume / weights.sum())
+        free = [axis for axis in self.space if axis not in fixed]
+        if not self.is_box and len(free) == len(self.space):
+            points = self.interior(2 * _NODES, Stream(0))[:, : len(free)]
+            return points, torch.full_like(points[:, 0], self.volume / len(points))
+        panels = round(_NODES ** (1 / max(len(free), 1))) // 4
+        roots, masses = np.polynomial.legendre.leggauss(4)
+        unit = ((np.arange(panels)[:, None] + (roots + 1) / 2) / panels).ravel()
+        rules = []
+        for axis in self.space:
+            low, high = self.bounds[axis]
+            gauss = low + unit * (high - low), np.tile(masses, panels) * (high - low) / (2 * panels)
+            rules.append(gauss if axis in free else (np.array([fixed[axis]]), np.ones(1)))
+        nodes, factors = (lattice(*(rule[part] for rule in rules)) for part in (0, 1))
+        kept = self.body.contains(nodes)
+        return torch.from_numpy(nodes[kept]), torch.from_numpy(factors[kept].prod(axis=1))

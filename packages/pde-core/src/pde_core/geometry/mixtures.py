@@ -33,7 +33,7 @@ class Mixture:
         return {False: shares(covers), True: shares(covers * boost)}
 
     def draw(self, unit: Floats, balanced: bool) -> tuple[Floats, Floats, Indices, Flags]:
-        """Points and normals `(n, d)` for `unit` `(n, max(d − 1, 1))`, their patches, and which count."""
+        """Points, normals, patch numbers, and which to keep, for `unit` `(n, max(d − 1, 1))`."""
         dimensions = len(self.patches[0].face.low)
         index, along = choose(self._breaks[balanced], unit[:, 0])
         unit = np.column_stack([along, unit[:, 1:]])[:, : dimensions - 1]

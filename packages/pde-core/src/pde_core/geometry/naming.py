@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 
+import attrs
 import numpy as np
 import torch
 from torch import Tensor
@@ -14,7 +15,7 @@ from pde_core.geometry.places import Mask, Place, boundary_place, initial_place
 from pde_core.geometry.shapes import Ball
 
 Predicate = Callable[[str], Callable[[Tensor], Tensor]]
-"""Turns the text after `where` into a test of points `(n, len(coordinates))`."""
+"""Turns the text after `where` into a test of points `(n, len(space))`."""
 
 _Claim = tuple[str, Mask | None]
 """A piece, or "initial" or "boundary", with the test for the part that is meant."""
@@ -59,7 +60,7 @@ def uncovered(domain: Domain, places: Iterable[Place]) -> Place | None:
     """The part of the boundary that none of `places` holds, named by its pieces."""
     claims = [claim for place in places for claim in place.masks.items()]
     rest = boundary_place("", domain, dict(_rest(domain, claims)))
-    return rest and boundary_place(", ".join(rest.pieces), domain, rest.masks)
+    return rest and attrs.evolve(rest, name=", ".join(rest.pieces))
 
 
 def _place(key: str, domain: Domain, claims: Sequence[_Claim]) -> Place:

@@ -91,7 +91,7 @@ class Patch:
         return points[kept], normals[kept], weights[kept]
 
     def restricted(self, test: Test, features: Sequence[Shape] = ()) -> "Patch | None":
-        """The part that also passes `test`, if any. Cells are made small enough to see `features`."""
+        """The part that also passes `test`, if any, on cells small enough to see `features`."""
         if (earlier := self.test) is not None:
             test = functools.partial(_both, earlier, test)
         dimensions = self.low.shape[1]
@@ -131,7 +131,7 @@ def _both(first: Test, second: Test, points: Floats, normals: Floats) -> Flags:
 
 
 def _hides(corners: Floats, features: Sequence[Shape]) -> Flags:
-    """Which cells, given by `corners` `(m, c, d)`, are near a feature that could slip between these."""
+    """Which cells are near a feature that could slip between their `corners` `(m, c, d)`."""
     low, high = corners.min(axis=1), corners.max(axis=1)
     extent = high - low
     margin = extent.max(axis=1, keepdims=True) / 4

@@ -1,7 +1,7 @@
 """From the `[domain]` and `[shapes]` tables to a `Domain`."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,10 +13,8 @@ from pde_core.geometry.domain import Domain
 from pde_core.geometry.mixtures import Mixture
 from pde_core.geometry.regions import Region, parse_region
 from pde_core.geometry.shapes import Ball, Box, Face, Shape
+from pde_core.loading import Loader
 from pde_core.symbols import AXES, SPACE
-
-if TYPE_CHECKING:
-    from pde_core.loading import Loader
 
 Number = Callable[[Any], float]
 
@@ -37,7 +35,7 @@ def read_domain(
     domain: Mapping[str, Any],
     shapes: Mapping[str, Any],
     number: Number,
-    loader: "Loader | None" = None,
+    loader: Loader | None = None,
 ) -> Domain:
     """`number` evaluates a constant expression, and `loader` fetches the files that shapes name."""
     with located("domain"):
@@ -143,7 +141,7 @@ def _box(intervals: Sequence[tuple[float, float]]) -> Box:
     return Box(*np.array(intervals, dtype=np.float64).reshape(-1, 2).T)
 
 
-def _shape(table: object, number: Number, loader: "Loader | None") -> Shape:
+def _shape(table: object, number: Number, loader: Loader | None) -> Shape:
     if not isinstance(table, Mapping) or not table:
         raise ProblemError("must be a table such as { center = [0, 0], radius = 1 }")
     kind = next((key for key in _KEYS if key in table), "")
@@ -169,7 +167,7 @@ def _shape(table: object, number: Number, loader: "Loader | None") -> Shape:
     return ball if len(center) > 1 else Box(ball.low, ball.high)
 
 
-def _needed(loader: "Loader | None", name: object) -> "Loader":
+def _needed(loader: Loader | None, name: object) -> Loader:
     if not isinstance(name, str):
         raise ProblemError("must name a file, in quotes")
     if loader is None:
@@ -177,12 +175,13 @@ def _needed(loader: "Loader | None", name: object) -> "Loader":
     return loader
 
 
-def _corners(value: object, number: Number, loader: "Loader | None") -> Floats:
+def _corners(value: object, number: Number, loader: Loader | None) -> Floats:
     if isinstance(value, str):
-        columns = {name.lower(): data for name, data in _needed(loader, value).table(value).items()}
-        if "x" not in columns or "y" not in columns:
+        columns = _needed(loader, value).table(value)
+        names = ["x", "y"] if {"x", "y"} <= set(columns) else list(columns)
+        if len(names) != 2:
             raise ProblemError(f"'{value}' needs the columns x and y; it has {', '.join(columns)}")
-        return np.column_stack([columns["x"], columns["y"]]).astype(np.float64)
+        return np.column_stack([columns[name] for name in names]).astype(np.float64)
     form = 'polygon = [[x, y], [x, y], ...] or polygon = "corners.csv"'
     if not isinstance(value, list | tuple):
         raise ProblemError(f"must have the form {form}")

@@ -32,7 +32,7 @@ class Face(Protocol):
         """The closest points of the face to `points` `(n, d)`, and the normals there."""
 
     def cells(self) -> tuple[Floats, Floats]:
-        """Low corners and widths `(m, d − 1)` of cells that tile the cube. `at` is smooth on each."""
+        """Low corners and widths `(m, d − 1)` of cells on which `at` is smooth."""
 
     def creases(self) -> Floats:
         """Points `(m, d)` along the face's corners and edges."""

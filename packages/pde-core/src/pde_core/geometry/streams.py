@@ -20,7 +20,7 @@ _ATTEMPTS = 12
 
 @functools.lru_cache(maxsize=32)
 def _sobol_digits(exponent: int, dimensions: int) -> NDArray[np.int64]:
-    engine = torch.quasirandom.SobolEngine(dimensions)  # type: ignore[no-untyped-call]
+    engine = torch.quasirandom.SobolEngine(dimensions)
     return (engine.draw(1 << exponent, dtype=torch.float64).numpy() * 2.0**_BITS).astype(np.int64)
 
 
@@ -52,7 +52,7 @@ class Stream:
     def accepted(
         self, count: int, dimensions: int, propose: Callable[[Floats], Floats], rate: float
     ) -> Floats:
-        """The first `count` rows that `propose` makes of unit points, keeping about `rate` of them."""
+        """The first `count` rows that `propose` makes of unit points; it keeps about `rate`."""
         found: list[Floats] = []
         missing, failures, stream = count, 0, self
         while failures < _ATTEMPTS:
