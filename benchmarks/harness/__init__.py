@@ -1,0 +1,1 @@
+"""What the benchmarks share: tables, timing, reference data and running the command."""
