@@ -63,12 +63,14 @@ class Body:
 
     def _exposed(self, name: str, patch: Patch) -> Patch | None:
         others = [shape for other, shape in self.shapes.items() if other != name]
-        return patch.restricted(functools.partial(self._bounds, name), others)
+        return patch.restricted(functools.partial(self._bounds, name, patch.sign), others)
 
-    def _bounds(self, name: str, points: Floats, normals: Floats) -> Flags:
+    def _bounds(self, name: str, sign: int, points: Floats, normals: Floats) -> Flags:
         """Where the region lies behind a face of shape `name` and not ahead of it."""
-        behind = self._members(points - self.slack * normals)
-        ahead = self._members(points + self.slack * normals)
+        behind = self._members(points - self.slack * normals, skip=name)
+        ahead = self._members(points + self.slack * normals, skip=name)
+        # A face knows the side that its own shape is on, even at a tip thinner than the slack.
+        (behind if sign > 0 else ahead)[name] = np.ones(len(points), dtype=bool)
         exposed = self.region.inside(behind) & ~self.region.inside(ahead)
         for earlier in self.shapes:
             if earlier == name:
@@ -100,8 +102,8 @@ class Body:
                 f"fills under {LEAST_FILL:g} of its bounding box, which is the limit"
             )
 
-    def _members(self, points: Floats) -> dict[str, Flags]:
-        """The inside test of each shape, skipped for shapes that are far from all the points."""
+    def _members(self, points: Floats, skip: str = "") -> dict[str, Flags]:
+        """The inside test of each shape. `skip`, and shapes far from all the points, hold none."""
         columns = np.ascontiguousarray(points.T)
         low, high = (
             np.fmin.reduce(columns, 1, initial=np.inf),
@@ -110,7 +112,7 @@ class Body:
         near = ((self._lows <= high) & (self._highs >= low)).all(axis=1)
         nowhere = np.zeros(len(points), dtype=bool)
         return {
-            name: shape.inside(points) if close else nowhere
+            name: shape.inside(points) if close and name != skip else nowhere
             for (name, shape), close in zip(self.shapes.items(), near, strict=True)
         }
 
@@ -163,8 +165,8 @@ class Body:
             return np.zeros((0, self.dimensions))
         creases = [patch.face.creases() for patch in self.patches]
         points = np.concatenate(creases + [p.rim for p in self.patches if p.rim is not None])
-        points = points[:: 1 + len(points) // 8192]
-        around = directions(Stream(0).floats(64, self.dimensions - 1))
+        points = points[:: 1 + len(points) // 2048]
+        around = directions(Stream(0).floats(32, self.dimensions - 1))
         radius = max(1e-3 * (self._highs - self._lows).min(), 10 * self.slack)
         filled = np.mean([self.inside(points + radius * step) for step in around], axis=0)
         points = points[filled > 0.6]

@@ -4,7 +4,7 @@ import numpy as np
 
 from pde_core.geometry.arrays import Flags, Floats, Indices, runs
 
-_MOST_PAIRS = 1 << 21
+_MOST_PAIRS = 1 << 20
 
 
 class Rays:
@@ -27,7 +27,7 @@ class Rays:
 
         shadows = turned[..., :-1]
         self._low, self._extent = shadows.min(axis=(0, 1)), np.ptp(shadows, axis=(0, 1))
-        self._bins = 4 * int(count ** (1 / (dimensions - 1)))
+        self._bins = 8 * int(count ** (1 / (dimensions - 1)))
         while True:
             first = self._bin(shadows.min(axis=1))
             spans = self._bin(shadows.max(axis=1)) - first + 1
@@ -36,10 +36,20 @@ class Rays:
             self._bins //= 2
         facet, step = runs(spans.prod(axis=1))
         offsets = np.column_stack(np.divmod(step, spans[facet, 0])[::-1])[:, : dimensions - 1]
-        bins = self._flat(first[facet] + offsets)
+        touched = self._touches(facet, first[facet] + offsets)
+        facet, bins = facet[touched], self._flat(first[facet] + offsets)[touched]
         self._members = facet[np.argsort(bins, kind="stable")]
         self._counts = np.bincount(bins, minlength=self._bins ** (dimensions - 1))
         self._starts = np.cumsum(self._counts) - self._counts
+
+    def _touches(self, facet: Indices, bins: Indices) -> Flags:
+        """Whether each facet's shadow reaches its bin. Slivers miss most of their bounding box."""
+        size, inverses = self._extent / self._bins, self._inverses[facet]
+        offsets = self._low + (bins + 0.5) * size - self._corners[facet, :-1]
+        weights = np.einsum("ni,nij->jn", offsets, inverses)
+        margins = np.einsum("i,nij->jn", 0.51 * size, np.abs(inverses))
+        last = 1 - weights.sum(axis=0) + np.abs(inverses.sum(axis=2)) @ (0.51 * size)
+        return np.asarray((weights + margins >= 0).all(axis=0) & (last >= 0))
 
     def _bin(self, shadows: Floats) -> Indices:
         scaled = (shadows - self._low) * (self._bins / self._extent)
