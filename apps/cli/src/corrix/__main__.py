@@ -1,0 +1,21 @@
+"""The `corrix` process."""
+
+import gc
+import sys
+import time
+
+
+def main() -> None:
+    started = time.monotonic()
+    # torch, sympy and matplotlib create a million objects that live to the end. At the default
+    # threshold the collector walks them again and again while they load, and once more on exit.
+    gc.set_threshold(100_000, 50, 100)
+    from corrix.cli import run
+
+    status = run(sys.argv[1:], started)
+    gc.freeze()
+    sys.exit(status)
+
+
+if __name__ == "__main__":
+    main()

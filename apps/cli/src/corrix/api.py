@@ -1,0 +1,119 @@
+"""The commands, from Python."""
+
+import os
+import time as clock
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+from torch import Tensor, nn
+
+from corrix.folder import SUMMARY
+from corrix.job import Job, result_in
+from corrix.launching import Request, begin
+from corrix.methods import SIMULATE, SOLVE, Method
+from corrix.sampling import field_values
+from corrix.summary import read_summary
+from pde_core.errors import Diverged
+from pde_core.running import Solution
+
+Location = str | os.PathLike[str]
+
+
+def solve(
+    problem: Location,
+    out: Location | None = None,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    seed: int | None = None,
+    steps: int | None = None,
+    time: float | None = None,
+    device: str | None = None,
+    overwrite: bool = False,
+) -> nn.Module:
+    """Do what `corrix solve` does, and return what `load` would.
+
+    `overrides` are those of `--set`, such as `{"Re": 400}`. Bad input raises `ProblemError`, a run
+    that fails raises `Diverged`, and a doubtful one warns.
+    """
+    flags = {"training.seed": seed, "training.steps": steps, "training.device": device}
+    return _run(SOLVE, problem, out, overrides, flags, time, overwrite)
+
+
+def simulate(
+    problem: Location,
+    out: Location | None = None,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    cells: int | str | Sequence[int] | None = None,
+    dt: float | None = None,
+    device: str | None = None,
+    overwrite: bool = False,
+) -> nn.Module:
+    """Do what `corrix simulate` does, in the manner of `solve`."""
+    flags = {"simulate.cells": cells, "simulate.dt": dt, "simulate.device": device}
+    return _run(SIMULATE, problem, out, overrides, flags, None, overwrite)
+
+
+def load(folder: Location) -> nn.Module:
+    """The solution in a run folder, as a module from points `(n, coordinates)` to `(n, fields)`.
+
+    It works in the units of the problem file, and has the attributes `folder` and `summary` (empty
+    while the run is unfinished). A network is differentiable, and `torch.export` accepts it.
+    """
+    return _module(result_in(Path(folder)))
+
+
+class _Interpolant(nn.Module):
+    """The result of a grid solver, called like a network."""
+
+    def __init__(self, solution: Solution, fields: Sequence[str]) -> None:
+        super().__init__()
+        self.solution, self.fields = solution, fields
+
+    def forward(self, points: Tensor) -> Tensor:
+        """The fields `(n, len(fields))` at `points` `(n, d)`."""
+        return field_values(self.solution, self.fields, points.detach().cpu().double()).to(points)
+
+
+def _module(job: Job) -> nn.Module:
+    solution, path = job.run.solution(), job.folder / SUMMARY
+    module = (
+        solution if isinstance(solution, nn.Module) else _Interpolant(solution, job.problem.fields)
+    )
+    vars(module).update(folder=job.folder.path, summary=read_summary(path) if path.exists() else {})
+    return module
+
+
+def _run(
+    method: Method,
+    problem: Location,
+    out: Location | None,
+    overrides: Mapping[str, Any] | None,
+    flags: Mapping[str, Any],
+    seconds: float | None,
+    overwrite: bool,
+) -> nn.Module:
+    given = {**(overrides or {}), **{key: v for key, v in flags.items() if v is not None}}
+    texts = {key: _as_on_the_command_line(value) for key, value in given.items()}
+    folder = None if out is None else Path(out)
+    request = Request(method, os.fspath(problem), texts, folder, seconds, overwrite)
+    job = begin(request, clock.monotonic())
+    if job.record.failure is not None:
+        raise Diverged(f"{job.record.failure} The last good state is in {job.folder}.")
+    summary = read_summary(job.folder / SUMMARY)
+    if summary["verdict"] != "trusted":
+        warnings.warn(f"The result is doubtful. {' '.join(summary['reasons'])}", stacklevel=3)
+    return _module(job)
+
+
+def _as_on_the_command_line(value: Any) -> str:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, str):
+        return value
+    if isinstance(value, Mapping):
+        pairs = (tomli_w.dumps({key: item}).strip() for key, item in value.items())
+        return f"{{{', '.join(pairs)}}}"
+    return tomli_w.dumps({"v": value}).removeprefix("v = ")

@@ -1,0 +1,51 @@
+"""Figures with a fixed layout and no pyplot: quick to draw, and free of global state."""
+
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+_MARGINS = 0.85, 0.55, 1.05, 0.4
+"""Inches to the left of a panel, below it, to its right and above it."""
+
+
+@contextmanager
+def style() -> Iterator[None]:
+    """Names and titles are the user's text, so a `$` is no formula and any script may occur."""
+    settings = {
+        "text.parse_math": False,
+        "text.usetex": False,
+        "font.size": 9,
+        "axes.titlesize": 10,
+        "axes.titley": 1.0,
+        "axes.formatter.limits": (-3, 5),
+        "axes.formatter.useoffset": False,
+    }
+    with matplotlib.rc_context(settings), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def panels(count: int, columns: int, width: float, height: float) -> tuple[Figure, list[Axes]]:
+    """`count` panels of `width` by `height` inches. Automatic layout would draw them all twice."""
+    left, below, right, above = _MARGINS
+    columns = min(columns, count)
+    rows = -(-count // columns)
+    across, down = left + width + right, below + height + above
+    figure = Figure((columns * across, rows * down), dpi=100)
+    axes = []
+    for index in range(count):
+        row, column = divmod(index, columns)
+        corner = (column + left / across) / columns, (rows - 1 - row + below / down) / rows
+        axes.append(figure.add_axes((*corner, width / across / columns, height / down / rows)))
+    return figure, axes
+
+
+def png(figure: Figure) -> bytes:
+    file = io.BytesIO()
+    figure.savefig(file, format="png", pil_kwargs={"compress_level": 3})
+    return file.getvalue()

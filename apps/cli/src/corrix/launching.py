@@ -1,0 +1,101 @@
+"""Begin a run in a folder, or take one up again."""
+
+import math
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+import attrs
+
+from corrix.driver import drive
+from corrix.folder import ARCHIVE, FRAMES, REPORT, SUMMARY, Folder
+from corrix.job import Job, reopen
+from corrix.messages import say
+from corrix.methods import Method
+from corrix.record import Record
+from corrix.sources import Source, expanded, find_source
+from pde_core.errors import ProblemError, located
+from pde_core.problem import Problem
+from pde_core.quantities import read_quantities
+
+
+@attrs.frozen
+class Request:
+    """What a command asks for."""
+
+    method: Method
+    problem: str
+    overrides: Mapping[str, str]
+    out: Path | None = None
+    seconds: float | None = attrs.field(default=None)
+    overwrite: bool = False
+
+    @seconds.validator
+    def _check_seconds(self, _: object, seconds: float | None) -> None:
+        if seconds is not None and not 0 < seconds < math.inf:
+            raise ProblemError(f"--time must be a number of seconds above 0, not {seconds:g}")
+
+    def record(self) -> Record:
+        """The checked and expanded problem. Nothing is written yet."""
+        source = find_source(self.problem)
+        with located(self.problem):
+            problem = read_checked(source, self.overrides)
+            document = expanded(problem, self.method.expand(problem, self.seconds))
+        return Record(self.method, source.self_contained(document), self.seconds)
+
+    def folder(self) -> Folder:
+        return Folder(self.out) if self.out else Folder.fresh(self.problem)
+
+
+def read_checked(source: Source, overrides: Mapping[str, str]) -> Problem:
+    problem = source.read(overrides)
+    read_quantities(problem)
+    return problem
+
+
+def rehearse(method: Method, problem: Problem) -> list[str]:
+    """What a run would choose, or the refusal with which it would stop before its first step."""
+    with tempfile.TemporaryDirectory() as scratch:
+        return list(method.start(problem, Path(scratch) / FRAMES).choices)
+
+
+def begin(request: Request, started: float) -> Job:
+    """Run to the end. `started` is the `time.monotonic()` from which the budget counts."""
+    record = request.record()
+    ours = request.out is None or not request.out.exists()
+    folder = request.folder()
+    # Once before the lock puts a file in a folder that is not ours, and once under it.
+    folder.require_free(request.overwrite)
+    with folder.locked():
+        folder.require_free(request.overwrite)
+        if folder.holds_run:
+            with located(request.problem):
+                rehearse(record.method, record.source.read({}))
+            folder.clear()
+        # The archive comes first: from here on, `resume` can rebuild the rest.
+        record.save(folder / ARCHIVE)
+        folder.write_source(record.source)
+        try:
+            with located(request.problem):
+                job = Job.of(folder, record)
+                drive(job, started)
+        except ProblemError:
+            if not record.history.count:
+                folder.clear()
+            if ours:
+                folder.remove_if_empty()
+            raise
+    return job
+
+
+def resume(path: Path, device: str | None, started: float) -> Job:
+    folder = Folder(path)
+    folder.require_run()
+    with folder.locked():
+        job = reopen(folder, device)
+        folder.write_source(job.record.source)
+        if job.finished and (folder / SUMMARY).exists() and (folder / REPORT).exists():
+            say(f"{folder} has already finished.")
+        else:
+            drive(job, started)
+    return job

@@ -1,0 +1,64 @@
+"""A solution on lattices of points, for pictures and exports."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import sympy
+import torch
+from torch import Tensor
+
+from pde_core.formulas import evaluate
+from pde_core.geometry import Domain
+from pde_core.problem import Problem
+from pde_core.running import Solution
+from pde_core.symbols import partial
+
+Lattice = Mapping[str, np.ndarray]
+"""The ticks along each coordinate, in the problem's order."""
+
+
+def field_values(solution: Solution, fields: Sequence[str], points: Tensor) -> Tensor:
+    """The values `(n, len(fields))` at `points` `(n, d)`."""
+    symbols = [partial(field) for field in fields]
+    values = solution.partials(points, symbols)
+    return torch.stack([values[symbol] for symbol in symbols], 1)
+
+
+def frame_times(domain: Domain, solution: Solution, count: int) -> np.ndarray:
+    """At most `count` times from first to last: stored frames, if the solution has them."""
+    start, end = domain.bounds["t"]
+    stored = np.array([t for t in getattr(solution, "times", ()) if start <= t <= end])
+    if not len(stored):
+        return np.linspace(start, end, count)
+    return np.unique(stored[np.linspace(0, len(stored) - 1, count).round().astype(int)])
+
+
+def ticks(domain: Domain, axes: Sequence[str], points: int) -> dict[str, np.ndarray]:
+    """About `points` nodes over the bounds of `axes`, in cells as near to square as is useful."""
+    lengths = {axis: domain.bounds[axis][1] - domain.bounds[axis][0] for axis in axes}
+    shares = {axis: max(length / max(lengths.values()), 1 / 8) for axis, length in lengths.items()}
+    longest = (points / math.prod(shares.values())) ** (1 / max(len(axes), 1))
+    counts = {axis: 2 * round(min(longest * share, 1024) / 2) + 1 for axis, share in shares.items()}
+    return {axis: np.linspace(*domain.bounds[axis], count) for axis, count in counts.items()}
+
+
+def nodes(lattice: Lattice) -> Tensor:
+    """All the points `(n, len(lattice))`, with the last coordinate running fastest."""
+    if not lattice:
+        return torch.zeros(1, 0, dtype=torch.float64)
+    grids = np.meshgrid(*lattice.values(), indexing="ij")
+    return torch.from_numpy(np.stack(grids, -1).reshape(-1, len(lattice)))
+
+
+def sample(
+    problem: Problem, solution: Solution, expressions: Sequence[sympy.Expr], lattice: Lattice
+) -> np.ndarray:
+    """The values `(len(expressions), *shape of the lattice)`, NaN outside the domain."""
+    points = nodes(lattice)
+    inside = problem.domain.contains(points)
+    values = points.new_full((len(points), len(expressions)), math.nan)
+    if inside.any():
+        with torch.no_grad():
+            values[inside] = evaluate(problem, expressions, points[inside], solution)
+    return values.numpy().T.reshape(len(expressions), *map(len, lattice.values()))
