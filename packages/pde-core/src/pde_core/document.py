@@ -1,0 +1,82 @@
+"""The problem file as a TOML document: its keys, overrides and recipes."""
+
+import copy
+import tomllib
+from collections.abc import Mapping
+from typing import Any
+
+from pde_core.errors import ProblemError, suggestion
+
+MAX_CHARACTERS = 200_000
+METHOD_TABLES = ("network", "correction", "training", "simulate", "hybrid")
+TABLES = (
+    *("definitions", "domain", "shapes", "conditions", "exact", "unknowns", "data", "tables"),
+    *("parameters", "quantities", "random", "recipes", *METHOD_TABLES),
+)
+VALUES = ("title", "fields", "equations", "tolerance")
+
+
+def read_document(text: str, overrides: Mapping[str, str]) -> dict[str, Any]:
+    """The file with `overrides` applied, and its chosen recipe merged under its own settings."""
+    if len(text) > MAX_CHARACTERS:
+        raise ProblemError(f"the file is over the limit of {MAX_CHARACTERS} characters")
+    try:
+        document = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ProblemError(f"not valid TOML: {error}") from None
+    _check_keys(document, (*VALUES, *TABLES))
+    for key, value in overrides.items():
+        _override(document, key.strip(), value.strip())
+    _check_keys(document, (*VALUES, *TABLES))
+    _merge_recipe(document)
+    return document
+
+
+def _check_keys(document: Mapping[str, Any], known: tuple[str, ...]) -> None:
+    for key, value in document.items():
+        if key not in known:
+            raise ProblemError(f"unknown key '{key}'. {suggestion(key, known)}")
+        if key in TABLES and not isinstance(value, dict):
+            raise ProblemError(f"'{key}' must be a table, written [{key}]")
+
+
+def _override(document: dict[str, Any], key: str, text: str) -> None:
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except (ValueError, RecursionError):
+        value = text
+    *path, last = key.split(".")
+    if not path:
+        owners = [table for table in ("definitions", "unknowns") if key in document.get(table, {})]
+        if not owners and key not in VALUES:
+            known = [*document.get("definitions", {}), *document.get("unknowns", {}), "tolerance"]
+            raise ProblemError(
+                f"--set {key}: there is no such definition. {suggestion(key, known)}"
+                " A setting is named with its table, as in training.steps."
+            )
+        path = owners[:1]
+    table = document
+    for part in path:
+        table = table.setdefault(part, {})
+        if not isinstance(table, dict):
+            raise ProblemError(f"--set {key}: '{part}' is not a table")
+    table[last] = value
+
+
+def _merge_recipe(document: dict[str, Any]) -> None:
+    name = document.get("training", {}).pop("recipe", "none")
+    recipes = {"none": {}, **document.get("recipes", {})}
+    if not isinstance(name, str) or not isinstance(recipes.get(name), dict):
+        raise ProblemError(
+            f"training.recipe: the file has no [recipes.{name}]. {suggestion(str(name), recipes)}"
+        )
+    _check_keys(recipes[name], METHOD_TABLES)
+    for table, settings in recipes[name].items():
+        document[table] = _merged(copy.deepcopy(settings), document.get(table, {}))
+
+
+def _merged(under: dict[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    for key, value in over.items():
+        nested = isinstance(value, dict) and isinstance(under.get(key), dict)
+        under[key] = _merged(under[key], value) if nested else value
+    return under

@@ -1,0 +1,212 @@
+"""A problem: fields, equations, domain and conditions, read from the text of its file."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import attrs
+import sympy
+import torch
+from torch import Tensor
+
+from pde_core.document import METHOD_TABLES, read_document
+from pde_core.draws import Draw, read_draw
+from pde_core.errors import ProblemError, located, suggestion
+from pde_core.expressions import Scope
+from pde_core.geometry import Domain, Place, read_domain, read_places
+from pde_core.geometry.predicates import predicate_in
+from pde_core.loading import Loader
+from pde_core.measurements import Measurements, read_measurements
+from pde_core.operators import expanded
+from pde_core.quantities import read_quantities
+from pde_core.symbols import SPACE, coordinate, normal, partial, partials, variable
+from pde_core.syntax import NAME
+from pde_core.tables import read_table
+from pde_core.well_posed import check_well_posed
+
+MAX_FIELDS = 64
+
+
+@attrs.frozen
+class Equation:
+    text: str
+    residual: sympy.Expr
+    """Left minus right, with definitions substituted and operators expanded."""
+    written: sympy.Expr
+    """The same, with the outermost derivatives of compound terms left as `Slope`s."""
+
+
+@attrs.frozen
+class Condition:
+    text: str
+    residual: sympy.Expr
+    place: Place
+
+
+@attrs.frozen(eq=False)
+class Problem:
+    title: str
+    fields: tuple[str, ...]
+    domain: Domain
+    equations: tuple[Equation, ...]
+    conditions: tuple[Condition, ...]
+    exact: Mapping[str, sympy.Expr]
+    tolerance: float
+    unknowns: Mapping[str, float]
+    """Starting guesses. Expressions hold `variable(name)`."""
+    data: tuple[Measurements, ...]
+    random: Mapping[str, Draw]
+    quantities: Mapping[str, Any]
+    settings: Mapping[str, Mapping[str, Any]]
+    """The method tables as written; each method reads its own."""
+    document: dict[str, Any]
+    scope: Scope
+
+    @property
+    def coordinates(self) -> tuple[str, ...]:
+        return self.domain.coordinates
+
+    def parse(self, text: str) -> sympy.Expr:
+        return self.scope.expression(text)
+
+    def number(self, value: object) -> float:
+        return self.scope.number(value)
+
+    def drawn(self, generator: torch.Generator, batch: int) -> dict[sympy.Symbol, Tensor]:
+        """`batch` values of every symbol of `[random]`."""
+        samples = [draw.sample(generator, batch) for draw in self.random.values()]
+        return {symbol: values for sample in samples for symbol, values in sample.items()}
+
+
+def read_problem(
+    text: str, overrides: Mapping[str, str] | None = None, loader: Loader | None = None
+) -> Problem:
+    """Read and check a problem file. Any fault is a `ProblemError` that names its key."""
+    document = read_document(text, overrides or {})
+    if "parameters" in document:
+        raise ProblemError("[parameters] is not supported; run each value with --set NAME=VALUE")
+    fields = tuple(_texts(document.get("fields"), "fields"))
+    definitions = document.get("definitions", {})
+    constants = Scope(definitions=definitions)
+    domain = read_domain(
+        document.get("domain", {}), document.get("shapes", {}), constants.number, loader
+    )
+    _check_names(fields, document, domain)
+    unknowns = _entries(document, "unknowns", lambda _, guess: constants.number(guess))
+    random = _entries(document, "random", lambda n, entry: read_draw(n, entry, constants.number))
+    series = {name: draw.symbols for name, draw in random.items() if draw.count}
+    if len(set(map(len, series.values()))) > 1:
+        raise ProblemError("[random]: every count must be the same, as sum(...) runs over them all")
+    symbols = {name: variable(name) for name in (*unknowns, *random) if name not in series}
+    symbols |= {field: partial(field) for field in fields}
+    scope = Scope(domain.coordinates, domain.axisymmetric, symbols, definitions, series)
+    symbols |= _entries(document, "tables", lambda name, file: _table(name, file, scope, loader))
+    for name in definitions if not series else ():
+        scope.lookup(name)
+    with located("tolerance"):
+        if (tolerance := scope.number(document.get("tolerance", 1e-2))) <= 0:
+            raise ProblemError("must be above 0")
+    problem = Problem(
+        title=str(document.get("title", "Untitled problem")),
+        fields=fields,
+        domain=domain,
+        equations=_equations(document, scope),
+        conditions=_conditions(document.get("conditions", {}), scope, domain),
+        exact=_entries(document, "exact", lambda name, value: _exact(name, value, fields, scope)),
+        tolerance=tolerance,
+        unknowns=unknowns,
+        data=read_measurements(document.get("data"), fields, domain, loader),
+        random=random,
+        quantities=document.get("quantities", {}),
+        settings={table: document.get(table, {}) for table in METHOD_TABLES},
+        document=document,
+        scope=scope,
+    )
+    check_well_posed(problem)
+    read_quantities(problem)
+    return problem
+
+
+def _texts(value: object, key: str) -> list[str]:
+    texts = value if isinstance(value, list) else [value]
+    if not texts or not all(isinstance(text, str) for text in texts):
+        raise ProblemError(f"{key}: give a text in quotes, or a list of them")
+    return texts
+
+
+def _entries(
+    document: Mapping[str, Any], table: str, read: Callable[[str, Any], Any]
+) -> dict[str, Any]:
+    entries = {}
+    for name, value in document.get(table, {}).items():
+        with located(f"{table}.{name}"):
+            entries[name] = read(name, value)
+    return entries
+
+
+def _check_names(fields: tuple[str, ...], document: Mapping[str, Any], domain: Domain) -> None:
+    if len(fields) > MAX_FIELDS:
+        raise ProblemError(f"fields: the limit is {MAX_FIELDS}")
+    owners = dict.fromkeys(domain.coordinates, "domain")
+    tables = ("fields", "definitions", "unknowns", "tables", "random")
+    for table in tables:
+        for name in fields if table == "fields" else document.get(table, {}):
+            if not NAME.fullmatch(name) or name in ("and", "or"):
+                raise ProblemError(f"{table}: {name!r} is no name; use letters, digits and '_'")
+            if name in owners:
+                raise ProblemError(f"{table}: '{name}' is already named in {owners[name]}")
+            owners[name] = table
+
+
+def _table(name: str, file: object, scope: Scope, loader: Loader | None) -> sympy.Expr:
+    if not isinstance(file, str) or loader is None:
+        raise ProblemError("give the name of a CSV file, and a loader to read it")
+    with located(file):
+        header, function = read_table(name, loader.table(file))
+        names = [*scope.coordinates, *scope.symbols, *scope.definitions]
+        alike = [known for known in names if known.lower() == header.lower()]
+        return function(scope.expression(alike[0] if len(alike) == 1 else header))
+
+
+def _equations(document: Mapping[str, Any], scope: Scope) -> tuple[Equation, ...]:
+    equations = []
+    for index, text in enumerate(_texts(document.get("equations"), "equations"), 1):
+        with located(f"equations[{index}]"):
+            for written in _about_fields(text, scope):
+                _refuse_normals(written)
+                equations.append(Equation(text, expanded(written), written))
+    return tuple(equations)
+
+
+def _conditions(table: Mapping[str, Any], scope: Scope, domain: Domain) -> tuple[Condition, ...]:
+    with located("conditions"):
+        places = read_places(list(table), domain, predicate_in(scope))
+    conditions = []
+    for key, place in places.items():
+        for text in _texts(table[key], f"conditions.{key}"):
+            with located(f"conditions.{key}"):
+                for written in _about_fields(text, scope):
+                    if place.initial:
+                        _refuse_normals(written)
+                    conditions.append(Condition(text, expanded(written), place))
+    return tuple(conditions)
+
+
+def _about_fields(text: str, scope: Scope) -> list[sympy.Expr]:
+    residuals = scope.residuals(text)
+    if not all(partials(expanded(residual)) for residual in residuals):
+        raise ProblemError(f"{text!r} says nothing about any field")
+    return residuals
+
+
+def _refuse_normals(residual: sympy.Expr) -> None:
+    if residual.has(*map(normal, SPACE)):
+        raise ProblemError("normals (u_n, nx, ny, nz) exist only on a boundary")
+
+
+def _exact(name: str, value: object, fields: tuple[str, ...], scope: Scope) -> sympy.Expr:
+    if name not in fields:
+        raise ProblemError(f"'{name}' is not a field. {suggestion(name, fields)}")
+    exact = scope.expression(value) if isinstance(value, str) else sympy.Float(scope.number(value))
+    if not exact.free_symbols <= set(map(coordinate, scope.coordinates)):
+        raise ProblemError("an exact solution may use only coordinates and constants")
+    return exact

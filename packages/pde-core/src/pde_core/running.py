@@ -1,0 +1,66 @@
+"""What every method offers, so that one driver can run, save and evaluate them all."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+import attrs
+from torch import Tensor
+
+from pde_core.symbols import Partial
+
+
+class Solution(Protocol):
+    """Fields that can be evaluated anywhere in the domain, in the user's units."""
+
+    def partials(self, points: Tensor, wanted: Sequence[Partial]) -> dict[Partial, Tensor]:
+        """Values `(n,)` at `points` `(n, len(problem.coordinates))`, all float64 on the CPU."""
+
+
+@attrs.frozen
+class Assessment:
+    """What a run can say about its own result, with no reference to compare it with."""
+
+    estimated_error: float | None
+    """‖found − true‖ / ‖true − its mean‖ for the worst field, or None if there is no estimate."""
+    reasons: tuple[str, ...] = ()
+    """Sentences on where the result is weakest and what to try."""
+    facts: Mapping[str, Any] = attrs.field(factory=dict)
+    """Further JSON-ready entries for the summary."""
+
+
+class Run(Protocol):
+    """A training or a simulation in progress."""
+
+    @property
+    def steps(self) -> int: ...
+
+    @property
+    def progress(self) -> float:
+        """From 0 to 1, for display."""
+
+    @property
+    def done(self) -> bool: ...
+
+    @property
+    def threads(self) -> int:
+        """The number of torch threads that the caller should set before stepping."""
+
+    @property
+    def choices(self) -> Sequence[str]:
+        """Sentences that tell the user what the run chose."""
+
+    def step(self, spent: float = 0.0) -> Mapping[str, float]:
+        """Advance once and return a row of history, or raise `Diverged`.
+
+        `spent` is the share of a wall-clock budget that is gone, and 0 without one. The run plans
+        to be `done` when it reaches 1.
+        """
+
+    def state_dict(self) -> dict[str, Any]:
+        """Tensors and primitives, in dicts and lists."""
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None: ...
+
+    def solution(self) -> Solution: ...
+
+    def assess(self) -> Assessment: ...

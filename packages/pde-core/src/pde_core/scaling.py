@@ -1,0 +1,176 @@
+"""The sizes of a problem's coordinates, fields and equations, found from the problem alone.
+
+Every rule here commutes with a change of units and of offset, so that training sees the same
+numbers whichever the user chose.
+"""
+
+import statistics
+from collections.abc import Collection, Mapping
+
+import attrs
+import numpy as np
+import sympy
+import torch
+from torch import Tensor
+
+from pde_core.formulas import Formulas, located_values
+from pde_core.geometry import Place, Stream
+from pde_core.problem import Problem
+from pde_core.structure import find_flow, principal_part
+from pde_core.symbols import Partial, partial, partials, variable
+
+_SAMPLES = 256
+_LADDER = torch.logspace(-40, 40, 161, dtype=torch.float64)[:, None]
+
+
+@attrs.frozen
+class Scales:
+    """A field is about `offset ± size`, and changes by its size over `lengths`."""
+
+    offsets: Mapping[str, float]
+    sizes: Mapping[str, float]
+    lengths: Mapping[str, float]
+    variables: Mapping[sympy.Symbol, float]
+
+    def span(self, symbol: Partial) -> float:
+        """The length that a derivative divides by."""
+        return float(np.prod([self.lengths[axis] for axis in symbol.axes]))
+
+
+@attrs.frozen
+class Probe:
+    """Evaluates expressions at a place, or inside if there is none, on typical states."""
+
+    problem: Problem
+    place: Place | None = None
+
+    def __call__(
+        self,
+        expressions: list[sympy.Expr],
+        scales: Scales,
+        sizes: Mapping[str, float | Tensor] | None = None,
+    ) -> list[Tensor]:
+        """Values `(..., samples)` when fields stray by `sizes`; those not in it are at rest."""
+        sizes = scales.sizes if sizes is None else sizes
+        stream, problem = Stream(0), self.problem
+        if self.place:
+            points, normals = self.place.sample(_SAMPLES, stream)
+        else:
+            points, normals = problem.domain.interior(_SAMPLES, stream), None
+        values = located_values(problem.coordinates, points, normals)
+        values |= {symbol: points.new_tensor(value) for symbol, value in scales.variables.items()}
+        for symbol in partials(*expressions):
+            seed = [problem.fields.index(symbol.field), *map(ord, symbol.axes)]
+            noise = torch.from_numpy(np.random.default_rng(seed).uniform(-1, 1, _SAMPLES))
+            stray = noise * sizes.get(symbol.field, 0.0) / scales.span(symbol)
+            values[symbol] = stray if symbol.axes else stray + scales.offsets[symbol.field]
+        return Formulas(expressions)(values)
+
+    def magnitude(self, residual: sympy.Expr, scales: Scales) -> float:
+        """How much `residual` changes when the fields change by their sizes."""
+        symbols = partials(residual)
+        slopes = self([residual.diff(symbol) for symbol in symbols], scales)
+        changes = [
+            slope * scales.sizes[symbol.field] / scales.span(symbol)
+            for symbol, slope in zip(symbols, slopes, strict=True)
+        ]
+        return float(_typical(torch.stack(changes).norm(dim=0))) or 1.0
+
+
+def _typical(values: Tensor) -> Tensor:
+    """The mean size along the last axis, leaving out where an expression is undefined."""
+    return values.abs().nanmean(-1).nan_to_num(0.0, posinf=torch.inf)
+
+
+def find_scales(problem: Problem, seed: int = 0) -> Scales:
+    """Offsets come from prescribed values; sizes from their spread and from what drives a field."""
+    lengths = {
+        axis: (high - low) / (2 if axis == "t" else np.pi)
+        for axis, (low, high) in problem.domain.bounds.items()
+    }
+    drawn = problem.drawn(torch.Generator().manual_seed(seed), 1)
+    variables = {symbol: float(value) for symbol, value in drawn.items()}
+    variables |= {variable(name): guess for name, guess in problem.unknowns.items()}
+    scales = Scales(dict.fromkeys(problem.fields, 0.0), {}, lengths, variables)
+    levels = _levels(problem, scales)
+    offsets = {f: statistics.fmean(float(v.mean()) for v in values) for f, values in levels.items()}
+    scales = attrs.evolve(scales, offsets={**scales.offsets, **offsets})
+    sizes = {}
+    for field, values in levels.items():
+        spread = float(torch.cat(values).sub(offsets[field]).abs().max())
+        if spread > 1e-10 * abs(offsets[field]):
+            sizes[field] = spread
+    relations = [(Probe(problem), equation.residual) for equation in problem.equations]
+    relations += [(Probe(problem, c.place), c.residual) for c in problem.conditions]
+    # In a driven flow, pressure takes up the body forces.
+    driven = {}
+    if (flow := find_flow(problem)) and set(flow.velocity) & {
+        *sizes,
+        *filter(offsets.get, offsets),
+    }:
+        speed = max(max(sizes.get(c, 0), abs(offsets.get(c, 0))) for c in flow.velocity)
+        driven = dict.fromkeys(flow.velocity, speed)
+    sizes |= driven
+    for probe, residual in relations:
+        for field in _answering(residual) - set(driven):
+            if demand := _demand(probe, residual, field, scales, {}):
+                sizes[field] = max(sizes.get(field, 0.0), demand)
+    while found := _coupled(relations, set(problem.fields) - set(sizes), scales, sizes):
+        sizes |= found
+    sizes = {f: sizes.get(f) or abs(scales.offsets[f]) or 1.0 for f in problem.fields}
+    return attrs.evolve(scales, sizes=sizes)
+
+
+def _levels(problem: Problem, scales: Scales) -> dict[str, list[Tensor]]:
+    """The values that conditions and measurements pull each field towards."""
+    levels = {measured.field: [measured.values] for measured in problem.data}
+    for condition in problem.conditions:
+        symbols = partials(condition.residual)
+        value = partial(symbols[0].field)
+        slope = condition.residual.diff(value)
+        if all(s.field == value.field for s in symbols) and slope != 0 and not partials(slope):
+            rest, rate = Probe(problem, condition.place)([condition.residual, slope], scales, {})
+            if (level := -rest / rate).isfinite().all():
+                levels.setdefault(value.field, []).append(level)
+    return levels
+
+
+def _answering(residual: sympy.Expr) -> set[str]:
+    """The fields that give way when something forces this relation."""
+    evolving = {symbol.field for symbol in partials(residual) if "t" in symbol.axes}
+    return evolving or {symbol.field for symbol in principal_part(residual)}
+
+
+def _demand(
+    probe: Probe, residual: sympy.Expr, field: str, scales: Scales, sizes: Mapping[str, float]
+) -> float:
+    """The size at which `field` can balance the rest of `residual`; 0 if nothing needs that."""
+    rest, *terms = probe([residual, *sympy.Add.make_args(residual)], scales, sizes)
+    imbalance = float(_typical(rest))
+    if not imbalance > 1e-10 * max(float(_typical(term)) for term in terms):
+        return 0.0
+    response = _typical(probe([residual], scales, {**sizes, field: _LADDER})[0] - rest)
+    enough = (response >= imbalance).nonzero().flatten().tolist()
+    if not enough or not enough[0]:
+        return 0.0
+    rungs = slice(enough[0] - 1, enough[0] + 1)
+    logs = (values[rungs].flatten().clamp(1e-300, 1e300).log() for values in (response, _LADDER))
+    return float(np.exp(np.interp(np.log(imbalance), *(log.tolist() for log in logs))))
+
+
+def _coupled(
+    relations: list[tuple[Probe, sympy.Expr]],
+    fields: Collection[str],
+    scales: Scales,
+    sizes: Mapping[str, float],
+) -> dict[str, float]:
+    """Sizes for those of `fields` that only other fields drive."""
+    found = {}
+    for field in fields:
+        own = [r for r in relations if field in _answering(r[1]) and not r[0].place]
+        for group in (own, relations):
+            named = [r for r in group if any(s.field == field for s in partials(r[1]))]
+            if demands := [d for r in named if (d := _demand(*r, field, scales, sizes))]:
+                found[field] = statistics.geometric_mean(demands)
+                break
+    return found

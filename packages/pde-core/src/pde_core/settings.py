@@ -1,0 +1,98 @@
+"""Settings tables as frozen attrs classes: each default and its meaning are written once."""
+
+import json
+import math
+import types
+import typing
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, TypeVar
+
+import attrs
+
+from pde_core.errors import ProblemError, located, suggestion
+
+T = TypeVar("T")
+Validator = Callable[[Any, "attrs.Attribute[Any]", Any], Any]
+
+
+def setting(default: T, meaning: str, validator: Validator | None = None) -> T:
+    """A documented field. A default of None means "derived from the problem"."""
+    check = attrs.validators.optional(validator) if validator else None
+    return attrs.field(default=default, validator=check, metadata={"meaning": meaning})
+
+
+def between(low: float, high: float = math.inf, *, exclusive: bool = False) -> Validator:
+    """A number, or every number of a list or table, lies in this range."""
+
+    def check(_: object, field: "attrs.Attribute[Any]", value: Any) -> None:
+        values = value.values() if isinstance(value, Mapping) else value
+        for item in values if isinstance(value, tuple | Mapping) else [value]:
+            if not low <= item <= high or (exclusive and item == low):
+                limit = f" and at most {high:g}" if high < math.inf else ""
+                start = "above" if exclusive else "at least"
+                raise ValueError(f"'{field.name}' must be {start} {low:g}{limit}, not {item}")
+
+    return check
+
+
+positive = between(0, exclusive=True)
+
+
+def read_settings(cls: type[T], table: str, raw: Mapping[str, Any]) -> T:
+    """Build `cls` from a TOML table. Nothing is coerced: 1.5 is no count, and "no" is no flag."""
+    hints = typing.get_type_hints(cls)
+    values = {}
+    for key, value in raw.items():
+        if key not in hints:
+            raise ProblemError(f"unknown key '{table}.{key}'. {suggestion(key, hints)}")
+        with located(f"{table}.{key}"):
+            values[key] = _typed(value, hints[key])
+    try:
+        return cls(**values)
+    except ValueError as error:
+        raise ProblemError(f"[{table}]: {error.args[0]}") from None
+
+
+def _typed(value: Any, hint: Any) -> Any:
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (types.UnionType, typing.Union):
+        refusals = []
+        for option in (option for option in arguments if option is not types.NoneType):
+            try:
+                return _typed(value, option)
+            except ProblemError as refusal:
+                refusals.append(refusal)
+        raise refusals[0]
+    if origin is Literal:
+        if isinstance(value, str) and value.lower() in arguments:
+            return value.lower()
+        raise ProblemError(f"{value!r} is not one of {', '.join(map(str, arguments))}")
+    if origin in (tuple, list) and isinstance(value, list | tuple):
+        return origin(_typed(item, arguments[0]) for item in value)
+    if origin in (dict, Mapping) and isinstance(value, Mapping):
+        return {key: _typed(item, arguments[1]) for key, item in value.items()}
+    if attrs.has(hint) and isinstance(value, Mapping):
+        return read_settings(hint, hint.__name__.lower(), value)
+    if hint in (int, float) and type(value) in (int, float) and abs(value) < 1e308:
+        if hint is float or float(value).is_integer():
+            return hint(value)
+    if hint is Any or (hint in (str, bool) and isinstance(value, hint)):
+        return value
+    kinds = {int: "a whole number", float: "a finite number", str: "text", bool: "true or false"}
+    kind = kinds.get(hint, "a list" if origin in (tuple, list) else "a table")
+    raise ProblemError(f"{value!r} must be {kind}")
+
+
+def as_table(settings: Any) -> dict[str, Any]:
+    """The TOML table that `read_settings` turns back into `settings`."""
+    table = attrs.asdict(settings, filter=lambda _, value: value is not None)
+    return dict(json.loads(json.dumps(table)))
+
+
+def reference(cls: type[Any]) -> str:
+    """A Markdown table of the keys, defaults and meanings of a settings class."""
+    rows = ["| Key | Default | Meaning |", "|---|---|---|"]
+    for field in attrs.fields(cls):
+        default = "derived" if field.default is None else f"`{json.dumps(field.default)}`"
+        rows.append(f"| `{field.name}` | {default} | {field.metadata['meaning']} |")
+    return "\n".join(rows)

@@ -1,0 +1,89 @@
+"""Recognise what the equations are, whatever their names, order, sides and factors."""
+
+import math
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import attrs
+import sympy
+
+from pde_core.symbols import Partial, coordinate, partial, partials
+
+if TYPE_CHECKING:
+    from pde_core.problem import Problem
+
+
+@attrs.frozen
+class Flow:
+    """An incompressible flow: one velocity component and momentum equation per space axis."""
+
+    velocity: tuple[str, ...]
+    pressure: str
+    momentum: tuple[int, ...]
+    continuity: int
+
+
+def find_flow(problem: "Problem") -> Flow | None:
+    residuals = [equation.residual for equation in problem.equations]
+    for continuity, residual in enumerate(residuals):
+        if not (velocity := _divergence_of(residual, problem)):
+            continue
+        for pressure in (field for field in problem.fields if field not in velocity):
+            uses = {
+                index: [symbol.axes for symbol in partials(other) if symbol.field == pressure]
+                for index, other in enumerate(residuals)
+            }
+            owner = {"+".join(axes): index for index, axes in uses.items() if axes}
+            space = problem.domain.space
+            if set(owner) == set(space) and sum(map(bool, uses.values())) == len(space):
+                momentum = tuple(owner[axis] for axis in space)
+                if all(
+                    any(symbol.field == component for symbol in partials(residuals[index]))
+                    for component, index in zip(velocity, momentum, strict=True)
+                ):
+                    return Flow(velocity, pressure, momentum, continuity)
+    return None
+
+
+def _divergence_of(residual: sympy.Expr, problem: "Problem") -> tuple[str, ...]:
+    """The components of the vector whose divergence is a multiple of `residual`, if any."""
+    space = problem.domain.space
+    slopes = sorted((symbol for symbol in partials(residual) if symbol.axes), key=lambda s: s.axes)
+    if len(space) < 2 or tuple(symbol.axes for symbol in slopes) != space:
+        return ()
+    velocity = tuple(symbol.field for symbol in slopes)
+    divergence = sum(slopes)
+    if problem.domain.axisymmetric:
+        divergence += partial(velocity[0]) / coordinate("x")
+    factor = residual.diff(slopes[0])
+    if partials(factor) or len(set(velocity)) < len(space):
+        return ()
+    return velocity if same(residual, factor * divergence) else ()
+
+
+def same(a: sympy.Expr, b: sympy.Expr) -> bool:
+    """Whether two expressions have the same terms, with coefficients equal up to round-off."""
+    left, right = (sympy.expand_mul(side).as_coefficients_dict() for side in (a, b))
+    return all(math.isclose(left[term], right[term], rel_tol=1e-12) for term in {*left, *right})
+
+
+def floating_fields(problem: "Problem") -> tuple[str, ...]:
+    """Fields that only appear differentiated in space, so that nothing fixes their level."""
+    relations = [relation.residual for relation in (*problem.equations, *problem.conditions)]
+    anchored = {symbol.field for symbol in partials(*relations) if not symbol.axes.strip("t")}
+    anchored |= {measured.field for measured in problem.data}
+    return tuple(field for field in problem.fields if field not in anchored)
+
+
+def time_orders(residuals: Iterable[sympy.Expr]) -> dict[str, int]:
+    """For each field that the residuals name, its highest order of differentiation in time."""
+    orders: dict[str, int] = {}
+    for symbol in partials(*residuals):
+        orders[symbol.field] = max(orders.get(symbol.field, 0), symbol.axes.count("t"))
+    return orders
+
+
+def principal_part(residual: sympy.Expr) -> list[Partial]:
+    """The derivatives of highest order in space."""
+    order = {symbol: len(symbol.axes.rstrip("t")) for symbol in partials(residual)}
+    return [symbol for symbol in order if order[symbol] == max(order.values())]

@@ -1,0 +1,88 @@
+"""The symbols that expressions are made of, and their total derivative."""
+
+from collections.abc import Iterable
+
+import sympy
+
+SPACE = ("x", "y", "z")
+AXES = (*SPACE, "t")
+LAPLACIAN = "Δ"
+
+
+class Partial(sympy.Symbol):  # type: ignore[misc]
+    """A field or one of its partial derivatives. Make one with `partial`."""
+
+    __slots__ = ()
+
+    @property
+    def field(self) -> str:
+        return str(self.name).partition("[")[0]
+
+    @property
+    def axes(self) -> str:
+        """One letter per differentiation, in the order x, y, z, t: "" is the value itself."""
+        return str(self.name).partition("[")[2][:-1]
+
+    @property
+    def label(self) -> str:
+        """The name as a problem file writes it."""
+        return f"{self.field}_{self.axes}" if self.axes else self.field
+
+
+def partial(field: str, axes: str = "") -> Partial:
+    return Partial(f"{field}[{''.join(sorted(axes, key=AXES.index))}]", real=True)
+
+
+def coordinate(axis: str) -> sympy.Symbol:
+    return sympy.Symbol(axis, real=True)
+
+
+def normal(axis: str) -> sympy.Symbol:
+    """One component of the outward unit normal."""
+    return sympy.Symbol(f"n[{axis}]", real=True)
+
+
+def variable(name: str) -> sympy.Symbol:
+    """A number that is constant in space and time but not yet known: unknown, parameter or draw."""
+    return sympy.Symbol(f"{{{name}}}", real=True)
+
+
+def partials(*expressions: sympy.Expr) -> list[Partial]:
+    """The fields and derivatives that the expressions name, in a fixed order."""
+    return in_order(symbol for expression in expressions for symbol in expression.atoms(Partial))
+
+
+def in_order(symbols: Iterable[Partial]) -> list[Partial]:
+    return sorted(set(symbols), key=lambda symbol: (symbol.field, len(symbol.axes), symbol.axes))
+
+
+def differentiate(expression: sympy.Expr, axis: str) -> sympy.Expr:
+    """The total derivative along `axis`. Jumps (`where`, `sign`) contribute nothing."""
+    total = expression.diff(coordinate(axis))
+    for symbol in partials(expression):
+        total += expression.diff(symbol) * partial(symbol.field, symbol.axes + axis)
+    return total.replace(sympy.DiracDelta, lambda *_: sympy.S.Zero)
+
+
+def laplacian(field: str) -> Partial:
+    """The sum of a field's second derivatives in space, as one symbol. It never includes time."""
+    return Partial(f"{field}[{LAPLACIAN}]", real=True)
+
+
+class Where(sympy.Function):  # type: ignore[misc]
+    """`Where(level, a, b)` is a where level > 0, and b elsewhere.
+
+    Every branch in a problem (`where`, `abs`, `min`, `max`, `sign`) takes this one form.
+    """
+
+    is_real = True
+
+    @classmethod
+    def eval(cls, level: sympy.Expr, a: sympy.Expr, b: sympy.Expr) -> sympy.Expr | None:
+        if level.is_Number:
+            return a if level > 0 else b
+        return a if a == b else None
+
+    def _eval_derivative(self, symbol: sympy.Symbol) -> sympy.Expr:
+        level, a, b = self.args
+        return Where(level, a.diff(symbol), b.diff(symbol))
