@@ -1,0 +1,20 @@
+"""Affine Fourier networks, as ordinary `nn.Module`s."""
+
+from affine_fourier.affine import parse_affine
+from affine_fourier.features import GaussianFeatures, SineFeatures
+from affine_fourier.inputs import Inputs
+from affine_fourier.network import NetworkSettings, build_network
+from affine_fourier.trunks import Branched, Concatenated, Plain
+
+__version__ = "0.1.0"
+__all__ = [
+    "Branched",
+    "Concatenated",
+    "GaussianFeatures",
+    "Inputs",
+    "NetworkSettings",
+    "Plain",
+    "SineFeatures",
+    "build_network",
+    "parse_affine",
+]
