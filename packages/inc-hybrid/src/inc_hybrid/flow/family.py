@@ -1,0 +1,154 @@
+"""Incompressible flow as a `Family` of solvers."""
+
+import contextlib
+import functools
+import math
+
+import torch
+from torch import Tensor
+
+from inc_hybrid.evolution import read_evolution
+from inc_hybrid.flow.equations import read_equations
+from inc_hybrid.flow.layout import Layout
+from inc_hybrid.flow.newton import Newton
+from inc_hybrid.flow.sampling import Sampled
+from inc_hybrid.flow.scales import flow_scales
+from inc_hybrid.flow.scheme import Scheme
+from inc_hybrid.flow.solution import FlowSolution
+from inc_hybrid.flow.spacing import Spacing
+from inc_hybrid.flow.staggering import Staggering, points, positions
+from inc_hybrid.flow.steady import steady_state
+from inc_hybrid.flow.stepper import TABLEAUS, FlowStepper, stable_dt
+from inc_hybrid.flow.surfaces import Surfaces
+from inc_hybrid.flow.transfer import restricted
+from inc_hybrid.grid import Grid
+from inc_hybrid.stepping import Cells, Options, Unfit
+from pde_core.errors import Diverged
+from pde_core.problem import Problem
+from pde_core.symbols import partial
+
+LEAST_CELLS = 4
+MAX_STEADY_CELLS = {2: 1_100_000, 3: 120_000}
+_DEFAULT_ORDER = 3
+
+
+class StaggeredFlow:
+    """`stretch` thins the cells at walls and obstacles: 0 is uniform, and None chooses."""
+
+    orders = tuple(TABLEAUS)
+    target = 1e-3
+
+    def __init__(self, problem: Problem, stretch: float | None = None) -> None:
+        if problem.data or "t" in problem.domain.periodic:
+            raise Unfit("the problem has [data]" if problem.data else "its time is periodic")
+        self._problem, self._equations = problem, read_equations(problem)
+        self._surfaces = Surfaces(problem, self._equations)
+        self.channels = self._equations.names
+        self._starts = []
+        if problem.domain.timed:
+            evolution = read_evolution(problem)
+            self._starts = [evolution.starts[evolution.channels.index(c)] for c in self.channels]
+        self._scales = flow_scales(self._surfaces, self._equations, self._starts)
+        self.stretch = self._default_stretch() if stretch is None else stretch
+        self._spacing = Spacing(self._surfaces, self.stretch)
+        self._layout = functools.lru_cache(maxsize=4)(self._new_layout)
+
+    @property
+    def description(self) -> str:
+        grid = f"a staggered grid with stretch {self.stretch:.2g}"
+        walls = " and immersed obstacles" if self._surfaces.obstacles else ""
+        method = "a direct pressure solve" if self._problem.domain.timed else "Newton's method"
+        assumed = dict.fromkeys(a for s in self._surfaces.stretches for a in s.rules.assumed)
+        notes = f" (assuming {', '.join(assumed)})" if assumed else ""
+        return f"incompressible flow on {grid}{walls}, by {method}{notes}"
+
+    def _default_stretch(self) -> float:
+        if self._problem.domain.timed:  # thin cells shorten every explicit step
+            return float(bool(self._surfaces.obstacles) or self._scales.reynolds > 500)
+        return round(min(max(math.log10(self._scales.reynolds + 1) / 2, 1.0), 2.0), 1)
+
+    def first_cells(self) -> Cells:
+        layers = math.sqrt(self._scales.reynolds)
+        if len(self._problem.domain.space) == 3:
+            return self._spacing.cells(8 if layers < 15 else 16, 4)
+        return self._spacing.cells(
+            16 if layers < 15 else 32 if layers < 45 else 64 if layers < 110 else 128, 8
+        )
+
+    def grid(self, cells: Cells) -> Grid:
+        return self._spacing.grid(cells)
+
+    def cost(self, cells: Cells, dt: float | None) -> float:
+        count, channels = math.prod(cells), len(self.channels)
+        if dt is not None:
+            return channels * len(cells) * (1.2e-4 + count * (1e-8 + 4e-11 * sum(cells)))
+        if count > MAX_STEADY_CELLS[len(cells)]:
+            return math.inf
+        separator = channels * count / max(cells)
+        return (
+            0.1
+            + 2e-5 * channels * count
+            + 2e-9 * channels * count * separator**1.0 * (1 if len(cells) == 2 else 1)
+        )
+
+    def initial(self, cells: Cells, options: Options) -> Tensor:
+        scheme = self._scheme(cells, options)
+        now = scheme.moment(self._problem.domain.bounds["t"][0])
+        batch = max(map(len, options.draws.values()), default=1)
+        fields = []
+        for c, start in enumerate(self._starts):
+            lines = positions(scheme.staggering.grid, c)
+            values = Sampled(start, lines, scheme.staggering, options.draws)(now)
+            # A formula need not be finite inside an obstacle.
+            values = torch.where(scheme.layout.free[c] > 0, values, 0)
+            fields.append(values.expand(batch, *map(len, lines)))
+        return scheme.pack(scheme.layout.project(scheme.impose(fields, scheme.boundary(now))))
+
+    def stable_dt(self, state: Tensor, time: float, options: Options) -> float:
+        scheme = self._scheme(tuple(state.shape[2:]), options)
+        with torch.no_grad():
+            return stable_dt(scheme, state, time, options.order or _DEFAULT_ORDER, options.draws)
+
+    def stepper(self, cells: Cells, dt: float, options: Options) -> FlowStepper:
+        return FlowStepper(self._scheme(cells, options), dt, options.order or _DEFAULT_ORDER)
+
+    def steady(self, cells: Cells, guess: Tensor | None, options: Options) -> Tensor:
+        """Always in float64 on the CPU. Without a guess, coarser grids provide one."""
+        if math.prod(cells) > (limit := MAX_STEADY_CELLS[len(cells)]):
+            raise Unfit(f"a steady flow in {len(cells)}D is limited to {limit:,} cells")
+        options = Options(draws=options.draws)
+        half = tuple((count + 1) // 2 for count in cells)
+        if guess is None and math.prod(half) >= math.prod(self.first_cells()) and min(half) >= 8:
+            with contextlib.suppress(Diverged):
+                guess = self.steady(half, None, options)
+        scheme = self._scheme(cells, options)
+        newton, start = Newton(scheme), None
+        if guess is not None:
+            coarse = self.solution(guess, 0.0, options)
+            fields = []
+            for c, symbol in enumerate(map(partial, self.channels)):
+                nodes, free = (
+                    points(positions(scheme.staggering.grid, c)),
+                    scheme.layout.free[c] > 0,
+                )
+                values = coarse.partials(nodes[free], [symbol])[symbol]
+                fields.append(torch.zeros_like(scheme.layout.free[c]).masked_scatter(free, values))
+            start = newton.unknowns.gather(fields)
+        found = steady_state(newton, start, self._scales.reynolds, self._scales.turnover)
+        return scheme.pack(newton.fields(found))
+
+    def solution(self, state: Tensor, time: float, options: Options) -> FlowSolution:
+        scheme = self._scheme(tuple(state.shape[2:]), Options(draws=options.draws))
+        return FlowSolution(scheme, state, time)
+
+    def restrict(self, state: Tensor, cells: Cells) -> Tensor:
+        """Fluxes through faces and the contents of cells are kept, and so is ∇·u = 0."""
+        return restricted(state, self.grid(tuple(state.shape[2:])), self.grid(cells))
+
+    def _scheme(self, cells: Cells, options: Options) -> Scheme:
+        return Scheme(self._layout(tuple(cells), options.dtype, options.device), options.draws)
+
+    def _new_layout(self, cells: Cells, dtype: torch.dtype, device: torch.device) -> Layout:
+        if min(cells) < LEAST_CELLS:
+            raise Unfit(f"flow needs at least {LEAST_CELLS} cells along each axis")
+        return Layout(self._equations, self._surfaces, Staggering(self.grid(cells), dtype, device))

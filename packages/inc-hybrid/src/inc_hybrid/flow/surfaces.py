@@ -1,0 +1,173 @@
+"""The boundary of a flow, sorted into the sides of its bounding box and the obstacles inside."""
+
+import itertools
+from collections.abc import Iterator
+
+import attrs
+import numpy as np
+import sympy
+import torch
+from scipy.spatial import KDTree
+from torch import Tensor
+
+from inc_hybrid.flow.conditions import Opening, Robin, Rules, read_obstacle, read_side
+from inc_hybrid.flow.equations import FlowEquations
+from inc_hybrid.stepping import Unfit
+from pde_core.formulas import Formulas, located_values
+from pde_core.geometry import Place, uncovered
+from pde_core.problem import Problem
+
+Side = tuple[int, int]
+"""An axis, and 0 for its low end or 1 for its high end."""
+
+MAX_LEAK = 0.01
+
+
+@attrs.frozen(eq=False)
+class Stretch:
+    """A part of one piece of the boundary on which the same conditions hold, as a quadrature."""
+
+    side: Side | None
+    """None on an obstacle."""
+    piece: str
+    members: tuple[bool, ...]
+    """Which of the places it belongs to."""
+    rules: Rules
+    points: Tensor
+    normals: Tensor
+    weights: Tensor
+
+
+class Surfaces:
+    def __init__(self, problem: Problem, equations: FlowEquations) -> None:
+        self.problem, self.domain = problem, problem.domain
+        self.low, self.high = torch.tensor(
+            [self.domain.bounds[axis] for axis in self.domain.space], dtype=torch.float64
+        ).T
+        self._margin = 1e-7 * self.domain.body.size + 2 * self.domain.body.slack
+        conditions = [condition for condition in problem.conditions if not condition.place.initial]
+        self._places = list(dict.fromkeys(condition.place for condition in conditions))
+        self.stretches = []
+        for side, piece, members, *quadrature in self._survey():
+            places = list(itertools.compress(self._places, members))
+            own = [condition for condition in conditions if condition.place in places]
+            if side is None:
+                rules = read_obstacle(own, equations, self.domain.space, piece)
+            else:
+                rules = read_side(own, equations, self.domain.space, *side)
+            self.stretches.append(Stretch(side, piece, members, rules, *quadrature))
+        self.obstacles = [stretch for stretch in self.stretches if stretch.side is None]
+        self.closed = not any(
+            isinstance(rule, Opening) for s in self.stretches for rule in s.rules.channels
+        )
+        if self.closed:
+            self._check_balance()
+        elif levels := [s.piece for s in self.stretches if s.rules.level is not None]:
+            raise Unfit(f"{levels[0]} is given both the velocity and the pressure; remove one")
+
+    def _survey(
+        self,
+    ) -> Iterator[tuple[Side | None, str, tuple[bool, ...], Tensor, Tensor, Tensor]]:
+        bare = uncovered(self.domain, self._places)
+        places: list[Place] = [*self._places, *([bare] if bare else [])]
+        found: dict[tuple[Side | None, str, tuple[bool, ...]], list[Tensor]] = {}
+        for number, place in enumerate(places):
+            for patch in place.mixture.patches:
+                points, normals, weights = map(torch.from_numpy, patch.quadrature())
+                members = self._members(patch.piece, points)
+                # Places overlap, and the first of them speaks for the points that they share.
+                fresh = ~members[:, :number].any(1)
+                flush = (torch.stack([self.low, self.high], 1) - points[..., None]).abs()
+                flush = (flush < self._margin) & (normals.abs() > 1 - 1e-9)[..., None]
+                sides = torch.where(flush.flatten(1).any(1), flush.flatten(1).byte().argmax(1), -1)
+                labels = torch.column_stack([sides, members])
+                for label in np.unique(labels[fresh].numpy(), axis=0).tolist():
+                    chosen = (labels == torch.tensor(label)).all(1)
+                    side = divmod(label[0], 2) if label[0] >= 0 else None
+                    key = side, patch.piece, tuple(map(bool, label[1:]))
+                    rows = torch.column_stack([points, normals, weights])[chosen]
+                    found.setdefault(key, []).append(rows)
+        for key, parts in found.items():
+            points, normals, weights = torch.cat(parts).split(len(self.low), dim=1)
+            yield *key, points, normals, weights[:, 0]
+
+    def _members(self, piece: str, points: Tensor) -> Tensor:
+        members = torch.zeros(len(points), len(self._places), dtype=torch.bool)
+        for column, place in enumerate(self._places):
+            members[:, column] = place.holds(piece, points)
+        return members
+
+    def _check_balance(self) -> None:
+        start, stop = self.domain.bounds.get("t", (0.0, 0.0))
+        for time in {start + (stop - start) * share for share in (0.0, 0.377, 1.0)}:
+            fluxes = [
+                self.values(stretch, rule.given, time) * stretch.normals[:, a] * stretch.weights
+                for stretch in self.stretches
+                for a, rule in enumerate(stretch.rules.channels[: len(self.low)])
+                if isinstance(rule, Robin) and rule.fixes
+            ]
+            net, gross = sum(flux.sum() for flux in fluxes), sum(f.abs().sum() for f in fluxes)
+            if abs(net) > MAX_LEAK * gross + 1e-9 * self.speed() * self.domain.walls.measure:
+                raise Unfit(
+                    f"the given velocities have a net outflow of {net:.3g}, which an incompressible "
+                    "flow cannot have; give a pressure in place of the velocity at the outlet"
+                )
+
+    def values(self, stretch: Stretch, expression: sympy.Expr, time: float | Tensor) -> Tensor:
+        """`expression` `(n,)` at the points of `stretch`, for one typical random draw."""
+        times = torch.as_tensor(time, dtype=torch.float64).expand(len(stretch.points))
+        points = torch.column_stack([stretch.points, times])[:, : len(self.domain.coordinates)]
+        values = located_values(self.domain.coordinates, points)
+        values |= self.problem.drawn(torch.Generator().manual_seed(0), 1)
+        return Formulas([expression])(values)[0]
+
+    def extremes(self, channel: int) -> Tensor:
+        """Values `(n,)` that the boundary gives to a channel over the whole of the time."""
+        start, stop = self.domain.bounds.get("t", (0.0, 0.0))
+        samples = [torch.zeros(0, dtype=torch.float64)]
+        for stretch in self.stretches:
+            rule = stretch.rules.channels[channel]
+            if isinstance(rule, Robin) and rule.fixes:
+                shares = torch.arange(len(stretch.points), dtype=torch.float64) * 0.618 % 1
+                samples.append(self.values(stretch, rule.given, start + (stop - start) * shares))
+        return torch.cat(samples)
+
+    def speed(self) -> float:
+        """The largest velocity component that the boundary gives."""
+        given = [self.extremes(a).abs() for a in range(len(self.low))]
+        return float(torch.cat([*given, torch.zeros(1)]).max())
+
+    def wrap(self, points: Tensor, margin: float = 0.0) -> Tensor:
+        """`points` `(..., d)` brought into the bounding box, and `margin` away from its sides."""
+        periodic = torch.tensor([axis in self.domain.periodic for axis in self.domain.space])
+        inside = torch.where(
+            periodic, self.low + (points - self.low) % (self.high - self.low), points
+        )
+        return inside.clamp(self.low + margin, self.high - margin)
+
+    def solid(self, points: Tensor) -> Tensor:
+        """Which `points` `(..., d)` lie in an obstacle or on its surface."""
+        if not self.obstacles:
+            return torch.zeros(points.shape[:-1], dtype=torch.bool)
+        centres = self.wrap(points, 2 * self._margin).reshape(-1, len(self.low)).numpy()
+        # Unequal steps leave any seam between two shapes, along an axis or diagonal.
+        steps = itertools.product(*((-s, s) for s in (1.0, 0.83, 0.71)[: len(self.low)]))
+        fluid = [self.domain.body.inside(centres + self._margin * np.array(step)) for step in steps]
+        return ~torch.from_numpy(np.all(fluid, axis=0)).view(points.shape[:-1])
+
+    def owners(self, side: Side | None, points: Tensor) -> list[tuple[Tensor, Rules]]:
+        """Masks `(...)` that split `points` `(..., d)` on a side, or on obstacles, by their rules."""
+        stretches = [stretch for stretch in self.stretches if stretch.side == side]
+        if len(stretches) < 2:
+            return [(torch.ones(points.shape[:-1], dtype=torch.bool), s.rules) for s in stretches]
+        flat = self.wrap(points, self._margin).reshape(-1, len(self.low))
+        if side is not None:
+            flat[:, side[0]] = (self.low, self.high)[side[1]][side[0]]
+        sizes = torch.tensor([len(stretch.points) for stretch in stretches])
+        closest = KDTree(torch.cat([stretch.points for stretch in stretches])).query(flat)[1]
+        nearest = torch.repeat_interleave(sizes)[closest]
+        owner, pieces = nearest.clone(), np.array([stretch.piece for stretch in stretches])
+        for number, stretch in enumerate(stretches):  # `where` draws the exact line within a piece
+            agrees = (self._members(stretch.piece, flat) == torch.tensor(stretch.members)).all(1)
+            owner[agrees & torch.from_numpy(pieces == stretch.piece)[nearest]] = number
+        return [((owner == n).view(points.shape[:-1]), s.rules) for n, s in enumerate(stretches)]
