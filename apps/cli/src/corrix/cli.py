@@ -88,9 +88,9 @@ def solve(
     flags = {"training.seed": seed, "training.steps": steps, "training.device": device}
     request = Request(SOLVE, problem, options.overrides(sets, flags), out, seconds, overwrite)
     if seeds:
-        from corrix.seeds import run_seeds
+        from corrix.seeds import begin_seeds
 
-        raise typer.Exit(run_seeds(request, seeds, context.obj))
+        raise typer.Exit(FAILED * (begin_seeds(request, seeds, context.obj) == "failed"))
     exit_by_verdict(begin(request, context.obj))
 
 
@@ -117,8 +117,11 @@ def simulate(
 @app.command()
 def resume(context: Context, folder: options.RunFolder, device: options.Device = None) -> None:
     """Carry on exactly where a run stopped."""
-    from corrix import launching
+    from corrix import launching, seeds
+    from corrix.folder import Folder
 
+    if not Folder(folder).holds_run and seeds.members(Folder(folder)):
+        raise typer.Exit(FAILED * (seeds.resume_seeds(folder, device, context.obj) == "failed"))
     exit_by_verdict(launching.resume(folder, device, context.obj))
 
 

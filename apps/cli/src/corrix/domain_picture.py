@@ -27,7 +27,7 @@ def draw_domain(problem: Problem, path: Path) -> None:
         panel: Any = figure.add_subplot(projection="3d" if dimensions == 3 else None)
         if dimensions < 3:
             inner = _padded(domain.interior(20_000, Stream(0, 0)).numpy(), dimensions)
-            panel.plot(*inner.T, ".", color="0.88", markersize=3, zorder=0)
+            panel.plot(*inner.T, ".", color="0.9", markersize=6, zorder=0)
         for name, (place, colour) in places.items():
             _draw_place(panel, place, name, colour, 0.06 * max(lengths))
         periodic = [f"periodic in {axis}" for axis in sorted(domain.periodic)]

@@ -15,6 +15,7 @@ from io_archive.atomic import write_file
 from pde_core.errors import Diverged, ProblemError
 from pde_core.quantities import measure
 
+VERDICTS = ("trusted", "doubtful", "failed")
 _SAID_FIRST = ("title", "method", "verdict", "reasons", "choices", "version")
 
 
