@@ -2,8 +2,10 @@
 
 import os
 import shutil
+import tempfile
 import tomllib
 from pathlib import Path
+from typing import Any
 
 import nox
 
@@ -13,9 +15,12 @@ nox.options.reuse_venv = "yes"
 
 ROOT = Path(__file__).resolve().parent
 MEMBERS = sorted(path.parent for path in ROOT.glob("[ap]*/*/pyproject.toml"))
-BUNDLE = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-TEST_TOOLS = BUNDLE["optional-dependencies"]["tests"]
+PYTHONS = ["3.11", "3.12"]
 PARALLEL = ("--numprocesses=auto", "--maxprocesses=4")
+
+
+def project(folder: Path) -> dict[str, Any]:
+    return dict(tomllib.loads((folder / "pyproject.toml").read_text(encoding="utf-8"))["project"])
 
 
 def install(session: nox.Session, *arguments: str) -> None:
@@ -36,7 +41,7 @@ def lint(session: nox.Session) -> None:
 def types(session: nox.Session) -> None:
     """mypy --strict."""
     # Nothing here is imported, so byte-compiling torch would only cost time.
-    install(session, "--no-compile", "mypy", "nox", *BUNDLE["dependencies"])
+    install(session, "--no-compile", "mypy", "nox", *project(ROOT)["dependencies"])
     session.run("mypy", *session.posargs)
 
 
@@ -67,3 +72,34 @@ def benchmarks(session: nox.Session) -> None:
             missed.append(name)
     if missed:
         session.error(f"missed a target: {', '.join(missed)}")
+
+
+@nox.session(python=PYTHONS, reuse_venv=False)
+@nox.parametrize("member", MEMBERS, ids=[member.name for member in MEMBERS])
+def alone(session: nox.Session, member: Path) -> None:
+    """One package with only what it declares passes its own tests, which run its README."""
+    required = {line.partition("==")[0] for line in project(member)["dependencies"]}
+    siblings = [other for other in MEMBERS if project(other)["name"] in required]
+    install(session, *map(str, [member, *siblings]), "pytest", "hypothesis")
+    session.run("pytest", str(member / "tests"), *session.posargs)
+
+
+@nox.session(python=PYTHONS, reuse_venv=False)
+def installed(session: nox.Session) -> None:
+    """From a wheel and from a git URL, outside the checkout, with a C++ compiler and without."""
+    with tempfile.TemporaryDirectory() as scratch, session.chdir(scratch):
+        session.run("pip", "wheel", "--no-deps", str(ROOT), silent=True)
+        (wheel,) = Path(scratch).glob("*.whl")
+        no_compiler = {"PATH": session.bin, "CXX": None}
+        for name, source in {"wheel": str(wheel), "git": f"git+{ROOT.as_uri()}"}.items():
+            install(session, source)
+            for label, changes in (("compiler", {}), ("no-compiler", no_compiler)):
+                out = f"{name}-{label}"
+                env = {"CORRIX_CACHE": str(Path(scratch, f"{out}-cache")), **changes}
+                session.run("corrix", "solve", "allen-cahn", "--time=60", f"--out={out}", env=env)
+                session.run("corrix", "simulate", "allen-cahn", f"--out={out}-grid", env=env)
+                session.run("corrix", "export", out)
+                table = str(session.run("corrix", "compare", out, f"{out}-grid", silent=True))
+                if not float(table.splitlines()[-1].split()[1]) < 1e-2:
+                    session.error(f"the two methods disagree:\n{table}")
+            session.run("pip", "uninstall", "--yes", "corrix", silent=True)

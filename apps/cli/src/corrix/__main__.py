@@ -1,6 +1,7 @@
 """The `corrix` process."""
 
 import gc
+import signal
 import sys
 import time
 
@@ -10,6 +11,9 @@ def main() -> None:
     # torch, sympy and matplotlib create a million objects that live to the end. At the default
     # threshold the collector walks them again and again while they load, and once more on exit.
     gc.set_threshold(100_000, 50, 100)
+    # Files are written atomically and the driver handles signals while it steps. At any other
+    # time, Ctrl-C may end the process at once, which spares a traceback from deep in an import.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     from corrix.cli import run
 
     status = run(sys.argv[1:], started)

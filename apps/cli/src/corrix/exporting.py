@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from corrix.folder import EXPORT
+from corrix.folder import EXPORT, Folder
 from corrix.job import result_in
 from corrix.sampling import frame_times, nodes, sample, ticks
 from io_archive.atomic import replacing
@@ -41,9 +41,7 @@ def export(path: Path, cells: str | None, frames: int | None, device: str | None
         times = np.linspace(times[0], times[-1], frames) if frames else times
     symbols, flow = [partial(field) for field in problem.fields], find_flow(problem)
     series, table = (job.folder / EXPORT / f"solution.{suffix}" for suffix in ("pvd", "csv"))
-    series.parent.mkdir(exist_ok=True)
-
-    with replacing(table) as file:
+    with Folder(series.parent).locked(), replacing(table) as file:
         file.write(csv_header([*problem.coordinates, *problem.fields]))
 
         def written_frames() -> Iterator[Frame]:
@@ -58,8 +56,8 @@ def export(path: Path, cells: str | None, frames: int | None, device: str | None
 
         mask = None if domain.is_box else inside.numpy().reshape(shape)
         write_series(series, written_frames(), mask)
-    for stale in sorted(series.parent.glob(f"{series.stem}_{'[0-9]' * 4}.vt?"))[len(times) :]:
-        stale.unlink()
+        for stale in sorted(series.parent.glob(f"{series.stem}_{'[0-9]' * 4}.vt?"))[len(times) :]:
+            stale.unlink()
     return [series, table]
 
 
