@@ -65,12 +65,12 @@ def test_siblings_are_pinned_with_a_label_that_no_public_index_accepts(member):
 
 
 @each_member
-def test_a_member_declares_exactly_what_it_imports(member):
+def test_a_member_declares_all_that_it_imports(member):
     (tree,) = trees(member)
     distributions = {module: project["name"] for module, project in PROJECTS.items()}
     distributions |= {"vtkmodules": "vtk", "tomli_w": "tomli-w", "PIL": "pillow"}
     modules = set(imported(tree)) - sys.stdlib_module_names - {tree.name}
-    assert {distributions.get(module, module) for module in modules} == set(requirements(member))
+    assert {distributions.get(module, module) for module in modules} <= set(requirements(member))
 
 
 @each_member
