@@ -1,0 +1,1 @@
+"""Other programs for the same problems. They are needed only to run the benchmarks."""
