@@ -21,7 +21,7 @@ FORMS = {
     "tabs": "x\tu\n0,25\t1500,5\n-1\t0,002\n",
     "numpy": "# x u\n  0.25   1500.5\n -1.0    2D-3\n",
     "header case, spaces and units": " X [m] , U (m/s) \n0.25, 1500.5\n-1, 0.002\n",
-    "a row of units": "x,u\n[m],[m/s]\n0.25,1500.5\n-1,0.002\n",
+    "a row of units": "x,u\n[m],1/s\n0.25,1500.5\n-1,0.002\n",
     "blank rows": "\n,\nx,u,\n\n0.25,1500.5,\n,,\n-1,0.002,\n\n",
     "titles": "Probes, second run\nRe,100\n\nx,u\n0.25,1500.5\n-1,0.002\n\nMeasured in May\n",
     "extra columns": ',probe,u,date,x\n0,"a, b",1500.5,1.2.2024,0.25\n1,7,0.002,,-1\n',

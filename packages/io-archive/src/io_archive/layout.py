@@ -49,8 +49,12 @@ def _split_on_tabs(row: list[str]) -> list[str]:
 
 
 def is_remark(cells: list[str]) -> bool:
-    """Whether a row is a comment, or a line of units such as `[m], [K]`."""
-    return bool(_COMMENT.match(cells[0])) or not any(_UNIT.sub("", cell) for cell in cells)
+    return bool(_COMMENT.match(cells[0]))
+
+
+def is_units(cells: list[str]) -> bool:
+    """Whether a row could be `m, [K], 1/s`: no cell even starts like a number."""
+    return not any(re.match(r"[-+−.,]*\d(?!/)", cell) for cell in cells)
 
 
 def column_names(cells: Iterable[str], delimiter: str | None) -> tuple[str, ...]:

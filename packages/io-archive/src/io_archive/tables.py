@@ -10,7 +10,7 @@ import orjson
 
 from io_archive import numerals
 from io_archive.errors import FormatError
-from io_archive.layout import Layout, Row, column_names, find_layout, is_remark, rows
+from io_archive.layout import Layout, Row, column_names, find_layout, is_remark, is_units, rows
 
 
 def read_csv(
@@ -37,7 +37,7 @@ def read_csv(
             faults.append(FormatError(f"column '{name}', {column}"))
             if name in names:
                 raise faults[-1]
-        elif name:
+        elif name and not np.isnan(column).all():
             table.setdefault(name, column)
     if faults and len(table) < min(2, len(names) or 2):
         raise faults[0]
@@ -100,6 +100,8 @@ def _body(lines: list[str], layout: Layout) -> list[Row]:
     ]
     while body and _is_footnote(body[-1], lines, width):
         body.pop()
+    if body and width > 1 and is_units(body[0][1]):
+        del body[0]
     if not body:
         raise FormatError("there are no rows of numbers under the header.")
     for line, cells in body:
