@@ -1,7 +1,7 @@
 """What a time stepper is, and what a family of solvers offers to a simulation."""
 
 from collections.abc import Mapping
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import attrs
 import sympy
@@ -114,3 +114,23 @@ class Family(Protocol):
 
     def restrict(self, state: Tensor, cells: Cells) -> Tensor:
         """`state` on a coarser grid, filtered so as to keep what the equations conserve."""
+
+
+@runtime_checkable
+class Leaping(Protocol):
+    """A stepper that takes several steps at once more quickly than one by one."""
+
+    def leap(
+        self, state: Tensor, time: float | Tensor, steps: int, source: Tensor | None = None
+    ) -> Tensor: ...
+
+
+def advance(
+    stepper: Stepper, state: Tensor, time: float | Tensor, steps: int, source: Tensor | None = None
+) -> Tensor:
+    """The state `(batch, channels, *cells)` after `steps` steps, with one source held over all."""
+    if isinstance(stepper, Leaping) and steps:
+        return stepper.leap(state, time, steps, source)
+    for index in range(steps):
+        state = stepper(state, time + index * stepper.dt, source)
+    return state

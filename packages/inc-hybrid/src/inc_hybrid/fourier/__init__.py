@@ -1,0 +1,1 @@
+"""Fourier modes in space and exponential time differencing in time, for periodic problems."""

@@ -1,0 +1,1 @@
+"""One run for every family of solvers: the choice, the resolution, the error and the frames."""
