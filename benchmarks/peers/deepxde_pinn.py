@@ -91,8 +91,9 @@ def step_seconds(name: str, seconds: float = 2.0) -> float:
     settings = NetworkSettings(normalize=False, **layout)
     network = build_network(settings, recipe.bounds, len(recipe.gammas))
     network.__dict__["regularizer"] = None
-    # DeepXDE evaluates each condition point twice, so fewer interior points make up the same batch.
-    data, weights = _soft_problem(recipe, recipe.batch - 2 * CONDITION_POINTS, CONDITION_POINTS)
+    # DeepXDE repeats a point for each of its conditions; the rows together make up the batch.
+    interior = recipe.batch - (2 if recipe.initial else 3) * CONDITION_POINTS
+    data, weights = _soft_problem(recipe, interior, CONDITION_POINTS)
     model = dde.Model(data, network)
     model.compile("adam", lr=recipe.rate, loss_weights=weights, verbose=0)
     batch = data.train_next_batch()
