@@ -12,6 +12,7 @@ from typer import Argument, Context, Option
 
 from corrix import __version__, options
 from corrix.messages import say
+from io_archive.errors import FormatError
 from pde_core.errors import ProblemError
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ def run(arguments: Sequence[str], started: float | None = None) -> int:
         app(list(arguments), prog_name="corrix", obj=started or time.monotonic())
     except SystemExit as ending:
         return int(ending.code or 0)
-    except ProblemError as error:
+    except (ProblemError, FormatError) as error:
         say(f"error: {error}")
         return BAD_INPUT
     except OSError as error:

@@ -104,7 +104,8 @@ def _differences(
 def _levelled(values: Tensor, instants: Tensor) -> Tensor:
     """`values` `(n,)` less their mean at each instant, since a free level may drift in time."""
     _, instant, counts = instants.unique(return_inverse=True, return_counts=True)
-    return values - (instant.bincount(values) / counts)[instant]
+    means: Tensor = instant.bincount(values) / counts
+    return values - means[instant]
 
 
 def _scale(values: Tensor) -> float:

@@ -32,8 +32,9 @@ def progress_bar(job: Job) -> Iterator[Callable[[], None]]:
         share = job.run.progress
         if console.is_terminal:
             bar.update(task, completed=share, description=_status(job), refresh=True)
-        else:
-            say(f"[{'#' * int(20 * share):.<20}] {share:4.0%} {_status(job)}")
+        elif (line := f"[{'#' * int(20 * share):.<20}] {share:4.0%} {_status(job)}") not in told:
+            say(line)
+            told.add(line)
 
     def update() -> None:
         if time.monotonic() >= due:
@@ -46,5 +47,5 @@ def progress_bar(job: Job) -> Iterator[Callable[[], None]]:
 
 
 def _status(job: Job) -> str:
-    numbers = [f"{name} {value:.3g}" for name, value in job.record.history.latest.items()]
+    numbers = [f"{name} {value:.4g}" for name, value in job.record.history.latest.items()]
     return "  ".join([f"step {job.run.steps}", f"{job.record.seconds:.0f} s", *numbers[:2]])

@@ -52,7 +52,7 @@ class Encoder:
         if dtype not in DTYPES:
             raise TypeError(f"an archive holds no tensors of {dtype}")
         # BLAS rounds differently for a transposed matrix, so a bitwise resume needs the layout.
-        order = sorted(range(tensor.ndim), key=lambda axis: -(tensor.stride(axis) or math.inf))
+        order = sorted(range(tensor.ndim), key=lambda axis: -(tensor.stride()[axis] or math.inf))
         stored = torch.empty([tensor.shape[axis] for axis in order], dtype=tensor.dtype)
         stored.copy_(tensor.detach().permute(order))
         span = self._append(_octets(stored).data)
