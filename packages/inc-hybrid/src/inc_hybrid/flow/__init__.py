@@ -1,1 +1,1 @@
-"""Incompressible flow on a staggered grid. `family.StaggeredFlow` is the entry point."""
+"""Incompressible flow on a staggered grid. `family.FlowFamily` is the entry point."""

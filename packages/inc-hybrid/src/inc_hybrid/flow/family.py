@@ -32,7 +32,7 @@ MAX_STEADY_CELLS = {2: 1_100_000, 3: 120_000}
 _DEFAULT_ORDER = 3
 
 
-class StaggeredFlow:
+class FlowFamily:
     """`stretch` thins the cells at walls and obstacles: 0 is uniform, and None chooses."""
 
     orders = tuple(TABLEAUS)

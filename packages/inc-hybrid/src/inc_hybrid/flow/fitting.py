@@ -11,10 +11,10 @@ from torch import Tensor
 from inc_hybrid.flow.surfaces import Surfaces
 from inc_hybrid.grid import Grid
 
-_NEIGHBOURS = {2: 36, 3: 90}
-_RADIUS = 2.0
+_NEIGHBOURS = {2: 64, 3: 160}
+_RADIUS = 3.0
 _WALL_WEIGHT = 3.0
-_AT_ONCE = 4096
+_AT_ONCE = 2048
 
 
 class LocalFit:
