@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from pde_core.errors import ProblemError
 from pde_core.expressions import Scope
-from pde_core.geometry import Stream, read_domain, read_places, uncovered
+from pde_core.geometry import Stream, places_for, read_domain, uncovered
 from pde_core.geometry.predicates import predicate_in
 
 SQUARE = {"x": [0, 1], "y": [0, 1]}
@@ -15,7 +15,7 @@ SQUARE = {"x": [0, 1], "y": [0, 1]}
 
 def places(table, *keys, **shapes):
     domain = read_domain(table, shapes, float, None)
-    return domain, list(read_places(keys, domain, predicate_in(Scope(domain.coordinates))).values())
+    return domain, [p for _, p in places_for(keys, domain, predicate_in(Scope(domain.coordinates)))]
 
 
 @given(st.integers(0, 2**63), st.integers(0, 10**9))
@@ -81,6 +81,11 @@ def test_initial_may_be_split():
     _, (left,) = places({"x": [0, 4], "t": [1, 2]}, "initial where x < 1")
     assert left.measure == pytest.approx(1, abs=1e-3)
     assert (left.sample(100, Stream(0))[0][:, 0] < 1).all()
+
+
+def test_initial_may_share_a_key_with_the_boundary():
+    _, (start, ends) = places({"x": [0, 4], "t": [1, 2]}, "initial, boundary")
+    assert (start.initial, ends.pieces) == (True, ("x_min", "x_max"))
 
 
 def test_periodic_sides_and_the_axis_are_no_boundary():

@@ -203,6 +203,7 @@ DISK = {"center": [0, 0.5], "radius": 0.2}
         ({"region": "hole"}, {"center": [0, 0], "radius": -1}, "shapes.hole: radius"),
         ({"region": "hole"}, {"polygon": [[0, 0], [2, 1], [1, 0], [0, 1]]}, "crosses itself"),
         ({"region": "hole"}, {"polygon": [[0, 0], [1, 1], [2, 2]]}, "no area"),
+        ({"region": "hole"}, {"x": [0, 1e-25], "y": [0, 1]}, "too thin"),
         ({"region": "hole"}, {"naca": 12}, "four digits"),
         ({"region": "hole"}, {"stl": "open"}, "not closed"),
     ],

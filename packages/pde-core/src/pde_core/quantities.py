@@ -104,8 +104,6 @@ def _measured(problem: "Problem", entry: object) -> Quantity:
             if not isinstance(entry["over"], str) or len(free) < len(domain.space):
                 raise ProblemError("names a place, in quotes; `at` may then fix only the time")
             over = read_place(entry["over"], domain, predicate_in(problem.scope))
-            if over.initial:
-                raise ProblemError("is a part of the boundary; give the time as `at = { t = 0 }`")
     elif expression.has(*map(normal, SPACE)):
         raise ProblemError("normals (u_n, nx, ny, nz) exist only on a boundary; name it in `over`")
     elif len(free) < len(domain.space) and not len(domain.quadrature(at)[1]):

@@ -40,6 +40,8 @@ class Body:
         self.size = float((hull.high - hull.low).min()) if self.dimensions else 1.0
         self.slack = 1e-9 * self.size + precision * np.abs([hull.low, hull.high]).max(initial=0)
         """Surfaces closer than this count as one."""
+        if self.slack > self.size / 100 and not self.is_box:
+            raise ProblemError("is empty, or too thin for the digits of its coordinates")
         self._lows = np.array([shape.low for shape in shapes.values()])
         self._highs = np.array([shape.high for shape in shapes.values()])
 
@@ -170,4 +172,4 @@ class Body:
         radius = max(1e-3 * (self._highs - self._lows).min(), 10 * self.slack)
         filled = np.mean([self.inside(points + radius * step) for step in around], axis=0)
         points = points[filled > 0.6]
-        return points[self.clearance(points, radius) <= radius]
+        return np.asarray(points[self.clearance(points, radius) <= radius])

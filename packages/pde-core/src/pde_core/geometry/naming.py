@@ -22,7 +22,16 @@ _Claim = tuple[str, Mask | None]
 
 
 def read_places(keys: Sequence[str], domain: Domain, predicate: Predicate) -> dict[str, Place]:
-    """The places of conditions, among which `boundary` is what the others leave."""
+    return dict(places_for(keys, domain, predicate))
+
+
+def places_for(
+    keys: Sequence[str], domain: Domain, predicate: Predicate
+) -> list[tuple[str, Place]]:
+    """Each key with its place, or with two if it joins `initial` to some of the boundary.
+
+    `boundary` is what the other keys leave.
+    """
     claims: dict[str, list[_Claim]] = {}
     for key in keys:
         with located(f"'{key}'"):
@@ -36,21 +45,25 @@ def read_places(keys: Sequence[str], domain: Domain, predicate: Predicate) -> di
     everything = [claim for group in claims.values() for claim in group]
     named = [claim for claim in everything if claim[0] != "boundary"]
     partly = [mask for piece, mask in everything if piece == "boundary" and mask]
-    places = {}
+    places = []
     for key, group in claims.items():
         resolved = [claim for claim in group if claim[0] != "boundary"]
         for mask in (mask for piece, mask in group if piece == "boundary"):
             taken = [] if mask else [(piece, part) for piece in domain.pieces for part in partly]
             resolved += [(piece, _both(rest, mask)) for piece, rest in _rest(domain, named + taken)]
         with located(f"'{key}'"):
-            places[key] = _place(key, domain, resolved)
+            for initial in dict.fromkeys(piece == "initial" for piece, _ in group):
+                alike = [claim for claim in resolved if (claim[0] == "initial") == initial]
+                places.append((key, _place(key, domain, alike)))
     return places
 
 
 def read_place(key: str, domain: Domain, predicate: Predicate) -> Place:
-    """One place on its own: `boundary` is all of it, and a periodic side may be named."""
+    """A part of the boundary on its own: `boundary` is all of it, and sides may be periodic."""
     resolved: list[_Claim] = []
     for piece, mask in _claims(key, domain, predicate):
+        if piece == "initial":
+            raise ProblemError("`initial` is no part of the boundary; use `at = { t = ... }`")
         pieces = [wall for wall, _ in _rest(domain, [])] if piece == "boundary" else [piece]
         resolved += [(name, mask) for name in pieces]
     return _place(key, domain, resolved)
@@ -65,12 +78,10 @@ def uncovered(domain: Domain, places: Iterable[Place]) -> Place | None:
 
 def _place(key: str, domain: Domain, claims: Sequence[_Claim]) -> Place:
     masks = {piece: _either([m for p, m in claims if p == piece]) for piece, _ in claims}
-    if "initial" not in masks:
-        place = boundary_place(key, domain, masks)
-    elif len(masks) == 1:
+    if "initial" in masks:
         place = initial_place(key, domain, masks["initial"])
     else:
-        raise ProblemError("joins `initial` with the boundary; give each a line of its own")
+        place = boundary_place(key, domain, masks)
     if place is not None:
         return place
     if not domain.walls.patches and "initial" not in masks:

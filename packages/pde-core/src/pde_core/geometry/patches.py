@@ -109,7 +109,7 @@ class Patch:
             coarse = _hides(corners, features)
             split = mixed | coarse if coarse.sum() <= _MOST_SPLITS else mixed
             if level == _LEVELS - 1 or not 0 < split.sum() <= _MOST_SPLITS:
-                kept = some if dimensions > 1 else every
+                kept = np.asarray(some if dimensions > 1 else every)
                 found.append((low[kept], width[kept]))
                 break
             found.append((low[every & ~split], width[every & ~split]))
@@ -120,7 +120,7 @@ class Patch:
         low, width = (np.concatenate(arrays) for arrays in zip(*found, strict=True))
         if not len(low):
             return None
-        rim = corners[passed & mixed[:, None]]
+        rim = corners[passed & mixed.reshape(-1, 1)]
         part = Patch(self.piece, self.face, self.sign, low, width, test, rim)
         smallest = min((np.min(shape.high - shape.low) for shape in features), default=np.inf)
         return part if part.measure > _SLIVER * min(self.measure, smallest**dimensions) else None

@@ -21,7 +21,7 @@ _ATTEMPTS = 12
 @functools.lru_cache(maxsize=32)
 def _sobol_digits(exponent: int, dimensions: int) -> NDArray[np.int64]:
     engine = torch.quasirandom.SobolEngine(dimensions)
-    return (engine.draw(1 << exponent, dtype=torch.float64).numpy() * 2.0**_BITS).astype(np.int64)
+    return (engine.draw(1 << exponent, dtype=torch.float64) * 2.0**_BITS).long().numpy()
 
 
 @attrs.frozen
@@ -47,7 +47,7 @@ class Stream:
         key = f"{self.seed},{self.index},{self.branch}".encode()
         shift = np.frombuffer(hashlib.shake_128(key).digest(8 * dimensions), "<i8")
         digits = _sobol_digits(max(count - 1, 255).bit_length(), dimensions)[:count]
-        return ((digits ^ (shift & ((1 << _BITS) - 1))) + 0.5) * 2.0**-_BITS
+        return np.asarray(((digits ^ (shift & ((1 << _BITS) - 1))) + 0.5) * 2.0**-_BITS)
 
     def accepted(
         self, count: int, dimensions: int, propose: Callable[[Floats], Floats], rate: float
