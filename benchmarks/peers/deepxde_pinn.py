@@ -1,5 +1,6 @@
 """DeepXDE on torch: its plain step with the paper's networks, and its best within a given time."""
 
+import importlib
 import math
 import os
 import time
@@ -124,7 +125,7 @@ def best_effort(
         network = dde.nn.FNN([2, 20, 20, 20, 1], "tanh", "Glorot normal")
 
         def constrained(point: torch.Tensor, free: torch.Tensor) -> torch.Tensor:
-            x, t = point.split(1, dim=1)
+            x, t = point[:, :1], point[:, 1:]
             return x**2 * torch.cos(math.pi * x) + t * (1 - x**2) * free
 
         network.apply_output_transform(constrained)
@@ -135,3 +136,15 @@ def best_effort(
     model = dde.Model(data, network)
     train_for(model, seconds, weights)
     return list(model.predict(np.array(points, dtype=np.float64)).tolist())
+
+
+def run_script(
+    name: str, seconds: float, points: Sequence[Sequence[float]]
+) -> tuple[list[list[float]], float]:
+    """The fields at `points` from one of `deepxde_scripts`, and the seconds that it took."""
+    start = time.perf_counter()
+    dde.config.set_default_float("float64")
+    dde.config.set_random_seed(0)
+    script = importlib.import_module(f"benchmarks.peers.deepxde_scripts.{name}")
+    train_for(script.model, seconds)
+    return script.predict(np.array(points)).tolist(), time.perf_counter() - start

@@ -1,0 +1,1 @@
+"""Five problems as a DeepXDE user writes them. Each script leaves a `model` and its `predict`."""
