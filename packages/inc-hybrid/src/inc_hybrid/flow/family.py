@@ -18,7 +18,9 @@ from inc_hybrid.flow.solution import FlowSolution
 from inc_hybrid.flow.spacing import Spacing
 from inc_hybrid.flow.staggering import Staggering, points, positions
 from inc_hybrid.flow.steady import steady_state
-from inc_hybrid.flow.stepper import TABLEAUS, FlowStepper, stable_dt
+from inc_hybrid.flow.stepper import FlowStepper
+from inc_hybrid.flow.stability import stable_dt
+from inc_hybrid.flow.runge_kutta import TABLEAUS
 from inc_hybrid.flow.surfaces import Surfaces
 from inc_hybrid.flow.transfer import restricted
 from inc_hybrid.grid import Grid
@@ -107,7 +109,7 @@ class FlowFamily:
     def stable_dt(self, state: Tensor, time: float, options: Options) -> float:
         scheme = self._scheme(tuple(state.shape[2:]), options)
         with torch.no_grad():
-            return stable_dt(scheme, state, time, options.order or _DEFAULT_ORDER, options.draws)
+            return stable_dt(scheme, state, time, options.order or _DEFAULT_ORDER)
 
     def stepper(self, cells: Cells, dt: float, options: Options) -> FlowStepper:
         return FlowStepper(self._scheme(cells, options), dt, options.order or _DEFAULT_ORDER)

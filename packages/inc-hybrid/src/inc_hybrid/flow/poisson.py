@@ -90,9 +90,9 @@ def _transform(values: Tensor, matrices: Sequence[Tensor], dims: Sequence[int]) 
         matrix = matrices[dim]
         if dim == -1:
             values = values @ matrix.T
-        else:
+        else:  # a product from the left, as a transposed copy would cost more than it
             stack = values.reshape(-1, values.shape[dim], math.prod(values.shape[dim + 1 :]))
-            product = torch.bmm(matrix.expand(len(stack), -1, -1), stack)
+            product = matrix.expand(len(stack), -1, -1).bmm(stack)
             values = product.view(*values.shape[:dim], -1, *values.shape[dim + 1 :])
     return values
 

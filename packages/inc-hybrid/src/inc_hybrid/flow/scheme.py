@@ -19,7 +19,7 @@ from pde_core.symbols import Partial
 
 class Scheme:
     def __init__(self, layout: Layout, draws: Draws) -> None:
-        self.layout, self.staggering = layout, layout.staggering
+        self.layout, self.staggering, self.draws = layout, layout.staggering, draws
         self.boundary = Boundary(layout, draws)
         self.sources = {
             c: Sampled(each.source, positions(self.staggering.grid, c), self.staggering, draws)
@@ -122,7 +122,7 @@ class Scheme:
         speed: float,
         values: BoundaryValues,
     ) -> Tensor:
-        """The flux of momentum a along axis a, at cell centres, with both sides of the box added."""
+        """The flux of momentum a along axis a, at cell centres and on both sides of the box."""
         dim = self.staggering.dims[a]
         if self.staggering.periodic[a]:
             return wrapped(flux, dim)
