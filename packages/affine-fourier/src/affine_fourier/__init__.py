@@ -1,6 +1,7 @@
 """Affine Fourier networks, as ordinary `nn.Module`s."""
 
 from affine_fourier.affine import parse_affine
+from affine_fourier.continuing import continue_from
 from affine_fourier.features import GaussianFeatures, SineFeatures
 from affine_fourier.inputs import Inputs
 from affine_fourier.network import NetworkSettings, build_network
@@ -16,5 +17,6 @@ __all__ = [
     "Plain",
     "SineFeatures",
     "build_network",
+    "continue_from",
     "parse_affine",
 ]

@@ -34,8 +34,9 @@ class NetworkSettings:
     hidden: tuple[int, ...] = setting((24, 24), "Widths of the layers.", between(1, MAX_WIDTH))
     branch: tuple[int, ...] = setting((), "Widths in each field's branch.", between(1, MAX_WIDTH))
     activation: Literal["silu", "tanh", "softplus", "sine"] = setting(
-        "silu", "`silu`, `tanh`, `softplus` or `sine`."
+        "sine", "`silu`, `tanh`, `softplus` or `sine`."
     )
+    output_gain: float = setting(0.1, "Scales the output layer's starting weights.", positive)
 
     def __attrs_post_init__(self) -> None:
         if len(self.hidden) + len(self.branch) > MAX_LAYERS:
@@ -44,6 +45,17 @@ class NetworkSettings:
             raise ProblemError("'branch' needs trunk = \"branched\"")
         if not self.hidden and self.trunk == "concatenated":
             raise ProblemError("a concatenated trunk needs 'hidden' layers")
+
+    def widened(self, factor: float) -> "NetworkSettings":
+        def wider(width: int, limit: int = MAX_WIDTH) -> int:
+            return min(round(width * factor), limit)
+
+        return attrs.evolve(
+            self,
+            features=wider(self.features, MAX_FEATURES) if self.kind == "sine" else self.features,
+            hidden=tuple(map(wider, self.hidden)),
+            branch=tuple(map(wider, self.branch)),
+        )
 
 
 def build_network(
@@ -69,4 +81,7 @@ def build_network(
         trunk = Branched(*shape, settings.branch)
     else:
         trunk = Plain(*shape) if settings.trunk == "plain" else Concatenated(*shape)
+    for name, weight in trunk.named_parameters():
+        if "output" in name:
+            weight.detach().mul_(settings.output_gain)
     return nn.Sequential(OrderedDict(inputs=inputs, features=features, trunk=trunk)).to(dtype)

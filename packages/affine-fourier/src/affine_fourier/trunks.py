@@ -61,10 +61,10 @@ class Concatenated(nn.Module):
         self.hidden = Hidden([inputs, *hidden], activation, generator)
         # One block of the output layer for each hidden layer, so that nothing wide is copied.
         whole = Dense(sum(hidden), outputs, generator, bias=False).weight.detach()
-        self.blocks = nn.ParameterList(block.clone() for block in whole.split(list(hidden), 1))
+        self.outputs = nn.ParameterList(block.clone() for block in whole.split(list(hidden), 1))
 
     def forward(self, features: Tensor) -> Tensor:
-        first, *rest = map(nn.functional.linear, self.hidden(features)[1:], self.blocks)
+        first, *rest = map(nn.functional.linear, self.hidden(features)[1:], self.outputs)
         return sum(rest, first)
 
 

@@ -67,6 +67,13 @@ def softplus(z: Tensor, order: int) -> list[Tensor]:
     return [value, *sigmoid(z, order - 1)] if order else [value]
 
 
+def erf(z: Tensor, order: int) -> list[Tensor]:
+    tower = [z.erf(), 2 / math.sqrt(math.pi) * torch.exp(-z * z)]
+    for n in range(1, order):  # Hermite's recurrence
+        tower.append(-2 * z * tower[n] - 2 * (n - 1) * tower[n - 1])
+    return tower[: order + 1]
+
+
 def power(exponent: float) -> Tower:
     def tower(z: Tensor, order: int) -> list[Tensor]:
         factors = [math.prod(exponent - k for k in range(n)) for n in range(order + 1)]
@@ -100,6 +107,7 @@ TOWERS: dict[str, Tower] = {
     "sqrt": power(0.5),
     "square": power(2),
     "reciprocal": power(-1),
+    "erf": erf,
     "tanh": tanh,
     "sigmoid": sigmoid,
     "silu": silu,
@@ -107,6 +115,6 @@ TOWERS: dict[str, Tower] = {
     "gelu": by_autograd(torch.nn.functional.gelu),
     **{
         name: by_autograd(getattr(torch, name))
-        for name in "tan asin acos atan asinh acosh atanh erf erfc abs log1p".split()
+        for name in "tan asin acos atan asinh acosh atanh erfc abs log1p".split()
     },
 }

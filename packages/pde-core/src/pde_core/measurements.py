@@ -1,4 +1,4 @@
-"""`[data]`: measured values of fields at points."""
+"""Points from the user's files: the measurements of `[data]`, and collocation points."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -45,6 +45,15 @@ def read_measurements(
                 rows.setdefault(field, []).append(measured[columns[field].isfinite()])
     joined = {field: torch.cat(parts) for field, parts in rows.items()}
     return tuple(Measurements(f, r[:, :-1], r[:, -1]) for f, r in joined.items() if len(r))
+
+
+def read_points(file: object, domain: Domain, loader: Loader | None) -> Tensor | None:
+    if file is None or file == "":
+        return None
+    with located(f"training.points_file: {file}"):
+        if not isinstance(file, str) or loader is None:
+            raise ProblemError("give the name of a CSV file, and a loader to read it")
+        return points_in(named_columns(loader.table(file), domain.coordinates), domain)
 
 
 def named_columns(

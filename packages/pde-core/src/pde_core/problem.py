@@ -15,7 +15,7 @@ from pde_core.expressions import Scope
 from pde_core.geometry import Domain, Place, read_domain, read_places
 from pde_core.geometry.predicates import predicate_in
 from pde_core.loading import Loader
-from pde_core.measurements import Measurements, read_measurements
+from pde_core.measurements import Measurements, read_measurements, read_points
 from pde_core.operators import expanded
 from pde_core.quantities import read_quantities
 from pde_core.symbols import SPACE, coordinate, normal, partial, partials, variable
@@ -54,6 +54,8 @@ class Problem:
     unknowns: Mapping[str, float]
     """Starting guesses. Expressions hold `variable(name)`."""
     data: tuple[Measurements, ...]
+    points: Tensor | None
+    """Collocation points `(n, d)` from `training.points_file`."""
     random: Mapping[str, Draw]
     quantities: Mapping[str, Any]
     settings: Mapping[str, Mapping[str, Any]]
@@ -115,6 +117,7 @@ def read_problem(
         tolerance=tolerance,
         unknowns=unknowns,
         data=read_measurements(document.get("data"), fields, domain, loader),
+        points=read_points(document.get("training", {}).get("points_file"), domain, loader),
         random=random,
         quantities=document.get("quantities", {}),
         settings={table: document.get(table, {}) for table in METHOD_TABLES},

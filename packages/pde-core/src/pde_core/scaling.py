@@ -36,6 +36,9 @@ class Scales:
         """The length that a derivative divides by."""
         return float(np.prod([self.lengths[axis] for axis in symbol.axes]))
 
+    def during(self, start: float, end: float) -> "Scales":
+        return attrs.evolve(self, lengths={**self.lengths, "t": (end - start) / 2})
+
 
 @attrs.frozen
 class Probe:
@@ -56,7 +59,8 @@ class Probe:
         if self.place:
             points, normals = self.place.sample(_SAMPLES, stream)
         else:
-            points, normals = problem.domain.interior(_SAMPLES, stream), None
+            points = problem.domain.interior(_SAMPLES, stream)
+            normals = torch.ones_like(points[:, : len(problem.domain.space)])
         values = located_values(problem.coordinates, points, normals)
         values |= {symbol: points.new_tensor(value) for symbol, value in scales.variables.items()}
         for symbol in partials(*expressions):

@@ -1,0 +1,67 @@
+"""`corrix solve`: Scale-PINN's trainer on affine Fourier networks."""
+
+import functools
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+import torch
+from torch import nn
+
+from affine_fourier import NetworkSettings, build_network, continue_from
+from pde_core.problem import Problem
+from pde_core.settings import as_table, read_settings
+from scale_correction.automatic import make_plan, network_defaults
+from scale_correction.plan import Plan
+from scale_correction.settings import CorrectionSettings, TrainingSettings
+from scale_correction.trainer import Trainer
+
+
+def expand(problem: Problem, seconds: float | None) -> dict[str, dict[str, Any]]:
+    plan, network = _settle(problem, seconds)
+    tables = {"network": network, "correction": plan.correction, "training": plan.training}
+    return {name: as_table(settings) for name, settings in tables.items()}
+
+
+def start(problem: Problem, folder: Path) -> Trainer:
+    plan, network = _settle(problem, None)
+    return Trainer(plan, functools.partial(_network, problem, network))
+
+
+def _settle(problem: Problem, seconds: float | None) -> tuple[Plan, NetworkSettings]:
+    tables = problem.settings
+    plan = make_plan(
+        problem,
+        read_settings(TrainingSettings, "training", tables["training"]),
+        read_settings(CorrectionSettings, "correction", tables["correction"]),
+        tables["network"].get("periodic", True),
+        seconds,
+    )
+    network = {**network_defaults(plan), **tables["network"]}
+    return plan, read_settings(NetworkSettings, "network", network)
+
+
+def _network(
+    problem: Problem,
+    settings: NetworkSettings,
+    bounds: Mapping[str, tuple[float, float]],
+    extra: int,
+    widening: float,
+    parent: nn.Module | None,
+    generator: torch.Generator,
+) -> nn.Module:
+    # The extra inputs come last, under names that no coordinate has.
+    names = [f"extra{index}" for index in range(extra)]
+    inputs = ";".join([settings.inputs, *names]) if settings.inputs.strip("; ") else ""
+    network = build_network(
+        attrs.evolve(settings.widened(widening), inputs=inputs),
+        {**bounds, **dict.fromkeys(names, (0.0, 1.0))},
+        len(problem.fields),
+        problem.domain.periodic,
+        generator,
+        torch.float64,
+    )
+    if parent is not None:
+        continue_from(parent, network)
+    return network

@@ -1,0 +1,88 @@
+"""A network dressed as the problem's fields, in the user's units."""
+
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+import sympy
+import torch
+from torch import Tensor, nn
+
+from pde_core.formulas import Formulas, located_values
+from pde_core.problem import Problem
+from pde_core.scaling import Scales
+from pde_core.symbols import variable
+from scale_correction.exact import BuiltIn
+
+_REACH = 10
+"""An unknown is one weight among thousands. With this lever, damping does not freeze it."""
+
+
+class NetworkFactory(Protocol):
+    def __call__(
+        self,
+        bounds: Mapping[str, tuple[float, float]],
+        extra: int,
+        widening: float,
+        parent: nn.Module | None,
+        generator: torch.Generator,
+    ) -> nn.Module:
+        """A float64 pointwise module to one output of size 1 for each field.
+
+        Its inputs are the coordinates `bounds`, then `extra` more that span about 1. Its layers
+        are `widening` times their first width. It computes what `parent` does, if there is one.
+        """
+
+
+class Ansatz(nn.Module):
+    """fields = lift + distance · size · network(coordinates, extra inputs)."""
+
+    constants: Tensor
+    sizes: Tensor
+    guesses: Tensor
+
+    def __init__(
+        self,
+        problem: Problem,
+        network: nn.Module,
+        scales: Scales,
+        built_in: BuiltIn,
+        inputs: tuple[sympy.Expr, ...],
+    ) -> None:
+        super().__init__()
+        self.network, self.coordinates, self.extra = network, problem.coordinates, len(inputs)
+        lifts, distances = built_in.lifts.values(), built_in.distances.values()
+        self.formulas = Formulas([*inputs, *lifts, *distances])
+        self.plain = not built_in.sides
+        self.symbols = list(dict.fromkeys([*map(variable, problem.unknowns), *scales.variables]))
+        for name, values in {
+            "constants": self.formulas.constants,
+            "sizes": [scales.sizes[field] for field in problem.fields],
+            "guesses": [scales.variables[symbol] for symbol in self.symbols],
+        }.items():
+            self.register_buffer(name, torch.tensor(values, dtype=torch.float64))
+        self.unknowns = None
+        if problem.unknowns:
+            self.unknowns = nn.Parameter(self.sizes.new_zeros(len(problem.unknowns)))
+
+    def forward(self, points: Tensor) -> Tensor:
+        """`(n, coordinates)` to `(n, fields)`."""
+        located = located_values(self.coordinates, points) if self.formulas.symbols else {}
+        known: list[Any] = self.formulas.apply(located, self.constants)
+        if self.extra:
+            points = torch.cat([points, torch.stack(known[: self.extra], -1)], -1)
+        free: Tensor = self.network(points) * self.sizes
+        lifts, distances = known[self.extra : -len(self.sizes)], known[-len(self.sizes) :]
+        if self.plain:
+            return free + torch.stack(lifts)
+        parts = zip(lifts, distances, free.unbind(-1), strict=True)
+        return torch.stack([distance * part + lift for lift, distance, part in parts], -1)
+
+    def variables(self, unknowns: Tensor | None) -> dict[sympy.Symbol, Tensor]:
+        """The unknowns, given their parameters, and the values drawn at random.
+
+        An unknown is trained as the logarithm of its ratio to the guess, so any magnitude will do.
+        """
+        values = list(self.guesses.unbind()) if self.symbols else []
+        for index, log in enumerate(unknowns.unbind() if unknowns is not None else ()):
+            values[index] = values[index] * (_REACH * log).exp()
+        return dict(zip(self.symbols, values, strict=True))

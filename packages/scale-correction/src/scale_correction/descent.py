@@ -1,0 +1,93 @@
+"""A stage of Adam or SOAP, with warm-up and cosine decay."""
+
+import functools
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pde_core import compiling
+from scale_correction.ansatz import Ansatz
+from scale_correction.formulation import Formulation
+from scale_correction.lag import Lag
+from scale_correction.plan import Phase
+from scale_correction.requirements import Sample
+from scale_correction.soap import Soap
+from scale_correction.stage import Stage
+
+HISTORY = ("loss", "physical_mse", "corrected_mse", "correction_rms")
+
+
+def learning_rate(peak: float, final: float, warmup: int, step: int, progress: float) -> float:
+    """A linear rise over `warmup` steps, times half a cosine from `peak` down to `final`."""
+    decayed = final + (peak - final) * (1 + math.cos(math.pi * progress)) / 2
+    return decayed * min((step + 1) / max(warmup, 1), 1)
+
+
+class Descent(Stage):
+    renewal = 200
+
+    def __init__(self, formulation: Formulation, phase: Phase, ansatz: Ansatz) -> None:
+        precision = formulation.plan.training.precision
+        super().__init__(formulation, phase, ansatz, getattr(torch, str(precision)))
+        self.weights.grad = self._gradient = torch.zeros_like(self.weights)
+        self._evaluate: compiling.Function | None = None
+
+    @functools.cached_property
+    def lag(self) -> Lag:
+        """Made on first use, since an optimizer takes torch over a second to import."""
+        optimizer: torch.optim.Optimizer
+        if self.phase.optimizer == "adam":
+            optimizer = torch.optim.Adam([self.weights], fused=True)
+        else:
+            flat = self.objective.flat
+            for name, gradient in flat.split(self._gradient).items():
+                flat.named[name].grad = gradient
+            optimizer = Soap(flat.named.values(), betas=(B1,B2), refresh=REFRESH)
+        return Lag([self.weights], [self.previous_iterate], optimizer)
+
+    def cost(self) -> float:
+        return 6e-4 + 8 * self.pass_cost / 6e10
+
+    def step(self, index: int, progress: float) -> dict[str, float]:
+        training, batch = self.training, self.draw(index)
+        rate = learning_rate(training.rate or 0, training.final_rate, training.warmup, self.steps, progress)
+        self.lag.optimizer.param_groups[0]["lr"] = rate
+        buffers = dict(self.objective.named_buffers()) if self._evaluate is None else self._buffers
+        inputs = [self.weights, self.previous_iterate, self.weights.new_tensor(self.tau)]
+        inputs += [*buffers.values(), *(value for sample in batch for value in sample.values())]
+        if self._evaluate is None:
+            self._buffers: dict[str, Tensor] = buffers
+            self._evaluate = functools.partial(self._loss_and_gradient, batch)
+            if training.compile and compiling.available():
+                self._evaluate = compiling.compiled(self._evaluate, *inputs)
+        gradient, row = self._evaluate(*inputs)
+        self._gradient.copy_(gradient)
+        self.lag.step(lambda: row[0])
+        self.steps += 1
+        return {**dict(zip(HISTORY, row.tolist(), strict=True)), "rate": rate}
+
+    def _loss_and_gradient(
+        self, layout: list[Sample], weights: Tensor, previous: Tensor, tau: Tensor, *rest: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Every number of the problem is an argument, so one build serves all their values."""
+        tensors = iter(rest)
+        buffers = {name: next(tensors) for name in self._buffers}
+        batch = [{key: next(tensors) for key in sample} for sample in layout]
+        with torch.enable_grad():
+            weights = weights.detach().requires_grad_()
+            row = torch.func.functional_call(self.objective, buffers, (weights, previous, batch, tau))
+            (gradient,) = torch.autograd.grad(row["loss"], weights)
+        return gradient, torch.stack([row[name].detach() for name in HISTORY])
+
+    def state_dict(self) -> dict[str, Any]:
+        return {**super().state_dict(), "lag": self.lag.state_dict() if self.steps else None}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        if self.steps:
+            self.lag.load_state_dict(state["lag"])
+import os
+B1=float(os.environ.get("B1",.9));B2=float(os.environ.get("B2",.99));REFRESH=int(os.environ.get("REFRESH",10))

@@ -1,0 +1,162 @@
+"""The weighted residuals of one time window, as functions of a vector of weights."""
+
+import functools
+from collections.abc import Mapping, Sequence
+
+import attrs
+import sympy
+import torch
+from torch import Tensor, nn
+
+from pde_core.derivatives import Partials, Pointwise
+from pde_core.formulas import Formulas, located_values
+from pde_core.problem import Problem
+from pde_core.symbols import laplacian, partial, partials
+from scale_correction.ansatz import Ansatz
+from scale_correction.correction import correction, diagnostics, memory
+from scale_correction.flat import Flat
+from scale_correction.gauss_newton import Term
+from scale_correction.requirements import Sample
+
+Variables = Mapping[sympy.Symbol, Tensor]
+
+
+class Rows(nn.Module):
+    """Expressions at the points of a sample, less their values at its twins, less its targets."""
+
+    constants: Tensor
+    factors: Tensor
+
+    def __init__(
+        self, problem: Problem, expressions: Sequence[sympy.Expr], factors: Sequence[float]
+    ) -> None:
+        super().__init__()
+        self.coordinates = problem.coordinates
+        self.formulas = Formulas(expressions)
+        self.partials = Partials(problem.coordinates, problem.fields, partials(*expressions))
+        self.register_buffer("constants", torch.tensor(self.formulas.constants, dtype=torch.float64))
+        self.register_buffer("factors", torch.tensor(factors, dtype=torch.float64))
+
+    def forward(
+        self, function: Pointwise, variables: Variables, sample: Mapping[str, Tensor]
+    ) -> Tensor:
+        """`(n, expressions)`, each column times its factor."""
+
+        def at(points: Tensor) -> Tensor:
+            values = located_values(self.coordinates, points, sample.get("normals"))
+            values |= {**variables, **self.partials(function, points)}
+            return torch.stack(self.formulas(values, self.constants), 1)
+
+        rows = at(sample["points"])
+        if "twins" in sample:
+            rows = rows - at(sample["twins"])
+        return (rows - sample["targets"] if "targets" in sample else rows) * self.factors
+
+
+@attrs.frozen
+class Relaxation:
+    """An equation's M(f) = inertia · field / τ − smoothing · Δ field, all times `fade`."""
+
+    field: str
+    inertia: float
+    smoothing: float
+
+
+class Equations(nn.Module):
+    """The residuals r and the terms M of the correction, from one pass through the network."""
+
+    inertia: Tensor
+    smoothing: Tensor
+
+    def __init__(
+        self,
+        problem: Problem,
+        residuals: Sequence[sympy.Expr],
+        factors: Sequence[float],
+        relaxations: Sequence[Relaxation],
+        fade: sympy.Expr,
+    ) -> None:
+        super().__init__()
+        self.count = len(residuals)
+        remembered = [partial(r.field) for r in relaxations]
+        remembered += [laplacian(r.field) if r.smoothing else sympy.S.Zero for r in relaxations]
+        faded = [sympy.Mul(fade, e, evaluate=fade == 1) for e in (*residuals, *remembered)]
+        self.both = Rows(problem, faded, [*factors] * (3 if relaxations else 1))
+        self.remembered = Rows(problem, faded[self.count :], [*factors] * 2) if relaxations else None
+        for name in ("inertia", "smoothing"):
+            values = [getattr(relaxation, name) for relaxation in relaxations]
+            self.register_buffer(name, torch.tensor(values, dtype=torch.float64))
+
+    def forward(
+        self, function: Pointwise, variables: Variables, points: Tensor, tau: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """r and M, each `(n, equations)`."""
+        residual, *rest = self.both(function, variables, {"points": points}).split(self.count, 1)
+        return residual, self._memory(*rest, tau=tau) if rest else torch.zeros_like(residual)
+
+    def memory(self, function: Pointwise, points: Tensor, tau: Tensor) -> Tensor:
+        """M alone, which needs fewer derivatives."""
+        if self.remembered is None:
+            return points.new_zeros(len(points), self.count)
+        parts = self.remembered(function, {}, {"points": points}).split(self.count, 1)
+        return self._memory(*parts, tau=tau)
+
+    def _memory(self, value: Tensor, laplacian: Tensor, tau: Tensor) -> Tensor:
+        return memory(value, laplacian, self.inertia / tau, self.smoothing)
+
+
+class Objective(nn.Module):
+    """A batch is a sample of the interior, then one for each of `conditions`.
+
+    The loss sums the mean squares of the columns of the corrected equations and the conditions.
+    """
+
+    def __init__(
+        self,
+        ansatz: Ansatz,
+        equations: Equations,
+        conditions: Sequence[Rows],
+        dtype: torch.dtype,
+        device: str,
+    ) -> None:
+        super().__init__()
+        self.ansatz, self.equations, self.conditions = ansatz, equations, nn.ModuleList(conditions)
+        self.to(device, dtype)
+        self.flat = Flat(ansatz)
+
+    def at(self, weights: Tensor) -> tuple[Pointwise, Variables]:
+        unknowns = None if self.ansatz.unknowns is None else self.flat.split(weights)["unknowns"]
+        return self.flat.at(weights), self.ansatz.variables(unknowns)
+
+    def forward(
+        self, weights: Tensor, previous: Tensor, batch: Sequence[Sample], tau: Tensor
+    ) -> dict[str, Tensor]:
+        """The loss, and the three diagnostics."""
+        model, points = self.at(weights), batch[0]["points"]
+        residual, current = self.equations(*model, points, tau)
+        term = correction(current, self.equations.memory(self.flat.at(previous), points, tau))
+        blocks = [rows(*model, s) for rows, s in zip(self.conditions, batch[1:], strict=False)]
+        loss = sum(rows.square().sum() / len(rows) for rows in (residual + term, *blocks))
+        return {"loss": loss, **diagnostics(residual, term)}
+
+    def terms(self, batch: Sequence[Sample], tau: Tensor) -> list[Term]:
+        """The loss of the next iterate as least squares. Its previous iterate is the current one."""
+        points = batch[0]["points"]
+
+        def corrected(weights: Tensor, sample: Mapping[str, Tensor]) -> Tensor:
+            residual, current = self.equations(*self.at(weights), sample["points"], tau)
+            return residual + correction(current, sample["previous"])
+
+        def condition(rows: nn.Module, weights: Tensor, sample: Mapping[str, Tensor]) -> Tensor:
+            result: Tensor = rows(*self.at(weights), sample)
+            return result
+
+        with torch.no_grad():
+            previous = self.equations.memory(self.ansatz, points, tau)
+        return [
+            Term(corrected, {"points": points, "previous": previous}),
+            *(
+                Term(functools.partial(condition, rows), sample)
+                for rows, sample in zip(self.conditions, batch[1:], strict=True)
+            ),
+        ]

@@ -1,0 +1,75 @@
+"""Everything that training needs to know about a problem, once its settings are filled in."""
+
+import functools
+
+import attrs
+
+from pde_core.problem import Problem
+from pde_core.scaling import Scales
+from scale_correction.exact import BuiltIn, build_in
+from scale_correction.objective import Relaxation
+from scale_correction.pairing import Pair, find_pairs, named_pairs
+from scale_correction.settings import CorrectionSettings, TrainingSettings
+from scale_correction.singular import Singular, singular_inputs
+
+
+@attrs.frozen
+class Phase:
+    optimizer: str
+    share: float
+    points: int
+
+
+@attrs.frozen(slots=False)
+class Plan:
+    problem: Problem
+    training: TrainingSettings
+    correction: CorrectionSettings
+    scales: Scales
+    periodic: bool = True
+    """Whether the network has the problem's periods built in."""
+
+    @functools.cached_property
+    def phases(self) -> list[Phase]:
+        training = self.training
+        names = training.optimizer or ()
+        names = (names,) if isinstance(names, str) else names
+        points = training.points or 0
+        counts = (points,) * len(names) if isinstance(points, int) else points
+        return list(map(Phase, names, training.shares or (), counts))
+
+    @functools.cached_property
+    def pairs(self) -> list[Pair | None]:
+        if self.correction.pairs is not None:
+            return named_pairs(self.problem, self.scales, self.correction.pairs)
+        found = find_pairs(self.problem, self.scales, None if self.training.scale else 1.0)
+        return [*(found or [None] * len(self.problem.equations))]
+
+    @functools.cached_property
+    def diffusivities(self) -> dict[str, float]:
+        return {pair.field: pair.diffusivity for pair in self.pairs if pair}
+
+    @functools.cached_property
+    def output_scales(self) -> Scales:
+        """The offsets and sizes of the network's outputs."""
+        if self.training.scale:
+            return self.scales
+        zeros, ones = (dict.fromkeys(self.problem.fields, value) for value in (0.0, 1.0))
+        return attrs.evolve(self.scales, offsets=zeros, sizes=ones)
+
+    @functools.cached_property
+    def built_in(self) -> BuiltIn:
+        return build_in(self.problem, self.output_scales, self.training.exact or ())
+
+    @functools.cached_property
+    def singular(self) -> Singular:
+        diffusivities = self.diffusivities if self.training.singular_inputs else {}
+        return singular_inputs(self.problem, self.scales, diffusivities, self.training.layer or 0.0)
+
+    def relaxation(self, pair: Pair) -> Relaxation:
+        settings = self.correction
+        assert isinstance(settings.gamma, dict)
+        strength, gamma = settings.strength or 0.0, settings.gamma[pair.field]
+        return Relaxation(
+            pair.field, strength * pair.inertia, strength * gamma / (settings.tau_alpha or 1.0)
+        )
