@@ -31,6 +31,6 @@ def understood(problem: Problem) -> list[str]:
         for axis, (low, high) in domain.bounds.items()
     ]
     spans += [] if domain.is_box else [f"region {problem.document['domain'].get('region')}"]
-    lines = [f"fields: {', '.join(problem.fields)}", f"domain: {', '.join(spans) or 'a point'}"]
+    lines = [f"fields: {', '.join(problem.fields)}", f"domain: {', '.join(spans)}"]
     lines += [f"equation: {equation(item.residual)}" for item in problem.equations]
     return lines + [f"{item.place.name}: {equation(item.residual)}" for item in problem.conditions]

@@ -98,10 +98,7 @@ def _draw(panel: Axes, view: View, values: np.ndarray, norm: Normalize) -> None:
     logarithmic = isinstance(norm, LogNorm)
     values = np.clip(values, -1e150, 1e150)
     axes = list(view.free)
-    if not axes:
-        panel.set_axis_off()
-        panel.text(0.5, 0.5, f"{float(values):.6g}", ha="center", size=16)
-    elif len(axes) == 1:
+    if len(axes) == 1:
         panel.plot(view.free[axes[0]], values)
         panel.set_xlabel(axes[0])
         panel.grid(alpha=0.3)

@@ -27,8 +27,9 @@ def progress_bar(job: Job) -> Iterator[Callable[[], None]]:
     def draw() -> None:
         nonlocal due
         due = time.monotonic() + (_TERMINAL_SECONDS if console.is_terminal else _LOG_SECONDS)
-        say(*(choice for choice in job.run.choices if choice not in told))
-        told.update(job.run.choices)
+        news = [choice for choice in job.run.choices if choice not in told]
+        say(*news)
+        told.update(news)
         share = job.run.progress
         if console.is_terminal:
             bar.update(task, completed=share, description=_status(job), refresh=True)

@@ -71,7 +71,7 @@ class Source:
                 base = f"_{base}"
             places[name] = f"{INPUTS}/{base}"
         moved = {
-            key: _renamed(value, places) if key in ("shapes", "tables", "data") else value
+            key: _renamed(value, places) if isinstance(value, dict) else value
             for key, value in document.items()
         }
         return Source(tomli_w.dumps(moved), {places[name]: self.files[name] for name in places})

@@ -1,0 +1,37 @@
+"""Store a half-finished run of each method, which every later release must open and resume.
+
+Run this once for each new version of the archive format. It never replaces a stored run.
+"""
+
+from pathlib import Path
+
+from corrix.folder import Folder
+from corrix.job import Job
+from corrix.launching import Request
+from corrix.methods import METHODS
+from corrix.record import FORMAT
+
+ARCHIVES = Path(__file__).with_name("archives")
+SETTINGS = {
+    "solve": {"training.steps": "60"},
+    "simulate": {"simulate.cells": "16", "simulate.dt": "0.005"},
+}
+STEPS_TAKEN = 4
+
+
+def main():
+    for name, method in METHODS.items():
+        folder = Folder(ARCHIVES / f"{name}-v{FORMAT.version}")
+        if folder.path.exists():
+            continue
+        request = Request(method, str(ARCHIVES / "heat.toml"), SETTINGS[name])
+        job = Job.of(folder, request.record())
+        folder.path.mkdir()
+        for _ in range(STEPS_TAKEN):
+            row = job.run.step()
+            job.record.history.add({"step": job.run.steps, "seconds": 0, **row})
+        job.save()
+
+
+if __name__ == "__main__":
+    main()
