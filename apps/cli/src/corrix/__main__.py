@@ -8,9 +8,10 @@ import time
 
 def main() -> None:
     started = time.monotonic()
-    # torch, sympy and matplotlib create a million objects that live to the end. At the default
-    # threshold the collector walks them again and again while they load, and once more on exit.
-    gc.set_threshold(100_000, 50, 100)
+    # torch, sympy and matplotlib create a million objects that live to the end. By default the
+    # collector walks them all again and again while they load, and once more on exit. Young
+    # objects are still collected as usual, since a cycle may hold large tensors.
+    gc.set_threshold(700, 10, 150)
     # Files are written atomically and the driver handles signals while it steps. At any other
     # time, Ctrl-C may end the process at once, which spares a traceback from deep in an import.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
