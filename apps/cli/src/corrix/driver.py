@@ -85,8 +85,8 @@ def _schedule(record: Record, now: float) -> Callable[[float], float]:
     """The share of the budget that is spent at each time: 1 when only the results remain to do."""
     if record.budget is None:
         return lambda _: 0.0
-    # Judging and drawing take about as long as starting did, on a fast machine or a slow one.
-    reserve = min(now - record.seconds + 0.03 * record.budget, record.budget / 3)
+    # Judging, drawing and exiting take under twice as long as starting did, on any machine.
+    reserve = min(2 * (now - record.seconds) + 0.03 * record.budget, record.budget / 3)
     spent, span = record.spent, record.budget - reserve - now
     return lambda seconds: min(spent + (1 - spent) * (seconds - now) / span, 1) if span > 0 else 1
 
