@@ -13,7 +13,7 @@ from corrix.bundled import examples
 from io_archive.errors import FormatError
 from io_archive.stl import read_stl
 from io_archive.tables import read_csv
-from pde_core.document import read_document
+from pde_core.document import MAX_CHARACTERS, read_document
 from pde_core.errors import ProblemError, located, suggestion
 from pde_core.problem import Problem, read_problem
 from pde_core.symbols import AXES
@@ -92,7 +92,9 @@ def find_source(name: str) -> Source:
         if not path.exists():
             raise ProblemError(f"there is no such file or example. {suggestion(name, examples())}")
         try:
-            return Source(contents(path).decode("utf-8-sig"), directory=path.parent)
+            with path.open(encoding="utf-8-sig") as file:
+                # One character over the limit is enough for the refusal.
+                return Source(file.read(MAX_CHARACTERS + 1), directory=path.parent)
         except UnicodeDecodeError:
             raise ProblemError("this is not UTF-8 text. Save the file as UTF-8.") from None
 
