@@ -15,6 +15,8 @@ def main() -> None:
     # Files are written atomically and the driver handles signals while it steps. At any other
     # time, Ctrl-C may end the process at once, which spares a traceback from deep in an import.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    # What `check --expand` and `examples` print is TOML, which is UTF-8 in any locale.
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     from corrix.cli import run
 
     status = run(sys.argv[1:], started)
