@@ -49,8 +49,6 @@ def read_equations(problem: Problem) -> FlowEquations:
         raise Unfit("the equations are not those of an incompressible flow")
     if problem.domain.axisymmetric:
         raise Unfit("the staggered grid does not do axisymmetric flow")
-    if problem.unknowns:
-        raise Unfit("the problem has [unknowns]")
     reader = _Reader(flow.velocity, space, "t" in problem.coordinates)
     channels, densities = [], []
     for field, axis, index in zip(flow.velocity, space, flow.momentum, strict=True):

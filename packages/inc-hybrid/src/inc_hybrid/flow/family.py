@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from inc_hybrid.evolution import read_evolution
+from inc_hybrid.features import resolving
 from inc_hybrid.flow.equations import read_equations
 from inc_hybrid.flow.layout import Layout
 from inc_hybrid.flow.newton import Newton
@@ -22,7 +23,7 @@ from inc_hybrid.flow.stepper import FlowStepper
 from inc_hybrid.flow.stability import stable_dt
 from inc_hybrid.flow.runge_kutta import TABLEAUS
 from inc_hybrid.flow.surfaces import Surfaces
-from inc_hybrid.flow.transfer import restricted
+from inc_hybrid.flow.transfer import restricted, sampled
 from inc_hybrid.grid import Grid
 from inc_hybrid.stepping import Cells, Options, Unfit
 from pde_core.errors import Diverged
@@ -41,8 +42,6 @@ class FlowFamily:
     target = 1e-3
 
     def __init__(self, problem: Problem, stretch: float | None = None) -> None:
-        if problem.data or "t" in problem.domain.periodic:
-            raise Unfit("the problem has [data]" if problem.data else "its time is periodic")
         self._problem, self._equations = problem, read_equations(problem)
         self._surfaces = Surfaces(problem, self._equations)
         self.channels = self._equations.names
@@ -60,22 +59,26 @@ class FlowFamily:
         grid = f"a staggered grid with stretch {self.stretch:.2g}"
         walls = " and immersed obstacles" if self._surfaces.obstacles else ""
         method = "a direct pressure solve" if self._problem.domain.timed else "Newton's method"
-        assumed = dict.fromkeys(a for s in self._surfaces.stretches for a in s.rules.assumed)
+        assumed = dict.fromkeys(a for s in self._surfaces.parts for a in s.rules.assumed)
         notes = f" (assuming {', '.join(assumed)})" if assumed else ""
         return f"incompressible flow on {grid}{walls}, by {method}{notes}"
 
     def _default_stretch(self) -> float:
         if self._problem.domain.timed:  # thin cells shorten every explicit step
-            return float(bool(self._surfaces.obstacles) or self._scales.reynolds > 500)
+            sides = [part.side for part in self._surfaces.parts]
+            if self._surfaces.obstacles or (sides and self._scales.reynolds > 500):
+                return 1.0
+            return 0.1 if len(set(sides)) < len(sides) else 0.0  # enough to put faces on the edges
         return round(min(max(math.log10(self._scales.reynolds + 1) / 2, 1.0), 2.0), 1)
 
     def first_cells(self) -> Cells:
-        layers = math.sqrt(self._scales.reynolds)
-        if len(self._problem.domain.space) == 3:
-            return self._spacing.cells(8 if layers < 15 else 16, 4)
-        return self._spacing.cells(
-            16 if layers < 15 else 32 if layers < 45 else 64 if layers < 110 else 128, 8
-        )
+        space, reynolds = self._problem.domain.space, self._scales.reynolds
+        # Boundary layers thin as the root of the Reynolds number.
+        across = 16 * 2 ** sum(reynolds > limit for limit in (200, 2000, 12_000))
+        least = list(resolving(self._problem, dict.fromkeys(space, 8)).values())
+        if len(space) == 3:
+            return self._spacing.cells(min(across // 2, 16), 4, least)
+        return self._spacing.cells(across, 8, least)
 
     def grid(self, cells: Cells) -> Grid:
         return self._spacing.grid(cells)
@@ -127,15 +130,7 @@ class FlowFamily:
         newton, start = Newton(scheme), None
         if guess is not None:
             coarse = self.solution(guess, 0.0, options)
-            fields = []
-            for c, symbol in enumerate(map(partial, self.channels)):
-                nodes, free = (
-                    points(positions(scheme.staggering.grid, c)),
-                    scheme.layout.free[c] > 0,
-                )
-                values = coarse.partials(nodes[free], [symbol])[symbol]
-                fields.append(torch.zeros_like(scheme.layout.free[c]).masked_scatter(free, values))
-            start = newton.unknowns.gather(fields)
+            start = newton.unknowns.gather(sampled(coarse, scheme.layout))
         found = steady_state(newton, start, self._scales.reynolds, self._scales.turnover)
         return scheme.pack(newton.fields(found))
 

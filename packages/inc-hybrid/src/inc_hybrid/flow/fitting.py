@@ -29,8 +29,8 @@ class LocalFit:
         self._trust = torch.where(torch.arange(len(rows)) < len(nodes), 1.0, _WALL_WEIGHT)
         periods = [axis.cells * axis.periodic for axis in grid.axes]
         self._tree = KDTree(self._in_cells(self._points), boxsize=periods)
-        self._surface = KDTree(torch.cat([stretch.points for stretch in surfaces.obstacles]))
-        self._normals = torch.cat([stretch.normals for stretch in surfaces.obstacles])
+        self._surface = KDTree(torch.cat([part.points for part in surfaces.obstacles]))
+        self._normals = torch.cat([part.normals for part in surfaces.obstacles])
         exponents = itertools.product(range(degree + 1), repeat=len(grid.axes))
         self._powers = [power for power in exponents if sum(power) <= degree]
 

@@ -46,9 +46,10 @@ class _Links:
     neighbour: Tensor
     """The neighbour's index `(n,)` along the axis."""
     step: Tensor
-    """The vector `(..., d)` to it, which is zero where there is none."""
+    """The vector `(..., d)` to it. At the end of an axis it reaches to the side of the box."""
     coupling: Tensor
     """Its coefficient in the Laplacian."""
+    to_side: Tensor
 
     def across(self, values: Tensor) -> Tensor:
         return values.index_select(self.dim, self.neighbour)
@@ -60,20 +61,24 @@ def immerse(surfaces: Surfaces, grid: Grid, channel: int) -> Immersion:
     solid, close = surfaces.solid(nodes), _close_to_walls(surfaces, grid, nodes)
     thin = torch.zeros_like(solid)
     for links in directions:  # a wall thinner than a cell takes over the node nearest to it
-        free = close & ~solid & ~links.across(solid)
+        free = close & ~solid & ~links.across(solid) & ~links.to_side
         thin[free] |= _meets_wall(surfaces, nodes[free], links.step.expand_as(nodes)[free] / 2)
     solid |= thin
+    fluid = ~solid
     held, drain, feed, excess, diagonal = torch.zeros(5, *solid.shape, dtype=torch.float64)
     # Only the first layers of a solid are ever read.
     for links in directions:
-        close |= links.across(~solid)
+        close |= links.across(fluid)
     held[solid & close], fixes = _wall_values(surfaces, channel, nodes[solid & close])
-    solid[solid & close] &= fixes
-    if channel >= len(grid.axes):
-        solid &= close
+    solid[solid & close] &= fixes  # next to an insulated wall, a scalar stays free
     crossings = []
     for links in directions:
-        cut = ~solid & links.across(solid)
+        cut, behind = fluid & links.across(solid), links.across(held)
+        # A wall may also lie between the last node and the side of the box.
+        last = fluid & links.to_side
+        side = (nodes + links.step)[last]
+        behind[last], fixes = _wall_values(surfaces, channel, side)
+        cut[last] = fixes & surfaces.solid(side)
         start, step = nodes[cut], links.step.expand_as(nodes)[cut]
         fraction = _fraction(surfaces, start, step)
         crossing = start + fraction[:, None] * step
@@ -81,9 +86,9 @@ def immerse(surfaces: Surfaces, grid: Grid, channel: int) -> Immersion:
         crossings.append(torch.column_stack([crossing, wall]))
         coupling = links.coupling.expand_as(cut)[cut]
         drain[cut] += coupling * (1 / fraction - 1)
-        feed[cut] += coupling * (wall / fraction - links.across(held)[cut])
+        feed[cut] += coupling * (wall / fraction - behind[cut])
         excess[cut] += coupling * (1 / fraction - 2)
-        diagonal += links.coupling
+        diagonal += links.coupling / (1 + links.to_side)
     # By Gershgorin's theorem, no eigenvalue then exceeds those of the bare grid.
     weight = 1 / (1 + (excess / (2 * diagonal) - 1e-3).clamp(min=0))
     return Immersion(solid, held, drain, feed, weight * ~solid, torch.cat(crossings))
@@ -108,16 +113,19 @@ def _links(grid: Grid, channel: int, a: int, sign: int) -> _Links:
     own = torch.arange(len(extents))
     neighbour = (own + sign) % axis.cells if axis.periodic else (own + sign).clamp(0, len(own) - 1)
     direction = sign * torch.eye(len(grid.axes), dtype=torch.float64)[a]
-    step = grid.along(a, lengths * (neighbour != own))[..., None] * direction
-    return _Links(a - len(grid.axes), neighbour, step, grid.along(a, 1 / (lengths * extents)))
+    to_side = (neighbour == own) & (a != channel)
+    lengths = torch.where(to_side, lengths / 2, lengths)
+    step = grid.along(a, lengths * ((neighbour != own) | to_side))[..., None] * direction
+    coupling = grid.along(a, 1 / (lengths * extents))
+    return _Links(a - len(grid.axes), neighbour, step, coupling, grid.along(a, to_side))
 
 
 def _close_to_walls(surfaces: Surfaces, grid: Grid, nodes: Tensor) -> Tensor:
     close = torch.zeros(nodes.shape[:-1], dtype=torch.bool)
-    for stretch in surfaces.obstacles:
+    for part in surfaces.obstacles:
         cells = [
             (torch.searchsorted(axis.faces, column.contiguous()) - 1).clamp(0, axis.cells - 1)
-            for axis, column in zip(grid.axes, stretch.points.T, strict=True)
+            for axis, column in zip(grid.axes, part.points.T, strict=True)
         ]
         close[tuple(cells)] = True
     for dim in range(close.ndim):

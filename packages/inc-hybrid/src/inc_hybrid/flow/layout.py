@@ -4,7 +4,7 @@ import attrs
 import torch
 from torch import Tensor
 
-from inc_hybrid.flow.conditions import AT_REST, INSULATED, Opening, Robin
+from inc_hybrid.flow.conditions import AT_REST, Opening, Robin
 from inc_hybrid.flow.equations import FlowEquations
 from inc_hybrid.flow.immersion import Immersion, immerse
 from inc_hybrid.flow.poisson import Poisson
@@ -108,7 +108,11 @@ class Layout:
         )
         covered = covered | (not owners)
         parts = [(mask & ~covered, rules.channels[channel]) for mask, rules in owners]
-        parts.append((covered, AT_REST if channel < len(lines) else INSULATED))
+        if channel == a:  # these nodes are solid, and hold their value already
+            parts.append((covered, AT_REST))
+        elif covered.any():
+            behind = self.surfaces.owners(None, at)
+            parts += [(mask & covered, rules.channels[channel]) for mask, rules in behind]
         return Border(at, [(mask, rule) for mask, rule in parts if mask.any()])
 
     def _outward(self, a: int) -> Tensor:
@@ -123,7 +127,7 @@ class Layout:
         """Nothing diffuses through a blocked face, unless a wall of given value is behind it."""
         staggering, given = self.staggering, self.solid[channel]
         for a, dim in enumerate(staggering.dims):
-            behind = (wrapped if staggering.periodic[a] else bordered)(given, dim)
+            behind = wrapped(given, dim) if staggering.periodic[a] else bordered(given, dim, True)
             conducts = ~self.solid[a] | lower(behind, dim) | upper(behind, dim)
             self.conductances[channel, a] = self.conductances[channel, a] * staggering.cast(
                 conducts

@@ -79,7 +79,7 @@ class FlowSolution:
                 values = torch.cat([layers[0], values, layers[1]], dim)
                 lines[a] = torch.cat([places[0], lines[a], places[1]])
                 grown.append(dim)
-        return list(map(type(grid.axes[0]).nodes, grid.axes, lines)), values
+        return [axis.nodes(line) for axis, line in zip(grid.axes, lines, strict=True)], values
 
     def _pressure(self) -> Tensor:
         """The pressure `(*cells)` that keeps the rate of change free of divergence."""
@@ -104,7 +104,7 @@ class FlowSolution:
         surfaces, name = self._scheme.layout.surfaces, self._scheme.layout.equations.pressure
         if self._level is None:
             total, measure = 0.0, 0.0
-            for part in surfaces.stretches:
+            for part in surfaces.parts:
                 if part.rules.level is not None:
                     given = surfaces.values(part, part.rules.level, self._time)
                     total += float(part.weights @ (given - self._at(part.points, name, "")))

@@ -30,7 +30,7 @@ def stable_dt(scheme: Scheme, state: Tensor, time: float, order: int) -> float:
         return torch.stack(list(map(torch.mul, speeds, staggering.per_width))).sum(0)
 
     sliding = [
-        float((offset.abs() * staggering.per_width[c]).max()) / 2
+        float((offset.abs() * staggering.per_gap[c]).max()) / 2
         for (c, _, _), (gain, offset) in values.ghosts.items()
         if c < len(dims) and bool((gain < 0).any())
     ]

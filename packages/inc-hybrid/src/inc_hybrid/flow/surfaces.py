@@ -24,7 +24,7 @@ MAX_LEAK = 0.01
 
 
 @attrs.frozen(eq=False)
-class Stretch:
+class Part:
     """A part of one piece of the boundary on which the same conditions hold, as a quadrature."""
 
     side: Side | None
@@ -47,7 +47,7 @@ class Surfaces:
         self._margin = 1e-7 * self.domain.body.size + 2 * self.domain.body.slack
         conditions = [condition for condition in problem.conditions if not condition.place.initial]
         self._places = list(dict.fromkeys(condition.place for condition in conditions))
-        self.stretches = []
+        self.parts = []
         for side, piece, members, *quadrature in self._survey():
             places = list(itertools.compress(self._places, members))
             own = [condition for condition in conditions if condition.place in places]
@@ -55,14 +55,14 @@ class Surfaces:
                 rules = read_obstacle(own, equations, self.domain.space, piece)
             else:
                 rules = read_side(own, equations, self.domain.space, *side)
-            self.stretches.append(Stretch(side, piece, members, rules, *quadrature))
-        self.obstacles = [stretch for stretch in self.stretches if stretch.side is None]
+            self.parts.append(Part(side, piece, members, rules, *quadrature))
+        self.obstacles = [part for part in self.parts if part.side is None]
         self.closed = not any(
-            isinstance(rule, Opening) for s in self.stretches for rule in s.rules.channels
+            isinstance(rule, Opening) for s in self.parts for rule in s.rules.channels
         )
         if self.closed:
             self._check_balance()
-        elif levels := [s.piece for s in self.stretches if s.rules.level is not None]:
+        elif levels := [s.piece for s in self.parts if s.rules.level is not None]:
             raise Unfit(f"{levels[0]} is given both the velocity and the pressure; remove one")
 
     def _survey(
@@ -87,8 +87,8 @@ class Surfaces:
                     key = side, patch.piece, tuple(map(bool, label[1:]))
                     rows = torch.column_stack([points, normals, weights])[chosen]
                     found.setdefault(key, []).append(rows)
-        for key, parts in found.items():
-            points, normals, weights = torch.cat(parts).split(len(self.low), dim=1)
+        for key, rows_of_patches in found.items():
+            points, normals, weights = torch.cat(rows_of_patches).split(len(self.low), dim=1)
             yield *key, points, normals, weights[:, 0]
 
     def _members(self, piece: str, points: Tensor) -> Tensor:
@@ -101,22 +101,22 @@ class Surfaces:
         start, stop = self.domain.bounds.get("t", (0.0, 0.0))
         for time in {start + (stop - start) * share for share in (0.0, 0.377, 1.0)}:
             fluxes = [
-                self.values(stretch, rule.given, time) * stretch.normals[:, a] * stretch.weights
-                for stretch in self.stretches
-                for a, rule in enumerate(stretch.rules.channels[: len(self.low)])
+                self.values(part, rule.given, time) * part.normals[:, a] * part.weights
+                for part in self.parts
+                for a, rule in enumerate(part.rules.channels[: len(self.low)])
                 if isinstance(rule, Robin) and rule.fixes
             ]
             net, gross = sum(flux.sum() for flux in fluxes), sum(f.abs().sum() for f in fluxes)
             if abs(net) > MAX_LEAK * gross + 1e-9 * self.speed() * self.domain.walls.measure:
                 raise Unfit(
-                    f"the given velocities have a net outflow of {net:.3g}, which an incompressible "
-                    "flow cannot have; give a pressure in place of the velocity at the outlet"
+                    f"the given velocities have a net outflow of {net:.3g}, and the fluid is"
+                    " incompressible; give a pressure in place of the velocity at the outlet"
                 )
 
-    def values(self, stretch: Stretch, expression: sympy.Expr, time: float | Tensor) -> Tensor:
-        """`expression` `(n,)` at the points of `stretch`, for one typical random draw."""
-        times = torch.as_tensor(time, dtype=torch.float64).expand(len(stretch.points))
-        points = torch.column_stack([stretch.points, times])[:, : len(self.domain.coordinates)]
+    def values(self, part: Part, expression: sympy.Expr, time: float | Tensor) -> Tensor:
+        """`expression` `(n,)` at the points of `part`, for one typical random draw."""
+        times = torch.as_tensor(time, dtype=torch.float64).expand(len(part.points))
+        points = torch.column_stack([part.points, times])[:, : len(self.domain.coordinates)]
         values = located_values(self.domain.coordinates, points)
         values |= self.problem.drawn(torch.Generator().manual_seed(0), 1)
         return Formulas([expression])(values)[0]
@@ -125,11 +125,11 @@ class Surfaces:
         """Values `(n,)` that the boundary gives to a channel over the whole of the time."""
         start, stop = self.domain.bounds.get("t", (0.0, 0.0))
         samples = [torch.zeros(0, dtype=torch.float64)]
-        for stretch in self.stretches:
-            rule = stretch.rules.channels[channel]
+        for part in self.parts:
+            rule = part.rules.channels[channel]
             if isinstance(rule, Robin) and rule.fixes:
-                shares = torch.arange(len(stretch.points), dtype=torch.float64) * 0.618 % 1
-                samples.append(self.values(stretch, rule.given, start + (stop - start) * shares))
+                shares = torch.arange(len(part.points), dtype=torch.float64) * 0.618 % 1
+                samples.append(self.values(part, rule.given, start + (stop - start) * shares))
         return torch.cat(samples)
 
     def speed(self) -> float:
@@ -156,18 +156,18 @@ class Surfaces:
         return ~torch.from_numpy(np.all(fluid, axis=0)).view(points.shape[:-1])
 
     def owners(self, side: Side | None, points: Tensor) -> list[tuple[Tensor, Rules]]:
-        """Masks `(...)` that split `points` `(..., d)` on a side, or on obstacles, by their rules."""
-        stretches = [stretch for stretch in self.stretches if stretch.side == side]
-        if len(stretches) < 2:
-            return [(torch.ones(points.shape[:-1], dtype=torch.bool), s.rules) for s in stretches]
+        """Masks `(...)` that split `points` `(..., d)` on a side or on obstacles by rule."""
+        parts = [part for part in self.parts if part.side == side]
+        if len(parts) < 2:
+            return [(torch.ones(points.shape[:-1], dtype=torch.bool), s.rules) for s in parts]
         flat = self.wrap(points, self._margin).reshape(-1, len(self.low))
         if side is not None:
             flat[:, side[0]] = (self.low, self.high)[side[1]][side[0]]
-        sizes = torch.tensor([len(stretch.points) for stretch in stretches])
-        closest = KDTree(torch.cat([stretch.points for stretch in stretches])).query(flat)[1]
+        sizes = torch.tensor([len(part.points) for part in parts])
+        closest = KDTree(torch.cat([part.points for part in parts])).query(flat)[1]
         nearest = torch.repeat_interleave(sizes)[closest]
-        owner, pieces = nearest.clone(), np.array([stretch.piece for stretch in stretches])
-        for number, stretch in enumerate(stretches):  # `where` draws the exact line within a piece
-            agrees = (self._members(stretch.piece, flat) == torch.tensor(stretch.members)).all(1)
-            owner[agrees & torch.from_numpy(pieces == stretch.piece)[nearest]] = number
-        return [((owner == n).view(points.shape[:-1]), s.rules) for n, s in enumerate(stretches)]
+        owner, pieces = nearest.clone(), np.array([part.piece for part in parts])
+        for number, part in enumerate(parts):  # `where` draws the exact line within a piece
+            agrees = (self._members(part.piece, flat) == torch.tensor(part.members)).all(1)
+            owner[agrees & torch.from_numpy(pieces == part.piece)[nearest]] = number
+        return [((owner == n).view(points.shape[:-1]), s.rules) for n, s in enumerate(parts)]

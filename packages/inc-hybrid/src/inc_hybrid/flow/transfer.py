@@ -1,13 +1,27 @@
-"""Move a state to a coarser grid, keeping the flux through every face and each scalar's integral."""
+"""Move a flow from one grid to another."""
 
 import torch
 from torch import Tensor
 
+from inc_hybrid.flow.layout import Layout
+from inc_hybrid.flow.staggering import points, positions
 from inc_hybrid.grid import Axis, Grid
+from pde_core.running import Solution
+from pde_core.symbols import partial
+
+
+def sampled(solution: Solution, layout: Layout) -> list[Tensor]:
+    """`solution` at the free nodes `(*nodes)` of each channel, and zero at the others."""
+    fields = []
+    for c, (name, free) in enumerate(zip(layout.equations.names, layout.free, strict=True)):
+        nodes = points(positions(layout.staggering.grid, c))[free > 0]
+        (values,) = solution.partials(nodes, [partial(name)]).values()
+        fields.append(torch.zeros_like(free).masked_scatter(free > 0, values))
+    return fields
 
 
 def restricted(state: Tensor, fine: Grid, coarse: Grid) -> Tensor:
-    """`state` `(batch, channels, *fine.cells)` on `coarse`, whose faces need not be the fine ones."""
+    """`state` `(batch, channels, *fine.cells)` on `coarse`, which need not share its faces."""
     channels = []
     for c, values in enumerate(state.unbind(1)):
         for a, (old, new) in enumerate(zip(fine.axes, coarse.axes, strict=True)):
