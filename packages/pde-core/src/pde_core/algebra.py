@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
 import sympy
@@ -12,6 +12,7 @@ from pde_core.symbols import Where
 
 MAX_TERMS = 20_000
 MAX_EXPONENT = 1000
+MAX_COMPONENTS = 64
 
 Value: TypeAlias = sympy.Expr | tuple["Value", ...]
 
@@ -71,6 +72,17 @@ def scalar(value: Value) -> sympy.Expr:
     return value
 
 
+def vector(parts: Iterable[Value]) -> Value:
+    """A vector, or a vector of vectors."""
+    whole = tuple(parts)
+    rows = [part for part in whole if isinstance(part, tuple)]
+    if any(isinstance(entry, tuple) for row in rows for entry in row):
+        raise ProblemError("vectors nest only two deep, as in a matrix")
+    if not 1 <= len(whole) <= MAX_COMPONENTS:
+        raise ProblemError(f"a vector has 1 to {MAX_COMPONENTS} components")
+    return whole
+
+
 def components(value: Value) -> list[sympy.Expr]:
     return [c for part in value for c in components(part)] if isinstance(value, tuple) else [value]
 
@@ -111,17 +123,22 @@ FUNCTIONS: dict[str, Callable[..., sympy.Expr]] = {
         name: getattr(sympy, name)
         for name in "sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh exp log".split()
     },
+    **{f"arc{name}": getattr(sympy, f"a{name}") for name in ("sin", "cos", "tan")},
     "sqrt": sympy.sqrt,
     "erf": sympy.erf,
     "erfc": sympy.erfc,
     "ln": sympy.log,
     "log10": lambda a: sympy.log(a) / math.log(10),
+    "log2": lambda a: sympy.log(a) / math.log(2),
+    "cot": lambda a: 1 / sympy.tan(a),
+    "heaviside": lambda a: Where(a, 1, 0),
     "sech": lambda a: 1 / sympy.cosh(a),
     "abs": lambda a: Where(-a, -a, a),
     "sign": lambda a: Where(a, 1, Where(-a, -1, 0)),
 }
 BINARY_FUNCTIONS: dict[str, Callable[..., sympy.Expr]] = {
     "atan2": sympy.atan2,
+    "hypot": lambda a, b: sympy.sqrt(a**2 + b**2),
     "min": lambda a, b: Where(b - a, a, b),
     "max": lambda a, b: Where(a - b, a, b),
 }

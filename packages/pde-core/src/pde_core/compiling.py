@@ -4,6 +4,7 @@ The library that Inductor builds is named for a hash of the operations that the 
 A later run finds it without importing the compiler, and has no Python between its kernels.
 """
 
+import functools
 import hashlib
 import itertools
 import os
@@ -17,14 +18,14 @@ from typing import Any, TypeAlias
 
 import platformdirs
 import torch
-from torch import Tensor, fx
+from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
 Function: TypeAlias = Callable[..., Sequence[Tensor]]
 
-_ONEDNN_WIDTH = 48
+_HAS_ONEDNN = torch.backends.cpu.get_cpu_capability() == "AVX512"
 _OPTIONS = {
     "aot_inductor.compile_wrapper_opt_level": "O0",
     "cpp.enable_floating_point_contract_flag": "fast",
@@ -55,19 +56,40 @@ def compiled(function: Function, *examples: Tensor) -> Function:
     if not library.exists():
         _build(function, inputs, library)
     runner = torch._C._aoti.AOTIModelContainerRunnerCpu(str(library), 1)
-    return lambda *tensors: runner.run([tensor.contiguous() for tensor in tensors])
+    layout = [(tensor.shape, tensor.dtype) for tensor in inputs]
+
+    def run(*tensors: Tensor) -> Sequence[Tensor]:
+        if [(tensor.shape, tensor.dtype) for tensor in tensors] != layout:
+            raise ValueError(f"this function was compiled for tensors of {layout}")
+        return runner.run([tensor.contiguous() for tensor in tensors])
+
+    return run
 
 
-def _multiply_with_onednn(graph: fx.Graph) -> None:
-    """MKL leaves AVX-512 unused on AMD processors, where oneDNN is twice as fast on wide layers."""
-    for node in graph.find_nodes(op="call_function", target=torch.ops.aten.mm.default):
-        left, right = node.args
-        sizes = [*left.meta["val"].shape, *right.meta["val"].shape]
-        if left.meta["val"].dtype == torch.float32 and min(sizes) >= _ONEDNN_WIDTH:
-            with graph.inserting_before(node):
-                weight = graph.call_function(torch.ops.aten.t.default, (right,))
-            node.target = torch.ops.mkldnn._linear_pointwise.default
-            node.args = (left, weight, None, "none", [], "")
+def _matrix_product(left: Tensor, right: Tensor) -> Any:
+    """Thin products as sums, which fuse with their neighbours, and wide ones through oneDNN.
+
+    MKL leaves AVX-512 unused on AMD processors, where oneDNN is twice as fast. Its 1×1
+    convolution is the one product that Inductor will call with weights that change.
+    """
+    (rows, inner), columns = left.shape, right.shape[1]
+    if inner <= 4:
+        return functools.reduce(torch.add, map(torch.outer, left.unbind(1), right.unbind(0)))
+    if columns == 1:
+        return (left * right.T).sum(1, keepdim=True)
+    if rows == 1:
+        return (left.T * right).sum(0, keepdim=True)
+    # With many rows the operands are used as they lie; otherwise both must be transposed first.
+    least = 1500 if rows >= inner else 4000
+    _, long, short = sorted((rows, inner, columns), reverse=True)
+    wide = short >= 32 and short * long >= least and max(rows, inner) >= 256
+    if not (wide and left.dtype == torch.float32 and _HAS_ONEDNN):
+        return NotImplemented
+    image = left.contiguous().view(1, rows, 1, inner).permute(0, 3, 1, 2)
+    kernel = right.T.contiguous().view(columns, 1, 1, inner).permute(0, 3, 1, 2)
+    convolve = torch.ops.mkldnn._convolution_pointwise.default
+    product = convolve(image, kernel, None, [0, 0], [1, 1], [1, 1], 1, "none", [], "")
+    return product.permute(0, 2, 3, 1).reshape(rows, columns)
 
 
 class _Fingerprint(TorchDispatchMode):
@@ -78,6 +100,7 @@ class _Fingerprint(TorchDispatchMode):
         processor = sorted(torch.cpu.get_capabilities().items())
         machine = (torch.__version__, processor, torch.get_num_threads(), _OPTIONS)
         self.digest = hashlib.sha256(repr(machine).encode())
+        self.digest.update(Path(__file__).read_bytes())  # how a trace is built is written here
         self._slots = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
         self._count = itertools.count()
         self._remember(inputs)
@@ -95,8 +118,10 @@ class _Fingerprint(TorchDispatchMode):
     def record(self, op: object, arguments: Any) -> None:
         for leaf in tree_leaves((str(op), arguments)):
             if isinstance(leaf, Tensor):
-                known = self._slots.get(leaf)
-                leaf = (leaf.shape, leaf.dtype, leaf.tolist() if known is None else known)
+                if leaf not in self._slots:
+                    self.digest.update(leaf.numpy(force=True).tobytes())
+                    self._remember(leaf)
+                leaf = (leaf.shape, leaf.dtype, self._slots[leaf])
             self.digest.update(f"{leaf!r},".encode())
 
     def _remember(self, results: Any) -> None:
@@ -111,13 +136,12 @@ def _build(function: Function, inputs: tuple[Tensor, ...], library: Path) -> Non
 
     trace = make_fx(
         lambda *tensors: tuple(function(*tensors)),
+        {torch.ops.aten.mm.default: _matrix_product},
         tracing_mode="fake",
         _allow_non_fake_inputs=True,
     )
     graph = trace(*inputs)
     graph.graph.eliminate_dead_code()
-    if torch.backends.cpu.get_cpu_capability() == "AVX512":
-        _multiply_with_onednn(graph.graph)
     graph.recompile()
     for node in graph.graph.nodes:
         node.meta.clear()  # Inductor traces again, and two sets of fake tensors cannot mix

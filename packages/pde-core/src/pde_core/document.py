@@ -1,6 +1,7 @@
 """The problem file as a TOML document: its keys, overrides and recipes."""
 
 import copy
+import re
 import tomllib
 from collections.abc import Mapping
 from typing import Any
@@ -14,6 +15,8 @@ TABLES = (
     *("parameters", "quantities", "random", "recipes", *METHOD_TABLES),
 )
 VALUES = ("title", "fields", "equations", "tolerance")
+_GREEK_KEY = re.compile(r"^([ \t]*)(?=\w{0,64}[^\x00-\x7f])(\w+)(?=[ \t]*=)", re.MULTILINE)
+"""TOML wants quotes around a key such as ν, which nobody expects."""
 
 
 def read_document(text: str, overrides: Mapping[str, str]) -> dict[str, Any]:
@@ -21,7 +24,7 @@ def read_document(text: str, overrides: Mapping[str, str]) -> dict[str, Any]:
     if len(text) > MAX_CHARACTERS:
         raise ProblemError(f"the file is over the limit of {MAX_CHARACTERS} characters")
     try:
-        document = tomllib.loads(text)
+        document = tomllib.loads(_GREEK_KEY.sub(r'\1"\2"', text.removeprefix("\ufeff")))
     except (ValueError, RecursionError) as error:
         raise ProblemError(f"not valid TOML: {error}") from None
     _check_keys(document, (*VALUES, *TABLES))

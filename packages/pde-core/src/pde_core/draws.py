@@ -48,7 +48,7 @@ def read_draw(name: str, entry: object, number: Callable[[Any], float]) -> Draw:
     if count is not None and not (type(count) is int and 1 <= count <= MAX_COUNT):
         raise ProblemError(f"count must be a whole number from 1 to {MAX_COUNT}")
     match [(key, [*map(number, raw)]) for key, raw in table.items() if isinstance(raw, list)]:
-        case [("uniform", [low, high])] if low <= high and len(table) == 1:
+        case [("uniform", [low, high])] if 0 <= high - low < 1e300 and len(table) == 1:
             return Draw(name, "uniform", (low, high), count)
         case [("normal", [mean, deviation])] if deviation > 0 and len(table) == 1:
             return Draw(name, "normal", (mean, deviation), count)

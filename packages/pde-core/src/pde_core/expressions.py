@@ -16,6 +16,7 @@ from pde_core.operators import MAX_ORDER, Operators, expanded
 from pde_core.symbols import AXES, Where, coordinate, normal
 from pde_core.syntax import Tree, parse_tree
 
+_CONSTANTS = {"pi": math.pi, "π": math.pi, "e": math.e}
 _OPERATORS = ("lap", "grad", "div", "dot", "diff", "where", "sum")
 
 
@@ -73,13 +74,21 @@ class Scope:
         except RecursionError:
             raise ProblemError("the expression and its definitions nest too deeply") from None
 
+    def check_definitions(self) -> None:
+        """Read every definition, used or not."""
+        for name in self.definitions:
+            if self.series:
+                self._read(name, lambda tree: self._sum(tree.root, tree))
+            else:
+                self.lookup(name)
+
     def lookup(self, name: str) -> Value:
         if (value := self._own(name)) is not None:
             return value
         if name in self.coordinates:
             return coordinate(name)
-        if name in ("pi", "π"):
-            return algebra.number(math.pi)
+        if name in _CONSTANTS:
+            return algebra.number(_CONSTANTS[name])
         if name[0] == "n" and name[1:] in self.operators.space:
             return normal(name[1:])
         stem, _, axes = name.rpartition("_")
@@ -110,13 +119,18 @@ class Scope:
                 raise ProblemError(f"the definitions go in a circle: {circle}")
             self._resolving.append(name)
             try:
-                with located(f"definitions.{name}"):
-                    self._resolved[name, self._term] = self._define(self.definitions[name])
+                self._resolved[name, self._term] = self._define(self.definitions[name])
+            except ProblemError as error:
+                if str(error).startswith("definitions."):  # the innermost one is the cause
+                    raise
+                raise ProblemError(f"definitions.{name}: {error}") from None
             finally:
                 self._resolving.pop()
         return self._resolved[name, self._term]
 
-    def _define(self, definition: str | float) -> Value:
+    def _define(self, definition: object) -> Value:
+        if isinstance(definition, list):
+            return algebra.vector(map(self._define, definition))
         if isinstance(definition, str):
             return self._read(definition, lambda tree: self._value(tree.root, tree))
         return algebra.number(self.number(definition))
@@ -134,7 +148,7 @@ class Scope:
                 leaf = tree.leaves[key]
                 return self.lookup(leaf) if isinstance(leaf, str) else algebra.number(leaf)
             case ast.List(elts=[_, *_] as parts):
-                return tuple(self._value(part, tree) for part in parts)
+                return algebra.vector(self._value(part, tree) for part in parts)
             case ast.UnaryOp(op=sign, operand=operand):
                 factor = sympy.Integer(-1 if isinstance(sign, ast.USub) else 1)
                 return algebra.multiply(factor, self._value(operand, tree))
@@ -170,7 +184,7 @@ class Scope:
             case "diff", [node, *axes] if axes and all(isinstance(a, ast.Name) for a in axes):
                 names = (str(tree.leaves[a.id]) for a in axes if isinstance(a, ast.Name))
                 return functools.reduce(self._diff, names, self._value(node, tree))
-            case "sum", [node] if self.series and self._term is None:
+            case "sum", [node] if self.series:
                 return self._sum(node, tree)
         if name not in (known := [*FUNCTIONS, *BINARY_FUNCTIONS, *_OPERATORS]):
             raise ProblemError(
@@ -195,12 +209,12 @@ class Scope:
         )
 
     def _sum(self, node: ast.expr, tree: Tree) -> Value:
-        terms = []
+        terms, outer = [], self._term
         try:
             for self._term in range(len(next(iter(self.series.values())))):
                 terms.append(self._value(node, tree))
         finally:
-            self._term = None
+            self._term = outer
         return functools.reduce(algebra.add, terms)
 
 

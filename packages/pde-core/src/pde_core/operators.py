@@ -65,7 +65,7 @@ class Operators:
     def grad(self, value: Value) -> Value:
         if not self.space:
             raise ProblemError("grad, div and lap need a space coordinate in [domain]")
-        return tuple(self.diff(value, axis) for axis in self.space)
+        return algebra.vector(self.diff(value, axis) for axis in self.space)
 
     def div(self, value: Value) -> Value:
         if not isinstance(value, tuple) or len(value) != len(self.space):

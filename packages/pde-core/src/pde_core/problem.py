@@ -12,7 +12,7 @@ from pde_core.document import METHOD_TABLES, read_document
 from pde_core.draws import Draw, read_draw
 from pde_core.errors import ProblemError, located, suggestion
 from pde_core.expressions import Scope
-from pde_core.geometry import Domain, Place, read_domain, read_places
+from pde_core.geometry import Domain, Place, places_for, read_domain
 from pde_core.geometry.predicates import predicate_in
 from pde_core.loading import Loader
 from pde_core.measurements import Measurements, read_measurements, read_points
@@ -102,8 +102,7 @@ def read_problem(
     symbols |= {field: partial(field) for field in fields}
     scope = Scope(domain.coordinates, domain.axisymmetric, symbols, definitions, series)
     symbols |= _entries(document, "tables", lambda name, file: _table(name, file, scope, loader))
-    for name in definitions if not series else ():
-        scope.lookup(name)
+    scope.check_definitions()
     with located("tolerance"):
         if (tolerance := scope.number(document.get("tolerance", 1e-2))) <= 0:
             raise ProblemError("must be above 0")
@@ -164,8 +163,8 @@ def _table(name: str, file: object, scope: Scope, loader: Loader | None) -> symp
     if not isinstance(file, str) or loader is None:
         raise ProblemError("give the name of a CSV file, and a loader to read it")
     with located(file):
-        header, function = read_table(name, loader.table(file))
         names = [*scope.coordinates, *scope.symbols, *scope.definitions]
+        header, function = read_table(name, loader.table(file), names)
         alike = [known for known in names if known.lower() == header.lower()]
         return function(scope.expression(alike[0] if len(alike) == 1 else header))
 
@@ -182,9 +181,9 @@ def _equations(document: Mapping[str, Any], scope: Scope) -> tuple[Equation, ...
 
 def _conditions(table: Mapping[str, Any], scope: Scope, domain: Domain) -> tuple[Condition, ...]:
     with located("conditions"):
-        places = read_places(list(table), domain, predicate_in(scope))
+        places = places_for(list(table), domain, predicate_in(scope))
     conditions = []
-    for key, place in places.items():
+    for key, place in places:
         for text in _texts(table[key], f"conditions.{key}"):
             with located(f"conditions.{key}"):
                 for written in _about_fields(text, scope):

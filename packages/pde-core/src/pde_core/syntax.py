@@ -9,12 +9,12 @@ import attrs
 from pde_core.errors import ProblemError
 
 MAX_CHARACTERS = 4096
-MAX_NESTING = 100
+MAX_NESTING = 250
 
 NAME = re.compile(r"[^\W\d]\w*")
 _TOKEN = re.compile(
     rf"\s*(?:(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)|(?P<name>{NAME.pattern})"
-    r"|(?P<operator>\*\*|<=|>=|[-+*/^()\[\],<>=&|−·×])|(?P<other>\S))"
+    r"|(?P<operator>\*\*|<=|>=|==|[-+*/^()\[\],<>=&|−·×])|(?P<other>\S))"
 )
 _SPELLINGS = {"^": "**", "−": "-", "·": "*", "×": "*", "&": "and", "|": "or", "=": "=="}
 _ALLOWED = (

@@ -1,6 +1,6 @@
 """Measured properties from `[tables]`, as functions that can be differentiated."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -50,13 +50,19 @@ def _function(name: str, knots: Tensor, coefficients: Tensor) -> Any:
 _FUNCTIONS: dict[str, Any] = {}
 
 
-def read_table(name: str, columns: Mapping[str, NDArray[np.float64]]) -> tuple[str, Any]:
+def read_table(
+    name: str, columns: Mapping[str, NDArray[np.float64]], known: Collection[str]
+) -> tuple[str, Any]:
     """The header of the argument, and a monotone cubic through the table's two columns.
 
     It is constant outside the table's range, and never overshoots inside.
     """
     from scipy.interpolate import PchipInterpolator
 
+    named = [header for header in columns if header.lower() == name.lower()]
+    arguments = [header for header in columns if header in known and header not in named]
+    if len(named) == len(arguments) == 1:
+        columns = {header: columns[header] for header in (*arguments, *named)}
     if len(columns) != 2:
         raise ProblemError(
             f"a table has two columns, its argument and its value; this has {', '.join(columns)}"

@@ -1,5 +1,6 @@
 """Refuse, before any work is done, what is provably wrong with a problem. Nothing else."""
 
+from collections import Counter
 from typing import TYPE_CHECKING
 
 import sympy
@@ -9,11 +10,12 @@ from torch import Tensor
 from pde_core.errors import ProblemError
 from pde_core.formulas import Formulas, located_values
 from pde_core.geometry import Stream, uncovered
+from pde_core.operators import Slope, expanded
 from pde_core.structure import principal_part, time_orders
-from pde_core.symbols import partial, partials, variable
+from pde_core.symbols import Where, partial, partials, variable
 
 if TYPE_CHECKING:
-    from pde_core.problem import Problem
+    from pde_core.problem import Equation, Problem
 
 _SAMPLES = 256
 _TRIAL_VALUES = (0.37, -0.37, 1.7, 437.0, 1.3e-4)
@@ -43,32 +45,35 @@ def _check_fields(problem: "Problem") -> None:
 
 
 def _trials(
-    problem: "Problem", expression: sympy.Expr, points: Tensor, normals: Tensor | None = None
+    problem: "Problem", expressions: list[sympy.Expr], points: Tensor, normals: Tensor | None = None
 ) -> Tensor:
-    """The values `(trials, n)` of `expression` for several arbitrary values of the fields."""
+    """The values `(expressions, trials, n)` for several arbitrary values of the fields."""
     values = located_values(problem.coordinates, points, normals)
     values |= problem.drawn(torch.Generator().manual_seed(0), 1)
     values |= {variable(name): points.new_tensor(guess) for name, guess in problem.unknowns.items()}
     trials = points.new_tensor(_TRIAL_VALUES)[:, None]
-    values |= {symbol: trials * 1.1**n for n, symbol in enumerate(partials(expression))}
-    return Formulas([expression])(values)[0].expand(len(trials), -1)
+    values |= {symbol: trials * (1 + n / 9) for n, symbol in enumerate(partials(*expressions))}
+    return torch.stack([value.expand(len(trials), -1) for value in Formulas(expressions)(values)])
+
+
+def _known_parts(expression: sympy.Expr) -> list[sympy.Expr]:
+    """The largest parts that hold no field, leaving out branches that may never be taken."""
+    if not partials(expression):
+        return [expression]
+    inner = expression.args[:1] if isinstance(expression, Where) else expression.args
+    return [part for argument in inner for part in _known_parts(argument)]
 
 
 def _check_finite(problem: "Problem") -> None:
     inside = problem.domain.interior(_SAMPLES, Stream(0, 0)), None
-    cases = [(f"equations: {e.text!r}", e.residual, inside) for e in problem.equations] + [
-        (f"exact.{field}", exact, inside) for field, exact in problem.exact.items()
-    ]
+    cases = [(f"equations: {e.text!r}", e.residual, inside) for e in problem.equations]
+    cases += [(f"exact.{field}", exact, inside) for field, exact in problem.exact.items()]
     for condition in problem.conditions:
         key = f"conditions.{condition.place.name}: {condition.text!r}"
         cases.append((key, condition.residual, condition.place.sample(_SAMPLES, Stream(0, 0))))
     for key, expression, (points, normals) in cases:
-        finite = _trials(problem, expression, points, normals).isfinite().any(0)
-        # Where fields are involved, a root or logarithm may just dislike the trial values.
-        if partials(expression) and not finite.any():
-            known = [part for part in sympy.preorder_traversal(expression) if not partials(part)]
-            finite = _trials(problem, sympy.Add(*known), points, normals).isfinite().any(0)
-        if not finite.all():
+        parts = _trials(problem, _known_parts(expression) or [sympy.S.Zero], points, normals)
+        if not (finite := parts.isfinite().all(0)[0]).all():
             point = zip(problem.coordinates, points[~finite][0].tolist(), strict=True)
             where = ", ".join(f"{axis} = {value:.4g}" for axis, value in point)
             raise ProblemError(f"{key} is NaN or infinite at {where}")
@@ -77,39 +82,49 @@ def _check_finite(problem: "Problem") -> None:
 def _check_initial(problem: "Problem") -> None:
     if "t" in problem.domain.periodic:
         return
-    given = partials(*(c.residual for c in problem.conditions if c.place.initial))
-    stated = {(symbol.field, symbol.axes.count("t")) for symbol in given}
-    count = sum(condition.place.initial for condition in problem.conditions)
-    needed = set()
+    covered: Counter[tuple[str, int]] = Counter()
+    mixed = 0
+    for condition in (c for c in problem.conditions if c.place.initial):
+        named = {(s.field, s.axes.count("t")) for s in partials(condition.residual)}
+        mixed += len(named) > 1
+        for state in named:
+            covered[state] += round(100 * condition.place.measure / problem.domain.volume)
     for equation in problem.equations:
         evolving = {f: order for f, order in time_orders([equation.residual]).items() if order}
-        if len(evolving) == 1:
-            needed |= {(field, n) for field, order in evolving.items() for n in range(order)}
-    for field, order in sorted(needed - stated):
-        if count < len(needed):
-            label = partial(field, "t" * order).label
-            raise ProblemError(
-                f'conditions.initial: a condition on {label} is missing; add "{label} = ..."'
-            )
+        # Where one equation holds several rates, which of them start freely is not evident.
+        if len(evolving) > 1 and covered:
+            continue
+        for field, order in evolving.items():
+            for n in (n for n in range(order) if covered[field, n] < 97 and not mixed):
+                label = partial(field, "t" * n).label
+                part = " on part of the domain" if covered[field, n] else ""
+                raise ProblemError(
+                    f'conditions.initial: a condition on {label} is missing{part}; add "{label} = ..."'
+                )
 
 
-def _wall_conditions(problem: "Problem", residual: sympy.Expr, points: Tensor) -> int:
+def _wall_conditions(problem: "Problem", equation: "Equation", points: Tensor) -> int:
     """How many conditions an equation needs on every wall: none unless it is elliptic there.
 
     Any odd derivative may carry the field out through the wall, and then it needs none.
     """
-    principal, space = principal_part(residual), problem.domain.space
+    residual, space = equation.residual, problem.domain.space
+    principal = principal_part(residual)
     field, order = principal[0].field, len(principal[0].axes.rstrip("t"))
-    pure = [partial(field, axis * order) for axis in space]
-    odd = [s for s in partials(residual) if len(s.axes.rstrip("t")) % 2]
-    if problem.domain.axisymmetric or residual.atoms(sympy.Function):
-        # Curvature and a varying conductivity also give first derivatives, but move nothing.
-        odd = [symbol for symbol in odd if symbol.field != field]
-    if order % 2 or not order or odd or not set(pure) <= set(principal):
+    diffusive = [s for s in equation.written.atoms(Slope) if any(p.axes for p in partials(s))]
+    rest = expanded(equation.written.xreplace(dict.fromkeys(diffusive, sympy.S.Zero)))
+    if problem.domain.axisymmetric:  # curvature gives a first derivative, but moves nothing
+        rest = rest.xreplace({partial(field, "x"): sympy.S.Zero})
+    if order not in (2, 4) or any(len(s.axes.rstrip("t")) % 2 for s in partials(rest)):
         return 0
-    if order == 2 and len(principal) > len(pure):
+    if any(symbol.field != field or "t" in symbol.axes for symbol in principal):
         return 0
-    signs = torch.stack([_trials(problem, residual.diff(s), points).sign() for s in pure])
+    # The symbol of the operator must keep one sign in every direction.
+    directions = 2 * Stream(0).unit(64, len(space)) - 1
+    directions = torch.cat([directions, torch.eye(len(space), dtype=directions.dtype)])
+    powers = torch.stack([directions[:, [*map(space.index, s.axes)]].prod(1) for s in principal], 1)
+    coefficients = _trials(problem, [residual.diff(symbol) for symbol in principal], points)
+    signs = (powers @ coefficients.flatten(1)).sign()
     return order // 2 if (signs == 1).all() or (signs == -1).all() else 0
 
 
@@ -119,12 +134,13 @@ def _check_walls(problem: "Problem") -> None:
     if not (walls := uncovered(domain, [])):
         return
     points = walls.sample(_SAMPLES, Stream(0, 0))[0]
-    needed = sum(_wall_conditions(problem, e.residual, points) for e in problem.equations)
+    needed = sum(_wall_conditions(problem, e, points) for e in problem.equations)
     if domain.coordinates == domain.space and not conditions and not domain.periodic:
         if any(symbol.axes for e in problem.equations for symbol in partials(e.residual)):
             raise ProblemError("conditions: there are none; add some, such as boundary = ...")
     if len(domain.coordinates) == 1:  # an ODE in x may have all its conditions at one end
-        count = sum(len(condition.place.pieces) for condition in conditions)
+        ends = [piece in walls.pieces for c in conditions for piece in c.place.pieces]
+        count = sum(ends) + max(ends.count(False) - needed, 0)  # an axis needs its own for symmetry
         if count < needed * len(walls.pieces):
             raise ProblemError(
                 f"conditions: the equations need {needed * len(walls.pieces)} at the ends, and"

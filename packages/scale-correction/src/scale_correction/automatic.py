@@ -31,20 +31,30 @@ def reynolds(plan: Plan) -> float:
         return 0.0
     viscosity = plan.diffusivities.get(flow.velocity[0], 0.0)
     speed = max(scales.sizes[component] for component in flow.velocity)
-    return speed**2 * time_scale(problem, scales) / viscosity if viscosity and _inertial(plan) else 0.0
+    return (
+        speed**2 * time_scale(problem, scales) / viscosity if viscosity and _inertial(plan) else 0.0
+    )
 
 
 def _inertial(plan: Plan) -> bool:
     flow = find_flow(plan.problem)
     assert flow
     residual = plan.problem.equations[flow.momentum[0]].residual
-    return any(partials(residual.diff(symbol)) for symbol in partials(residual) if len(symbol.axes) == 1)
+    return any(
+        partials(residual.diff(symbol)) for symbol in partials(residual) if len(symbol.axes) == 1
+    )
 
 
 def network_defaults(plan: Plan) -> dict[str, Any]:
     """The size of network that suits the plan's optimizers."""
     if any(phase.optimizer != "gauss-newton" for phase in plan.phases):
-        return {"features": 48, "hidden": [40] * 4, "multiplier": 1.0, "activation": "silu", "output_gain": 1.0}
+        return {
+            "features": 48,
+            "hidden": [40] * 4,
+            "multiplier": 1.0,
+            "activation": "silu",
+            "output_gain": 1.0,
+        }
     dimensions = min(len(plan.problem.coordinates), 3)
     width = round((8 + 4 * dimensions) * min(len(plan.problem.fields), 8) ** 0.2)
     return {"features": 8 + 8 * dimensions, "hidden": [width] * (2 if dimensions == 1 else 3)}
@@ -73,7 +83,9 @@ def _filled(settings: T, **defaults: Any) -> T:
 def _training(plan: Plan, seconds: float | None) -> TrainingSettings:
     problem, given, number = plan.problem, plan.training, reynolds(plan)
     inertial = number > INERTIAL_REYNOLDS
-    optimizer = given.optimizer if given.optimizer is not None else "soap" if inertial else "gauss-newton"
+    optimizer = (
+        given.optimizer if given.optimizer is not None else "soap" if inertial else "gauss-newton"
+    )
     names = (optimizer,) if isinstance(optimizer, str) else optimizer
     newton = set(names) == {"gauss-newton"}
     points = tuple(0 if name == "gauss-newton" else 512 for name in names)
@@ -121,13 +133,17 @@ def _correction(plan: Plan) -> CorrectionSettings:
     gamma = dict(plan.diffusivities)
     if isinstance(given.gamma, dict):
         if unknown := [field for field in given.gamma if field not in gamma]:
-            raise ProblemError(f"correction.gamma: '{unknown[0]}' is not a corrected field. {suggestion(unknown[0], gamma)}")
+            raise ProblemError(
+                f"correction.gamma: '{unknown[0]}' is not a corrected field. {suggestion(unknown[0], gamma)}"
+            )
         gamma |= given.gamma
     elif given.gamma is not None:
         gamma = dict.fromkeys(gamma, given.gamma)
     if (flow := find_flow(problem)) and given.pairs is None:
         if isinstance(given.gamma, dict) and given.gamma.get(flow.pressure):
-            raise ProblemError(f"correction.gamma: the pressure '{flow.pressure}' takes no Laplacian")
+            raise ProblemError(
+                f"correction.gamma: the pressure '{flow.pressure}' takes no Laplacian"
+            )
         gamma[flow.pressure] = 0.0
     if any(gamma.values()) and not problem.domain.space:
         raise ProblemError("correction.gamma: there is no space to take a Laplacian in")
@@ -171,7 +187,9 @@ def _check(plan: Plan) -> None:
     known = [*WEIGHT_KINDS, *(condition.place.name for condition in problem.conditions)]
     for name in training.weights or ():
         if name not in known:
-            raise ProblemError(f"training.weights: nothing is named '{name}'. {suggestion(name, known)}")
+            raise ProblemError(
+                f"training.weights: nothing is named '{name}'. {suggestion(name, known)}"
+            )
     _check_device(training.device)
 
 

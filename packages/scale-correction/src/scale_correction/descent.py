@@ -45,7 +45,7 @@ class Descent(Stage):
             flat = self.objective.flat
             for name, gradient in flat.split(self._gradient).items():
                 flat.named[name].grad = gradient
-            optimizer = Soap(flat.named.values(), betas=(B1,B2), refresh=REFRESH)
+            optimizer = Soap(flat.named.values(), betas=(B1, B2), refresh=REFRESH)
         return Lag([self.weights], [self.previous_iterate], optimizer)
 
     def cost(self) -> float:
@@ -53,7 +53,9 @@ class Descent(Stage):
 
     def step(self, index: int, progress: float) -> dict[str, float]:
         training, batch = self.training, self.draw(index)
-        rate = learning_rate(training.rate or 0, training.final_rate, training.warmup, self.steps, progress)
+        rate = learning_rate(
+            training.rate or 0, training.final_rate, training.warmup, self.steps, progress
+        )
         self.lag.optimizer.param_groups[0]["lr"] = rate
         buffers = dict(self.objective.named_buffers()) if self._evaluate is None else self._buffers
         inputs = [self.weights, self.previous_iterate, self.weights.new_tensor(self.tau)]
@@ -78,7 +80,9 @@ class Descent(Stage):
         batch = [{key: next(tensors) for key in sample} for sample in layout]
         with torch.enable_grad():
             weights = weights.detach().requires_grad_()
-            row = torch.func.functional_call(self.objective, buffers, (weights, previous, batch, tau))
+            row = torch.func.functional_call(
+                self.objective, buffers, (weights, previous, batch, tau)
+            )
             (gradient,) = torch.autograd.grad(row["loss"], weights)
         return gradient, torch.stack([row[name].detach() for name in HISTORY])
 
@@ -89,5 +93,10 @@ class Descent(Stage):
         super().load_state_dict(state)
         if self.steps:
             self.lag.load_state_dict(state["lag"])
+
+
 import os
-B1=float(os.environ.get("B1",.9));B2=float(os.environ.get("B2",.99));REFRESH=int(os.environ.get("REFRESH",10))
+
+B1 = float(os.environ.get("B1", 0.9))
+B2 = float(os.environ.get("B2", 0.99))
+REFRESH = int(os.environ.get("REFRESH", 10))

@@ -20,11 +20,15 @@ def describe(plan: Plan, weights: int) -> list[str]:
             f"{field}: γ = {gamma:.4g}, diffusivity {plan.diffusivities[field]:.4g}"
             for field, gamma in correction.gamma.items()
         )
-        lines.append(f"Correction: τ = {correction.tau:.4g}, τ_α = {correction.tau_alpha:.4g}; {gammas}.")
+        lines.append(
+            f"Correction: τ = {correction.tau:.4g}, τ_α = {correction.tau_alpha:.4g}; {gammas}."
+        )
     elif any(plan.pairs):
         lines.append("Training without the correction, since its strength is 0.")
     else:
-        lines.append("No rule pairs these equations with their fields: training without the correction.")
+        lines.append(
+            "No rule pairs these equations with their fields: training without the correction."
+        )
     if floating := floating_fields(problem):
         point = zip(problem.domain.space, gauge_point(problem).tolist(), strict=True)
         where = ", ".join(f"{axis} = {value:.4g}" for axis, value in point)

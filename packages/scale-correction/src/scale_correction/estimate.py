@@ -88,12 +88,25 @@ def estimate(formulation: Formulation, ansatz: Ansatz, shadow: Ansatz | None) ->
         loss = float(residual @ residual)
         if not math.isfinite(loss + solve.trace):
             lost = torch.full_like(values[0], math.inf).cpu()
-            return Estimate(values.mean(0).cpu(), values.var(0).cpu(), lost, lost, {}, interior[0], (), weights.cpu())
+            return Estimate(
+                values.mean(0).cpu(),
+                values.var(0).cpu(),
+                lost,
+                lost,
+                {},
+                interior[0],
+                (),
+                weights.cpu(),
+            )
         solve.factor(REG * loss)
         inherited = residual
         if shadow is not None:
             nudged = attrs.evolve(formulation, earlier=shadow).batch(interior, stream)
-            inherited = residual + (residuals(_terms(objective, nudged), weights) - residuals(terms, weights)) / CARRY
+            inherited = (
+                residual
+                + (residuals(_terms(objective, nudged), weights) - residuals(terms, weights))
+                / CARRY
+            )
         step = -solve(inherited)
         correction = moved(step).square().mean(0)
         spread = values.std(0).clamp(min=1e-3 * objective.ansatz.sizes)
@@ -110,7 +123,9 @@ def estimate(formulation: Formulation, ansatz: Ansatz, shadow: Ansatz | None) ->
         blocks = [term.rows(weights, term.sample).square().sum(1) for term in terms]
     misfits = {"the equations": float(blocks[0].mean()) ** 0.5}
     for requirement, block in zip(formulation.requirements, blocks[1:], strict=True):
-        misfits[requirement.name] = float(block.mean() / (formulation.weight(requirement) or 1)) ** 0.5
+        misfits[requirement.name] = (
+            float(block.mean() / (formulation.weight(requirement) or 1)) ** 0.5
+        )
     return Estimate(
         mean=values.mean(0).cpu(),
         variance=values.var(0).cpu(),
@@ -122,11 +137,16 @@ def estimate(formulation: Formulation, ansatz: Ansatz, shadow: Ansatz | None) ->
         shadow=weights.index_add(0, columns, CARRY * step).cpu(),
     )
 
-REG=1e-3; CARRY=1e-4
+
+REG = 1e-3
+CARRY = 1e-4
+
 
 def _columns(count: int) -> Tensor:
     """The weights that may move: all of them, or for a large network an even spread."""
-    return torch.linspace(0, count - 1, min(count, _MOST_WEIGHTS), dtype=torch.float64).round().long()
+    return (
+        torch.linspace(0, count - 1, min(count, _MOST_WEIGHTS), dtype=torch.float64).round().long()
+    )
 
 
 def _terms(objective: Objective, batch: list[Sample]) -> list[Term]:

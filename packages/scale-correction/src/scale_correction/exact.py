@@ -61,7 +61,9 @@ def build_in(problem: Problem, scales: Scales, kinds: Collection[str]) -> BuiltI
     return BuiltIn(lifts, distances, sides)
 
 
-def seam_misfit(problem: Problem, scales: Scales, value: sympy.Expr, axis: str, order: int) -> float:
+def seam_misfit(
+    problem: Problem, scales: Scales, value: sympy.Expr, axis: str, order: int
+) -> float:
     """How far a derivative of `value` is from periodic along `axis`, in the unit of `value`."""
     slope = value.diff(coordinate(axis), order) * scales.lengths[axis] ** order
     low, high = (slope.xreplace(_on(problem, f"{axis}_{end}")) for end in ("min", "max"))

@@ -51,7 +51,11 @@ class Formulation:
         return [
             *requirements.conditions(problem, window, plan.built_in),
             *([requirements.handover(problem, window, self.earlier)] if self.earlier else []),
-            *(() if plan.periodic else requirements.seams(problem, window, plan.training.seam_order or 0)),
+            *(
+                ()
+                if plan.periodic
+                else requirements.seams(problem, window, plan.training.seam_order or 0)
+            ),
             *requirements.materials(problem, window),
             *requirements.measurements(problem),
         ]
@@ -100,7 +104,11 @@ class Formulation:
             residuals.append(collapse_laplacians(residual, self.window.space))
             factors.append(math.sqrt((plan.training.weights or {})["equations"]) / size)
             if corrected:
-                relaxations.append(Relaxation(self.problem.fields[0], 0, 0) if pair is None else plan.relaxation(pair))
+                relaxations.append(
+                    Relaxation(self.problem.fields[0], 0, 0)
+                    if pair is None
+                    else plan.relaxation(pair)
+                )
         return Equations(self.problem, residuals, factors, relaxations, plan.singular.fade)
 
     @property

@@ -53,7 +53,9 @@ def linearize(
         for start in range(0, len(term), chunk):
             points = {key: value[start : start + chunk] for key, value in term.sample.items()}
             jacobian, value = torch.func.vmap(slope, (None, 0))(weights, points)
-            jacobians.append((jacobian if columns is None else jacobian[..., columns]).flatten(0, 1))
+            jacobians.append(
+                (jacobian if columns is None else jacobian[..., columns]).flatten(0, 1)
+            )
             rows.append(value.flatten())
     return torch.cat(rows), torch.cat(jacobians)
 
@@ -155,5 +157,10 @@ class GaussNewton:
                 break
             trial, loss = bent, float(found @ found)
         return trial, loss
+
+
 import os
-DOWN=float(os.environ.get("DOWN",.5));GOOD=float(os.environ.get("GOOD",.8));POOR=float(os.environ.get("POOR",.5))
+
+DOWN = float(os.environ.get("DOWN", 0.5))
+GOOD = float(os.environ.get("GOOD", 0.8))
+POOR = float(os.environ.get("POOR", 0.5))

@@ -67,7 +67,9 @@ def restore(targets: list[Tensor], saved: object, name: str) -> None:
 
 def _finite(tensors: Sequence[Tensor]) -> bool:
     """Whether the squares are finite too, as an optimizer's second moments must be."""
-    return all(math.isfinite(norm) for norm in torch._foreach_norm(list(tensors) or [torch.ones(1)]))
+    return all(
+        math.isfinite(norm) for norm in torch._foreach_norm(list(tensors) or [torch.ones(1)])
+    )
 
 
 def _snapshot(state: Any) -> Any:

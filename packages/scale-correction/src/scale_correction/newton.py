@@ -22,7 +22,9 @@ _SMOOTHING = 4
 
 
 class Newton(Stage):
-    def __init__(self, formulation: Formulation, phase: Phase, ansatz: Ansatz, oversampling: float) -> None:
+    def __init__(
+        self, formulation: Formulation, phase: Phase, ansatz: Ansatz, oversampling: float
+    ) -> None:
         super().__init__(formulation, phase, ansatz, torch.float64)
         self.optimizer = GaussNewton(floor=FLOOR, bends=BENDS)
         self.oversampling = oversampling
@@ -96,5 +98,11 @@ class Newton(Stage):
         super().load_state_dict(state)
         self.optimizer.damping = state["damping"]
         self.residuals, self.overfits = list(state["residuals"]), list(state["overfits"])
+
+
 import os
-FLOOR=float(os.environ.get("FLOOR",.1));BENDS=int(os.environ.get("BENDS",4));OVER=float(os.environ.get("OVER",.8));TG=float(os.environ.get("TG",1.5))
+
+FLOOR = float(os.environ.get("FLOOR", 0.1))
+BENDS = int(os.environ.get("BENDS", 4))
+OVER = float(os.environ.get("OVER", 0.8))
+TG = float(os.environ.get("TG", 1.5))

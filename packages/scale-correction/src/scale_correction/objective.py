@@ -34,7 +34,9 @@ class Rows(nn.Module):
         self.coordinates = problem.coordinates
         self.formulas = Formulas(expressions)
         self.partials = Partials(problem.coordinates, problem.fields, partials(*expressions))
-        self.register_buffer("constants", torch.tensor(self.formulas.constants, dtype=torch.float64))
+        self.register_buffer(
+            "constants", torch.tensor(self.formulas.constants, dtype=torch.float64)
+        )
         self.register_buffer("factors", torch.tensor(factors, dtype=torch.float64))
 
     def forward(
@@ -82,7 +84,9 @@ class Equations(nn.Module):
         remembered += [laplacian(r.field) if r.smoothing else sympy.S.Zero for r in relaxations]
         faded = [sympy.Mul(fade, e, evaluate=fade == 1) for e in (*residuals, *remembered)]
         self.both = Rows(problem, faded, [*factors] * (3 if relaxations else 1))
-        self.remembered = Rows(problem, faded[self.count :], [*factors] * 2) if relaxations else None
+        self.remembered = (
+            Rows(problem, faded[self.count :], [*factors] * 2) if relaxations else None
+        )
         for name in ("inertia", "smoothing"):
             values = [getattr(relaxation, name) for relaxation in relaxations]
             self.register_buffer(name, torch.tensor(values, dtype=torch.float64))

@@ -41,12 +41,16 @@ def find_pairs(problem: Problem, scales: Scales, speed: float | None = None) -> 
     pairs: dict[int, Pair | None] = {}
     for index, equation in enumerate(problem.equations):
         if flow and index in flow.momentum:
-            pairs[index] = _pair(problem, scales, flow, index, flow.velocity[flow.momentum.index(index)])
+            pairs[index] = _pair(
+                problem, scales, flow, index, flow.velocity[flow.momentum.index(index)]
+            )
         elif not flow or index != flow.continuity:
             # Coupled through derivatives, as a vorticity form is, a system may relax unstably.
             moving = {symbol.field for symbol in partials(equation.residual) if symbol.axes}
             moving -= set(flow.velocity if flow else ())
-            pairs[index] = _pair(problem, scales, flow, index, *moving) if len(moving) == 1 else None
+            pairs[index] = (
+                _pair(problem, scales, flow, index, *moving) if len(moving) == 1 else None
+            )
     if flow and (first := pairs[flow.momentum[0]]):
         pairs[flow.continuity] = _pressure(problem, scales, flow, first, speed)
     found = [pair for _, pair in sorted(pairs.items()) if pair]
@@ -57,13 +61,19 @@ def find_pairs(problem: Problem, scales: Scales, speed: float | None = None) -> 
 def named_pairs(problem: Problem, scales: Scales, names: Sequence[str]) -> list[Pair | None]:
     """Pairs that the user gave: for each equation a field, "-field" to flip it, or ""."""
     if len(names) != len(problem.equations):
-        raise ProblemError(f"correction.pairs: give one entry for each of the {len(problem.equations)} equations")
+        raise ProblemError(
+            f"correction.pairs: give one entry for each of the {len(problem.equations)} equations"
+        )
     pairs: list[Pair | None] = []
     for name, equation in zip(names, problem.equations, strict=True):
         field, lead = name.removeprefix("-"), sympy.Integer(-1 if name.startswith("-") else 1)
         if name and field not in problem.fields:
-            raise ProblemError(f"correction.pairs: '{field}' is not a field. {suggestion(field, problem.fields)}")
-        pairs.append(_with_diffusivity(problem, scales, equation.residual, field, lead) if name else None)
+            raise ProblemError(
+                f"correction.pairs: '{field}' is not a field. {suggestion(field, problem.fields)}"
+            )
+        pairs.append(
+            _with_diffusivity(problem, scales, equation.residual, field, lead) if name else None
+        )
     return pairs
 
 
@@ -79,7 +89,9 @@ def _rate(problem: Problem, flow: Flow | None, index: int, field: str) -> sympy.
         return rate
     # Across the field's own direction, the conservative and advective forms agree.
     across = 1 if field == flow.velocity[0] else 0
-    return residual.diff(partial(flow.velocity[across]), partial(field, problem.domain.space[across]))
+    return residual.diff(
+        partial(flow.velocity[across]), partial(field, problem.domain.space[across])
+    )
 
 
 def _sign(problem: Problem, scales: Scales, expression: sympy.Expr) -> int:
@@ -89,7 +101,9 @@ def _sign(problem: Problem, scales: Scales, expression: sympy.Expr) -> int:
     return int((values > 0).all()) - int((values < 0).all())
 
 
-def _pair(problem: Problem, scales: Scales, flow: Flow | None, index: int, field: str) -> Pair | None:
+def _pair(
+    problem: Problem, scales: Scales, flow: Flow | None, index: int, field: str
+) -> Pair | None:
     residual = problem.equations[index].residual
     if any("t" in symbol.axes and symbol.axes != "t" for symbol in partials(residual)):
         return None

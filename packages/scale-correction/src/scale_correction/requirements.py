@@ -60,7 +60,9 @@ def conditions(problem: Problem, window: Domain, built_in: BuiltIn) -> Iterator[
             yield Requirement("initial", name, residuals, draw, place)
 
 
-def _on_place(place: Place, during: tuple[float, float] | None, count: int, stream: Stream) -> Sample:
+def _on_place(
+    place: Place, during: tuple[float, float] | None, count: int, stream: Stream
+) -> Sample:
     points, normals = place.sample(count, stream, balanced=True, during=during)
     return {"points": points, "normals": normals}
 
@@ -94,7 +96,9 @@ def seams(problem: Problem, window: Domain, order: int) -> Iterator[Requirement]
         needed = {(s.field, n) for s in symbols for n in range(min(s.axes.count(axis), order + 1))}
         if matched := tuple(partial(field, axis * n) for field, n in sorted(needed)):
             across = functools.partial(draw, window.coordinates.index(axis))
-            yield Requirement("boundary", "periodic", matched, across, share=1 / len(window.periodic))
+            yield Requirement(
+                "boundary", "periodic", matched, across, share=1 / len(window.periodic)
+            )
 
 
 def measurements(problem: Problem) -> Iterator[Requirement]:
@@ -106,7 +110,9 @@ def measurements(problem: Problem) -> Iterator[Requirement]:
 
     for measured in problem.data:
         value = (partial(measured.field),)
-        yield Requirement("data", f"data of {measured.field}", value, functools.partial(draw, measured))
+        yield Requirement(
+            "data", f"data of {measured.field}", value, functools.partial(draw, measured)
+        )
 
 
 def materials(problem: Problem, window: Domain) -> Iterator[Requirement]:

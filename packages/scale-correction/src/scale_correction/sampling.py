@@ -54,7 +54,9 @@ class Sampler:
             if axis not in self.window.periodic:
                 unit -= self.cluster * np.sin(2 * math.pi * unit) / (2 * math.pi)
             if self.lattice:
-                unit = (np.floor(unit * self.lattice).clip(max=self.lattice - 1) + 0.5) / self.lattice
+                unit = (
+                    np.floor(unit * self.lattice).clip(max=self.lattice - 1) + 0.5
+                ) / self.lattice
             array[inside, column] = low + unit * (high - low)
         return torch.from_numpy(array)
 

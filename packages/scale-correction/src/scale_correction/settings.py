@@ -50,7 +50,9 @@ class TrainingSettings:
         between(0, MAX_POINTS),
     )
     condition_points: int = setting(
-        0, "Initial points, and boundary points, a step; 0 follows `points`.", between(0, MAX_POINTS)
+        0,
+        "Initial points, and boundary points, a step; 0 follows `points`.",
+        between(0, MAX_POINTS),
     )
     rate: float | None = setting(None, "The peak learning rate of Adam and SOAP.", positive)
     final_rate: float = setting(1e-10, "Where the cosine decay ends.", between(0))

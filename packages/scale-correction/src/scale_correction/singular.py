@@ -58,8 +58,12 @@ def singular_inputs(
             fade *= (squared / (squared + (FADE * layer) ** 2)) ** POWER
     return Singular(tuple(dict.fromkeys(inputs))[:MAX_INPUTS], fade)
 
+
 import os
-FADE=float(os.environ.get("FADE",1)); POWER=float(os.environ.get("POWER",.5))
+
+FADE = float(os.environ.get("FADE", 1))
+POWER = float(os.environ.get("POWER", 0.5))
+
 
 def material_levels(problem: Problem) -> list[sympy.Expr]:
     """Functions of size 1 that change sign where a second-order equation's coefficients jump."""
@@ -137,7 +141,9 @@ def _rough_starts(
                 sign = sympy.cos(angle) if jump > noticeable else 0
                 yield field, radius * sympy.sin(angle), radius, sign
         for level in interfaces(start):
-            values, *slopes = probe([level, *(level.diff(coordinate(a)) for a in domain.space)], scales)
+            values, *slopes = probe(
+                [level, *(level.diff(coordinate(a)) for a in domain.space)], scales
+            )
             steepness = math.hypot(*(float(slope[values.abs().argmin()]) for slope in slopes))
             if values.min() < 0 < values.max() and steepness:
                 yield field, level / steepness, float(values.abs().max()) / steepness, 1
@@ -150,7 +156,10 @@ def _rough_starts(
             ).xreplace({coordinate("t"): sympy.Float(domain.bounds["t"][0])})
             size = Probe(problem, condition.place).magnitude(condition.residual, scales)
             for side in sorted(set(condition.place.pieces) & set(_wall_gaps(problem))):
-                outward = {normal(a): sympy.Integer((a == side[0]) * (1 if "max" in side else -1)) for a in domain.space}
+                outward = {
+                    normal(a): sympy.Integer((a == side[0]) * (1 if "max" in side else -1))
+                    for a in domain.space
+                }
                 misfit = probe([at_start.xreplace(_position(problem, side) | outward)], scales)[0]
                 if misfit.abs().max() > _NOTICEABLE * size:
                     ((symbol, position),) = _position(problem, side).items()

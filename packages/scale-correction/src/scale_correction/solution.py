@@ -40,7 +40,9 @@ class NetworkSolution(nn.Module):
         self.gauged = bool(floating)
         self.register_buffer("seams", torch.tensor(seams, dtype=torch.float64))
         self.register_buffer("gauge", gauge_point(problem))
-        self.register_buffer("floating", torch.tensor([f in floating for f in self.fields]).double())
+        self.register_buffer(
+            "floating", torch.tensor([f in floating for f in self.fields]).double()
+        )
 
     def forward(self, points: Tensor) -> Tensor:
         exact = points.to(self.gauge.dtype)
@@ -57,7 +59,9 @@ class NetworkSolution(nn.Module):
         if "t" not in self.coordinates:
             return fields - self.floating * window(self.gauge[None])
         space = len(self.gauge)
-        level: Tensor = window(torch.cat([0 * points[:, :space] + self.gauge, points[:, space:]], 1))
+        level: Tensor = window(
+            torch.cat([0 * points[:, :space] + self.gauge, points[:, space:]], 1)
+        )
         return fields - self.floating * level
 
     @torch.no_grad()
@@ -79,7 +83,9 @@ class NetworkSolution(nn.Module):
 def gauge_point(problem: Problem) -> Tensor:
     """The middle of the bounding box if that is inside, and otherwise a fixed point near it."""
     domain = problem.domain
-    middle = torch.tensor([sum(domain.bounds[axis]) / 2 for axis in domain.space], dtype=torch.float64)
+    middle = torch.tensor(
+        [sum(domain.bounds[axis]) / 2 for axis in domain.space], dtype=torch.float64
+    )
     if domain.contains(middle[None]).all():
         return middle
     inside = domain.interior(256, Stream(0))[:, : len(middle)]

@@ -72,7 +72,11 @@ class Stage(abc.ABC):
         return torch.cat([self.objective.equations(*model, c, tau)[0].norm(dim=1) for c in chunks])
 
     def state_dict(self) -> dict[str, Any]:
-        return {"steps": self.steps, "tau": self.tau, "pool": self._pool if self.renewal > 1 else None}
+        return {
+            "steps": self.steps,
+            "tau": self.tau,
+            "pool": self._pool if self.renewal > 1 else None,
+        }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.steps, self.tau, self._pool = state["steps"], state["tau"], state["pool"]

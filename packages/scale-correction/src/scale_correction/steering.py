@@ -13,11 +13,12 @@ from scale_correction.newton import MAX_JACOBIAN, Newton
 from scale_correction.settings import MAX_WINDOWS
 from scale_correction.stage import Stage
 import os
+
 _WIDER = 1.25
 _DENSER = 1.4
-_STEPS_A_WINDOW = int(os.environ.get("SAW",45))
+_STEPS_A_WINDOW = int(os.environ.get("SAW", 45))
 """No change is made that would leave the remaining windows fewer steps than this."""
-_PATIENCE = int(os.environ.get("PAT",50))
+_PATIENCE = int(os.environ.get("PAT", 50))
 """A stage struggles when its pace would not reach the target in this many steps."""
 _MISJUDGED = 8
 """The run starts over when a field's size is this many times off what was expected."""
@@ -80,10 +81,14 @@ def review(stage: Newton, course: Course, allowance: Allowance) -> Move:
     left = (end - course.start) / (course.end - course.start)
     entries = stage.rows * len(stage.weights)
     possible = {
-        Move.SHORTEN: training.windows == 0 and 2 * count <= MAX_WINDOWS and allowance.covers(2 * left),
-        Move.WIDEN: bool(training.grow) and 2.5 * entries < MAX_JACOBIAN and allowance.covers(left, _WIDER**4.5),
+        Move.SHORTEN: training.windows == 0
+        and 2 * count <= MAX_WINDOWS
+        and allowance.covers(2 * left),
+        Move.WIDEN: bool(training.grow)
+        and 2.5 * entries < MAX_JACOBIAN
+        and allowance.covers(left, _WIDER**4.5),
         Move.DENSIFY: not stage.phase.points
-        and stage.overfit > float(os.environ.get("OF",3))
+        and stage.overfit > float(os.environ.get("OF", 3))
         and course.oversampling < 2
         and _DENSER * entries < MAX_JACOBIAN
         and allowance.covers(left, _DENSER),
@@ -125,7 +130,9 @@ def measured_scales(stage: Newton) -> Scales:
     whole = problem.domain.bounds == stage.formulation.plan.problem.domain.bounds
     for field, column in zip(problem.fields, values.T, strict=True):
         size = 2 * float(column.std())
-        if size > sizes[field] or (whole and size > 30 * stage.residual() * sizes[field] and size > 1e-4 * sizes[field]):
+        if size > sizes[field] or (
+            whole and size > 30 * stage.residual() * sizes[field] and size > 1e-4 * sizes[field]
+        ):
             offsets[field], sizes[field] = float(column.mean()), size
     if flow := find_flow(problem):
         sizes |= dict.fromkeys(flow.velocity, max(sizes[component] for component in flow.velocity))

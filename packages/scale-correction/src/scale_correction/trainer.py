@@ -60,17 +60,26 @@ class Trainer:
     def step(self, spent: float = 0.0) -> Mapping[str, float]:
         """One optimizer step. `spent` is the share of a wall-clock budget that is gone."""
         training, course, stage = self.plan.training, self.course, self.stage
-        local = (max(self.progress, spent) - course.began) / max(self._deadline - course.began, 1e-300)
+        local = (max(self.progress, spent) - course.began) / max(
+            self._deadline - course.began, 1e-300
+        )
         self.diagnostics = stage.step(self.steps, min(local, 1.0))
         self.steps += 1
         self.work += stage.cost()
-        counted = (self.steps / (training.steps or math.inf), self.work / (training.effort or math.inf))
+        counted = (
+            self.steps / (training.steps or math.inf),
+            self.work / (training.effort or math.inf),
+        )
         self.progress = min(max(*counted, spent), 1.0)
         move = Move.FINISH if self.progress >= self._deadline - 1e-12 else Move.CONTINUE
         if move is Move.CONTINUE and isinstance(stage, Newton):
             move = steering.review(stage, course, self._steps_left())
         self._make(move)
-        return {**self.diagnostics, "window": course.end} if self.plan.training.windows != 1 else self.diagnostics
+        return (
+            {**self.diagnostics, "window": course.end}
+            if self.plan.training.windows != 1
+            else self.diagnostics
+        )
 
     @property
     def _deadline(self) -> float:
@@ -83,8 +92,12 @@ class Trainer:
 
     def _steps_left(self) -> steering.Allowance:
         training, left = self.plan.training, 1 - self.progress
-        by_work = left / self.progress * self.work / self.stage.cost() if self._by_work else math.inf
-        return steering.Allowance(by_work, training.steps - self.steps if training.steps else math.inf)
+        by_work = (
+            left / self.progress * self.work / self.stage.cost() if self._by_work else math.inf
+        )
+        return steering.Allowance(
+            by_work, training.steps - self.steps if training.steps else math.inf
+        )
 
     @property
     def _by_work(self) -> bool:
@@ -171,7 +184,9 @@ class Trainer:
         shadow = None
         if self.finished:
             shadow = copy.deepcopy(self.finished[-1].ansatz)
-            torch.nn.utils.vector_to_parameters(self.finished[-1].estimate.shadow, shadow.parameters())
+            torch.nn.utils.vector_to_parameters(
+                self.finished[-1].estimate.shadow, shadow.parameters()
+            )
         return estimate(self.stage.formulation, ansatz, shadow)
 
     def solution(self) -> NetworkSolution:
@@ -208,10 +223,14 @@ class Trainer:
             self.diagnostics = dict(state["diagnostics"])
             offsets, sizes, values = state["scales"]
             variables = dict(zip(self.plan.scales.variables, values, strict=True))
-            scales = attrs.evolve(self.plan.scales, offsets=offsets, sizes=sizes, variables=variables)
+            scales = attrs.evolve(
+                self.plan.scales, offsets=offsets, sizes=sizes, variables=variables
+            )
             self.plan = attrs.evolve(self.plan, scales=scales)
             self.finished = [
-                Finished(Course(**course), self._restored(Course(**course), saved), Estimate(**found))
+                Finished(
+                    Course(**course), self._restored(Course(**course), saved), Estimate(**found)
+                )
                 for course, saved, found in state["finished"]
             ]
             self._enter(Course(**state["course"]), None)

@@ -30,11 +30,20 @@ def assess(
     )
     spread = (shares @ (variance + (mean - shares @ mean).square())).sqrt()
     error = (shares @ (correction + _HIDDEN**2 * hidden)).sqrt()
-    sizes = torch.tensor([plan.scales.sizes[field] for field in problem.fields], dtype=torch.float64)
+    sizes = torch.tensor(
+        [plan.scales.sizes[field] for field in problem.fields], dtype=torch.float64
+    )
     size = torch.maximum((shares @ mean).abs(), sizes)
     constant = (spread < 10 * error) & (spread < 1e-3 * sizes)
     relative = error / torch.where(constant, size, spread)
-    facts = dict(facts, parts=[((shares @ correction).sqrt()/spread).tolist(), ((shares @ hidden).sqrt()/spread).tolist()], residuals=estimates[-1].residuals)
+    facts = dict(
+        facts,
+        parts=[
+            ((shares @ correction).sqrt() / spread).tolist(),
+            ((shares @ hidden).sqrt() / spread).tolist(),
+        ],
+        residuals=estimates[-1].residuals,
+    )
     if problem.unknowns:
         facts["unknowns"] = {name: variables[variable(name)] for name in problem.unknowns}
     worst = float(relative.max())

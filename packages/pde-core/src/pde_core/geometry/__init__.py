@@ -1,7 +1,7 @@
 """Domains, the named places on their boundaries, and points drawn from both."""
 
 from pde_core.geometry.domain import Domain
-from pde_core.geometry.naming import Predicate, places_for, read_place, read_places, uncovered
+from pde_core.geometry.naming import Predicate, places_for, read_place, uncovered
 from pde_core.geometry.places import Place
 from pde_core.geometry.reading import read_domain
 from pde_core.geometry.streams import Stream
@@ -14,6 +14,5 @@ __all__ = [
     "places_for",
     "read_domain",
     "read_place",
-    "read_places",
     "uncovered",
 ]

@@ -21,10 +21,6 @@ _Claim = tuple[str, Mask | None]
 """A piece, or "initial" or "boundary", with the test for the part that is meant."""
 
 
-def read_places(keys: Sequence[str], domain: Domain, predicate: Predicate) -> dict[str, Place]:
-    return dict(places_for(keys, domain, predicate))
-
-
 def places_for(
     keys: Sequence[str], domain: Domain, predicate: Predicate
 ) -> list[tuple[str, Place]]:
