@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from inc_hybrid.flow.family import FlowFamily
+from inc_hybrid.flow.modes import LONGEST_WHOLE
 from inc_hybrid.flow.staggering import volumes
 from inc_hybrid.stepping import Options, advance
 from pde_core import compiling
@@ -99,6 +100,17 @@ def test_any_state_and_source_leave_no_divergence(device, name, cells, stretch, 
     assert divergence(stepper, state, 0.0) > 1
     assert divergence(stepper, stepper(state, 0.0, noise(state, 1)), 1e-3) < 1e-10
     assert divergence(stepper, stepper.project(state), 0.0) < 1e-10
+
+
+@pytest.mark.parametrize(
+    ("name", "cells"),
+    [("channel", (331, 6)), ("box", (7, 384)), ("ball", (5, 6, 325)), ("ball", (323, 5, 4))],
+)
+def test_an_axis_that_is_solved_in_blocks_leaves_no_divergence(device, name, cells):
+    stepper, state = prepared(name, cells, device, dt=1.0, batch=2)
+    assert max(cells) > LONGEST_WHOLE
+    state = state + noise(state)
+    assert divergence(stepper, stepper.project(state), 0.0) < 1e-9 * divergence(stepper, state, 0.0)
 
 
 @given(st.integers(8, 14), st.sampled_from([0.0, 1.0]))

@@ -1,5 +1,6 @@
 """The numbers that the conditions give at one time: ghost cells, fixed nodes and pressures."""
 
+import functools
 from collections.abc import Callable
 
 import attrs
@@ -10,7 +11,7 @@ from torch import Tensor
 from inc_hybrid.flow.conditions import ZERO, Opening, Robin
 from inc_hybrid.flow.layout import Layout
 from inc_hybrid.flow.sampling import Sampled
-from inc_hybrid.flow.staggering import end, positions
+from inc_hybrid.flow.staggering import end
 from inc_hybrid.stepping import Draws
 
 Key = tuple[int, int, int]
@@ -34,10 +35,9 @@ class Boundary:
         self._ghosts, self._openings, self._through = {}, {}, {}
         density = layout.equations.density
         for key, border in layout.borders.items():
-            channel, a, side = key
+            channel, a, _ = key
             if channel != a:
-                width = float(layout.staggering.grid.axes[a].widths[-side])
-                self._ghosts[key] = self._pieces(key, lambda rule, h=width: _ghost(rule, h))
+                self._ghosts[key] = self._pieces(key, functools.partial(_ghost, border.width))
                 continue
             self._through[key] = self._pieces(
                 key, lambda rule: [rule.given if isinstance(rule, Robin) else ZERO]
@@ -61,15 +61,16 @@ class Boundary:
         self, key: Key, expressions: Callable[..., list[sympy.Expr]]
     ) -> Callable[[Tensor], list[Tensor]]:
         """A function of time that patches together the `expressions` of the rules on a border."""
-        staggering, (channel, a, side) = self._layout.staggering, key
-        lines = positions(staggering.grid, channel)
-        lines[a] = end(staggering.grid.axes[a].faces, -1, side)
+        staggering, border = self._layout.staggering, self._layout.borders[key]
         parts = [
             (
                 mask.to(staggering.device),
-                [Sampled(each, lines, staggering, self._draws) for each in expressions(rule)],
+                [
+                    Sampled(each, border.lines, staggering, self._draws)
+                    for each in expressions(rule)
+                ],
             )
-            for mask, rule in self._layout.borders[key].parts
+            for mask, rule in border.parts
         ]
         self.timed |= any(each.timed for _, sampled in parts for each in sampled)
 
@@ -106,6 +107,6 @@ class Boundary:
         return [u * (1 - excess * flux.sign()) for u, flux in zip(velocity, fluxes, strict=True)]
 
 
-def _ghost(rule: Robin, width: float) -> list[sympy.Expr]:
+def _ghost(width: float, rule: Robin) -> list[sympy.Expr]:
     outer = rule.value / 2 + rule.slope / width
     return [(rule.slope / width - rule.value / 2) / outer, rule.given / outer]

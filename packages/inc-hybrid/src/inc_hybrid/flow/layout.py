@@ -27,9 +27,11 @@ from inc_hybrid.stepping import Unfit
 
 @attrs.frozen(eq=False)
 class Border:
-    """The points `(*nodes, d)` of one channel on one side of the box, split by their rule."""
+    """The nodes of one channel on one side of the box, with a mask `(*nodes)` for each rule."""
 
-    points: Tensor
+    lines: list[Tensor]
+    width: float
+    """That of the cells along the side."""
     parts: list[tuple[Tensor, Robin | Opening]]
 
 
@@ -113,7 +115,8 @@ class Layout:
         elif covered.any():
             behind = self.surfaces.owners(None, at)
             parts += [(mask & covered, rules.channels[channel]) for mask, rules in behind]
-        return Border(at, [(mask, rule) for mask, rule in parts if mask.any()])
+        width = float(self.staggering.grid.axes[a].widths[-side])
+        return Border(lines, width, [(mask, rule) for mask, rule in parts if mask.any()])
 
     def _outward(self, a: int) -> Tensor:
         grid, dim = self.staggering.grid, self.staggering.dims[a]

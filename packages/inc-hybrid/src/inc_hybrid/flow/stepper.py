@@ -4,7 +4,7 @@ import attrs
 import torch
 from torch import Tensor
 
-from inc_hybrid.flow.kernels import compiled_step
+from inc_hybrid.flow.kernels import compiled_steps
 from inc_hybrid.flow.runge_kutta import step
 from inc_hybrid.flow.scheme import Scheme
 from inc_hybrid.grid import Grid
@@ -46,5 +46,14 @@ class FlowStepper:
         return attrs.evolve(self, native=on_cpu and compiling.available())
 
     def __call__(self, state: Tensor, time: float | Tensor, source: Tensor | None = None) -> Tensor:
-        take = compiled_step if self.native else step
-        return take(self.scheme, self.order, state, self.scheme.moment(time), self.dt, source)
+        return self.leap(state, time, 1, source)
+
+    def leap(
+        self, state: Tensor, time: float | Tensor, steps: int, source: Tensor | None = None
+    ) -> Tensor:
+        now = self.scheme.moment(time)
+        if self.native:
+            return compiled_steps(self.scheme, self.order, state, now, self.dt, source, steps)
+        for index in range(steps):
+            state = step(self.scheme, self.order, state, now + index * self.dt, self.dt, source)
+        return state
