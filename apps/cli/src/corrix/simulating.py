@@ -9,6 +9,8 @@ from torch import Tensor
 
 from inc_hybrid.simulation.run import Simulation
 from io_archive.archive import ArchiveFormat
+from io_archive.errors import FormatError
+from pde_core.errors import ProblemError
 from pde_core.problem import Problem
 from pde_core.settings import as_table
 
@@ -26,6 +28,8 @@ class FrameFolder(MutableMapping[str, Tensor]):
             state: Tensor = FRAME.load(self._path(name))["state"]
         except FileNotFoundError:
             raise KeyError(name) from None
+        except FormatError as error:
+            raise ProblemError(str(error)) from None
         return state
 
     def __setitem__(self, name: str, state: Tensor) -> None:

@@ -119,10 +119,21 @@ def _starts(
 def _solve(
     residuals: Sequence[sympy.Expr], unknowns: Sequence[Partial], what: str
 ) -> list[sympy.Expr]:
-    names = ", ".join(symbol.label for symbol in unknowns)
-    if len(residuals) == len(unknowns):
-        matrix = sympy.Matrix(residuals).jacobian(unknowns)
-        if not matrix.has(*unknowns) and (determinant := matrix.det(method="laplace")) != 0:
-            rest = sympy.Matrix(residuals).xreplace(dict.fromkeys(unknowns, sympy.S.Zero))
-            return list(-matrix.adjugate(method="laplace") / determinant * rest)
-    raise Unfit(f"{what} cannot be solved for {names}")
+    """Linear equations, or equations that become linear one after another."""
+    found: dict[Partial, sympy.Expr] = {}
+    waiting, missing = list(residuals), list(unknowns)
+    while missing and len(waiting) == len(missing):
+        single = [each for each in waiting if len(each.free_symbols & {*missing}) == 1][:1]
+        group = sympy.Matrix(single or waiting)
+        symbols = [symbol for symbol in missing if not single or group.has(symbol)]
+        matrix = group.jacobian(symbols)
+        if matrix.has(*symbols) or (determinant := matrix.det(method="laplace")) == 0:
+            break
+        rest = group.xreplace(dict.fromkeys(symbols, sympy.S.Zero))
+        found |= zip(symbols, -matrix.adjugate(method="laplace") / determinant * rest, strict=True)
+        waiting = [each.xreplace(found) for each in waiting if each not in group]
+        missing = [symbol for symbol in missing if symbol not in found]
+    if missing:
+        names = ", ".join(symbol.label for symbol in missing)
+        raise Unfit(f"{what} cannot be solved for {names}")
+    return [found[symbol] for symbol in unknowns]

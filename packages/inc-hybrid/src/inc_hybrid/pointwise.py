@@ -71,7 +71,7 @@ def _float64(numbers: Sequence[float]) -> Tensor:
 
 def stacked(values: Sequence[Tensor], shape: Sequence[int]) -> Tensor:
     """Tensors that broadcast to `(batch, *shape)`, as one `(batch, len(values), *shape)`."""
+    if len(values) == 1 and values[0].ndim and values[0].shape[1:] == shape:
+        return values[0].unsqueeze(1)
     batch = max(len(value) if value.ndim > len(shape) else 1 for value in values)
-    if len(values) == 1:
-        return values[0].expand(batch, *shape)[:, None]
     return torch.stack([value.expand(batch, *shape) for value in values], 1)

@@ -125,6 +125,17 @@ class Leaping(Protocol):
     ) -> Tensor: ...
 
 
+@runtime_checkable
+class Compiling(Protocol):
+    def compiled(self) -> Stepper:
+        """The same steps as native code, where that is quicker and there is a C++ compiler."""
+
+
+def compiled(stepper: Stepper) -> Stepper:
+    """The quickest form of `stepper`. Its first step and first gradient may build a library."""
+    return stepper.compiled() if isinstance(stepper, Compiling) else stepper
+
+
 def advance(
     stepper: Stepper, state: Tensor, time: float | Tensor, steps: int, source: Tensor | None = None
 ) -> Tensor:

@@ -16,7 +16,7 @@ from inc_hybrid.features import resolving
 from inc_hybrid.fourier import exponential
 from inc_hybrid.fourier.modes import Modes
 from inc_hybrid.fourier.operators import ModeMatrix, Operators
-from inc_hybrid.fourier.splitting import split
+from inc_hybrid.fourier.splitting import Splitting, split
 from inc_hybrid.fourier.stepper import FourierStepper, Products, complex_like
 from inc_hybrid.grid import Grid
 from inc_hybrid.interpolation import Nodes, interpolate
@@ -44,11 +44,14 @@ class FourierFamily:
         if any(jumping_flux(equation.written) for equation in problem.equations):
             raise Unfit("a coefficient in a flux jumps")
         self._problem, self._evolution = problem, read_evolution(problem)
-        self._splitting = split(problem, self._evolution)
+        self._whole = split(problem, self._evolution)
+        self._splitting = split(problem, self._evolution, up_to_gradients=True)
         self.channels = self._evolution.channels
-        self._products = Pointwise(self._splitting.products)
         self._linearisation = Linearisation(self._splitting.remainder, self.channels)
-        self._operators = functools.lru_cache(maxsize=2)(self._build_operators)
+        self._operators, self._whole_operators = (
+            functools.lru_cache(maxsize=2)(functools.partial(self._build_operators, splitting))
+            for splitting in (self._splitting, self._whole)
+        )
         self._rates = functools.lru_cache(maxsize=2)(self._build_rates)
 
     def first_cells(self) -> Cells:
@@ -87,13 +90,8 @@ class FourierFamily:
 
     def stepper(self, cells: Cells, dt: float, options: Options) -> FourierStepper:
         operators = self._operators(cells)
-        return FourierStepper(
-            operators,
-            self._bound(operators, options),
-            self._forcing(operators, options),
-            dt,
-            options,
-        )
+        products = self._bound(self._splitting, operators, options)
+        return FourierStepper(operators, products, self._forcing(operators, options), dt, options)
 
     def steady(self, cells: Cells, guess: Tensor | None, options: Options) -> Tensor:
         raise Unfit("Fourier modes only step in time")
@@ -105,7 +103,7 @@ class FourierFamily:
 
         def field(name: str) -> Tensor:
             if self._splitting.flow and name == self._splitting.flow.pressure:
-                return self._pressure(operators, spectrum, time, options)
+                return self._pressure(operators.modes.grid.cells, spectrum, time, options)
             return (operators.fields[..., names.index(name), :].movedim(-1, 0) * spectrum[0]).sum(0)
 
         series = _Series(operators.modes, functools.cache(field))
@@ -115,18 +113,18 @@ class FourierFamily:
         modes = Modes(self.grid(cells))
         return modes.synthesise(modes.project(state), cells)
 
-    def unresolved(self, state: Tensor) -> float:
-        """The share of the least smooth channel that lies in the upper half of its modes."""
+    def roughness(self, state: Tensor) -> Tensor:
+        """`(2, channels)`: the variance in the upper half of the modes, and that in all of them."""
         modes = self._operators(tuple(state.shape[2:])).modes
         power = modes.analyse(state).abs().square().sum(0)
+        power[(..., *[0] * len(modes.shape))] *= 1e-14
         upper = torch.zeros(modes.shape, dtype=torch.bool)
         for wavenumber in modes.wavenumbers.values():
             upper |= wavenumber.abs() > wavenumber.max() / 2
-        varying = power.flatten(1)[:, 1:].sum(1) + 1e-14 * power.sum(tuple(range(1, power.ndim)))
-        return float((power[:, upper].sum(1) / varying).nan_to_num(0).max().sqrt())
+        return torch.stack([power[:, upper].sum(1), power.flatten(1).sum(1)])
 
-    def _build_operators(self, cells: Cells) -> Operators:
-        return Operators(self._evolution, self._splitting, Modes(self.grid(cells)))
+    def _build_operators(self, splitting: Splitting, cells: Cells) -> Operators:
+        return Operators(self._evolution, splitting, Modes(self.grid(cells)))
 
     def _build_rates(self, cells: Cells) -> tuple[dict[str, np.ndarray], np.ndarray, np.ndarray]:
         """Wavenumbers, the least damping and the mobility along the diagonal of the modes."""
@@ -138,12 +136,13 @@ class FourierFamily:
         damping = -torch.linalg.eigvals(operators.linear[index]).real.amax(-1)
         return waves, damping.numpy(), operators.mobility[index].abs().amax((1, 2)).numpy()
 
-    def _bound(self, operators: Operators, options: Options) -> Products | None:
-        if not self._splitting.products:
+    def _bound(
+        self, splitting: Splitting, operators: Operators, options: Options
+    ) -> Products | None:
+        if not splitting.products:
             return None
-        points = operators.modes.padded(self._splitting.degree)
-        symbols = partials(*self._splitting.products)
-        return Products(self._products, symbols, operators, points, options)
+        points, symbols = operators.modes.padded(splitting.degree), partials(*splitting.products)
+        return Products(splitting.pointwise, symbols, operators, points, options)
 
     def _forcing(self, operators: Operators, options: Options) -> Tensor | None:
         if not any(term != 0 for term in self._splitting.forcing):
@@ -163,11 +162,10 @@ class FourierFamily:
         values = stacked(evaluation({}, self._problem.domain.bounds["t"][0]), fine.cells)
         return modes.project(values).to(complex_like(options))
 
-    def _pressure(
-        self, operators: Operators, spectrum: Tensor, time: float, options: Options
-    ) -> Tensor:
+    def _pressure(self, cells: Cells, spectrum: Tensor, time: float, options: Options) -> Tensor:
+        operators = self._whole_operators(cells)
         rates = ModeMatrix(operators.linear, spectrum)(spectrum, self._forcing(operators, options))
-        if products := self._bound(operators, options):
+        if products := self._bound(self._whole, operators, options):
             rates = ModeMatrix(operators.outputs, spectrum)(products(spectrum, time), rates)
         return ModeMatrix(operators.pressure, spectrum)(rates)[0, 0]
 

@@ -1,6 +1,6 @@
 """The Fourier modes that a periodic grid holds, and transforms to and from grids of any size."""
 
-import itertools
+import functools
 import math
 from collections.abc import Sequence
 
@@ -8,6 +8,7 @@ import scipy.fft
 import torch
 from torch import Tensor
 
+from inc_hybrid.fourier.adjoint import linear
 from inc_hybrid.grid import Grid
 
 
@@ -15,6 +16,9 @@ class Modes:
     """A spectrum is complex `(..., *shape)`, in the order of a real FFT, with the mean first.
 
     The Nyquist mode of an even grid has no sine, and so no derivative: it is left out.
+
+    Gradients with respect to spectra use Parseval's inner product, in which a mode also stands for
+    its conjugate. They are right for whatever acts mode by mode and then returns to a grid.
     """
 
     def __init__(self, grid: Grid) -> None:
@@ -26,11 +30,6 @@ class Modes:
             numbers = torch.arange(-top, top + 1, dtype=torch.float64).roll(-top)
             numbers = numbers[: self.shape[index]] * (2 * math.pi / axis.length)
             self.wavenumbers[axis.name] = grid.along(index, numbers)
-        halves = [
-            [slice(top + 1), slice(-top, None)] if top else [slice(1)] for top in self.highest
-        ]
-        self._blocks = [(..., *block) for block in itertools.product(*halves[:-1], halves[-1][:1])]
-        self._dimensions = tuple(range(-len(self.shape), 0))
 
     def derivative(self, axes: str) -> Tensor:
         """The multiplier `(*shape)` of a derivative with one letter for each differentiation."""
@@ -56,23 +55,38 @@ class Modes:
 
     def analyse(self, values: Tensor) -> Tensor:
         """The spectrum of `values` `(..., *points)`, on a grid at least as fine as this one."""
-        full: Tensor = torch.fft.rfftn(values, dim=self._dimensions, norm="forward")
-        if len(self._blocks) == 1:
-            return full[self._blocks[0]]
-        spectrum = full.new_empty((*full.shape[: -len(self.shape)], *self.shape))
-        for block in self._blocks:
-            spectrum[block] = full[block]
-        return spectrum
+        points = values.shape[-len(self.shape) :]
+        return linear(
+            self._analyse, lambda back: self._synthesise(back, points, "backward"), values
+        )
 
     def synthesise(self, spectrum: Tensor, points: Sequence[int]) -> Tensor:
         """The values `(..., *points)` of a spectrum."""
-        full = spectrum
-        if len(self.shape) > 1:
-            leading = spectrum.shape[: -len(self.shape)]
-            full = spectrum.new_zeros((*leading, *points[:-1], points[-1] // 2 + 1))
-            for block in self._blocks:
-                full[block] = spectrum[block]
-        values: Tensor = torch.fft.irfftn(full, points, self._dimensions, norm="forward")
+        forward = functools.partial(self._synthesise, points=points)
+        return linear(forward, functools.partial(self._analyse, norm="backward"), spectrum)
+
+    def _analyse(self, values: Tensor, norm: str = "forward") -> Tensor:
+        if _is_long(values, values.shape[-1]):
+            spectrum = torch.from_numpy(scipy.fft.rfft(values.numpy(), norm=norm))
+        else:
+            spectrum = torch.fft.rfft(values, norm=norm)
+        spectrum = spectrum.narrow(-1, 0, self.shape[-1])
+        # One axis at a time, so that none transforms what the next would throw away.
+        for dim, top in zip(range(-2, -4, -1), reversed(self.highest[:-1])):
+            full = torch.fft.fft(spectrum, dim=dim, norm=norm)
+            spectrum = torch.cat([full.narrow(dim, 0, top + 1), full.narrow(dim, -top, top)], dim)
+        return spectrum
+
+    def _synthesise(self, spectrum: Tensor, points: Sequence[int], norm: str = "forward") -> Tensor:
+        for dim in range(-len(points), -1):
+            top, shape = self.highest[dim], list(spectrum.shape)
+            shape[dim] = points[dim] - shape[dim]
+            positive, negative = spectrum.split([top + 1, top], dim)
+            full = torch.cat([positive, spectrum.new_zeros(shape), negative], dim)
+            spectrum = torch.fft.ifft(full, dim=dim, norm=norm)
+        if _is_long(spectrum, points[-1]):
+            return torch.from_numpy(scipy.fft.irfft(spectrum.numpy(), points[-1], norm=norm))
+        values: Tensor = torch.fft.irfft(spectrum, points[-1], norm=norm)
         return values
 
     def project(self, values: Tensor) -> Tensor:
@@ -83,3 +97,8 @@ class Modes:
         )
         spectrum = self.analyse(values)
         return spectrum * torch.exp(1j * torch.as_tensor(phase)).to(spectrum)
+
+
+def _is_long(tensor: Tensor, points: int) -> bool:
+    """torch plans each transform afresh, which for long ones takes longer than SciPy's whole."""
+    return points >= 4096 and tensor.is_cpu

@@ -1,11 +1,13 @@
 """The split equations on one set of modes: one small complex matrix for each mode."""
 
+import functools
 from collections.abc import Iterable
 
 import torch
 from torch import Tensor
 
 from inc_hybrid.evolution import Evolution
+from inc_hybrid.fourier.adjoint import linear
 from inc_hybrid.fourier.modes import Modes
 from inc_hybrid.fourier.splitting import Entry, Splitting
 from pde_core.symbols import Partial
@@ -26,14 +28,14 @@ class Operators:
         inertia = identity - self._matrix(splitting.inertia, count, count)
         self.mobility = 1 / inertia.diagonal(dim1=-2, dim2=-1)[..., None]
         """`(*shape, channels, 1)`: what divides every term of a rate."""
-        linear = self.mobility * self._matrix(splitting.linear, count, width)
+        terms = self.mobility * self._matrix(splitting.linear, count, width)
         self.constraints = self._matrix(splitting.constraints, width - count, width)
         self.outputs = self.mobility * self._matrix(
             splitting.outputs, count, len(splitting.products)
         )
         self.projection: Tensor | None = None
         if splitting.flow:
-            gradient, divergence = linear[..., count:], self.constraints[..., :count]
+            gradient, divergence = terms[..., count:], self.constraints[..., :count]
             self.pressure = -_inverse(divergence @ gradient) @ divergence
             """From the rates without their pressure gradient, to the pressure."""
             self.projection = identity + gradient @ self.pressure
@@ -42,7 +44,7 @@ class Operators:
             slaving = -_inverse(self.constraints[..., count:]) @ self.constraints[..., :count]
         self.fields = torch.cat([identity, slaving], -2)
         """From the channels, to the channels and slaved fields."""
-        self.linear = linear @ self.fields if width > count else linear
+        self.linear = terms @ self.fields if width > count else terms
 
     def inputs(self, symbols: Iterable[Partial]) -> Tensor:
         """From the channels, to these fields and derivatives."""
@@ -83,31 +85,34 @@ def _inverse(matrix: Tensor) -> Tensor:
 class ModeMatrix:
     """A matrix `(*shape, rows, columns)` made quick to apply to spectra `(batch, columns, *shape)`.
 
-    The product is a sum over the columns, or a single pass where each row has one entry.
+    The product is a sum over the columns, or a single pass where it is diagonal.
     """
 
     def __init__(self, matrix: Tensor, like: Tensor) -> None:
+        self._matrix, self._like = matrix, like
         matrix = matrix.movedim((-2, -1), (0, 1))
+        rows, columns = matrix.shape[:2]
         used = (matrix != 0).flatten(2).any(2)
-        self._parts: list[tuple[slice | Tensor | None, Tensor]] = []
-        rows, columns = used.shape
-        if (used.sum(1) <= 1).all():
-            picks, every = used.int().argmax(1), torch.arange(rows)
-            in_place = columns == 1 or (rows == columns and not used[~torch.eye(rows).bool()].any())
-            self._parts.append((None if in_place else picks.to(like.device), matrix.sum(1)))
-            self.identity = in_place and rows == columns and bool((matrix[every, picks] == 1).all())
-        else:
-            self._parts += [
-                (slice(column, column + 1), matrix[:, column]) for column in range(columns)
-            ]
-            self.identity = False
-        self._parts = [(pick, weight.to(like).contiguous()) for pick, weight in self._parts]
+        diagonal = rows == columns and not used[~torch.eye(rows, dtype=torch.bool)].any()
+        weights = [matrix.sum(1)] if diagonal else matrix.unbind(1)
+        self._weights = [weight.to(like).contiguous() for weight in weights]
+        self.identity = diagonal and bool((weights[0] == 1).all())
 
     def __call__(self, spectrum: Tensor, plus: Tensor | None = None) -> Tensor:
         if self.identity and plus is None:
             return spectrum
-        for pick, weight in self._parts:
-            part = spectrum if pick is None else spectrum[:, pick]
+        if not spectrum.requires_grad:
+            return self._times(spectrum, plus)
+        product = linear(self._times, self._adjoint._times, spectrum)
+        return product if plus is None else product + plus
+
+    @functools.cached_property
+    def _adjoint(self) -> "ModeMatrix":
+        return ModeMatrix(self._matrix.mH.resolve_conj(), self._like)
+
+    def _times(self, spectrum: Tensor, plus: Tensor | None = None) -> Tensor:
+        parts = spectrum.split(1, 1) if len(self._weights) > 1 else [spectrum]
+        for part, weight in zip(parts, self._weights):
             plus = part * weight if plus is None else torch.addcmul(plus, part, weight)
         assert plus is not None
         return plus

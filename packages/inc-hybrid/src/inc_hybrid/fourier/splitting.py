@@ -8,7 +8,7 @@ import attrs
 import sympy
 
 from inc_hybrid.evolution import Evolution
-from inc_hybrid.pointwise import is_static
+from inc_hybrid.pointwise import Pointwise, is_static
 from inc_hybrid.stepping import Unfit
 from inc_hybrid.terms import Term, divergence_form, summands
 from pde_core.operators import expanded
@@ -36,6 +36,7 @@ class Splitting:
     """Terms such as u_xxt, whose columns are the channels' rates."""
     products: tuple[sympy.Expr, ...]
     """What must be evaluated on the grid and transformed back, once each."""
+    pointwise: Pointwise
     outputs: tuple[Entry, ...]
     """How the products, as columns, enter the rates."""
     remainder: tuple[sympy.Expr, ...]
@@ -49,7 +50,8 @@ class Splitting:
     """The number of factors in the largest product."""
 
 
-def split(problem: Problem, evolution: Evolution) -> Splitting:
+def split(problem: Problem, evolution: Evolution, up_to_gradients: bool = False) -> Splitting:
+    """With `up_to_gradients`, a flow's pressure takes up one product (Basdevant's form)."""
     space, flow = problem.domain.space, find_flow(problem)
     columns = [*evolution.channels, *evolution.slaved]
     linear, inertia, forcing, remainder = [], [], [], []
@@ -70,6 +72,15 @@ def split(problem: Problem, evolution: Evolution) -> Splitting:
             else:
                 uses[body][row, term.axes] += term.factor
                 remainder[row] += term.expanded
+    if flow and up_to_gradients and {*flow.velocity} <= {*evolution.channels}:
+        squares = [partial(name) ** 2 for name in flow.velocity]
+        gradient = [entry.factor for entry in linear if columns[entry.column] == flow.pressure]
+        factors = [factor for square in squares for factor in uses.get(square, {}).values()]
+        diagonal = [[(columns.index(name), axis)] for name, axis in zip(flow.velocity, space)]
+        alike = len(set(gradient)) == len(set(factors)) == 1
+        if alike and [list(uses.get(square, ())) for square in squares] == diagonal:
+            del uses[squares[-1]]
+            uses |= {square - squares[-1]: uses.pop(square) for square in squares[:-1]}
     products, outputs = _merged(uses)
     constraints, offsets = _constraints(evolution, columns)
     if flow and (len(offsets) > 1 or flow.pressure in {s.field for s in partials(*products)}):
@@ -78,6 +89,7 @@ def split(problem: Problem, evolution: Evolution) -> Splitting:
         linear=tuple(linear),
         inertia=tuple(inertia),
         products=tuple(products),
+        pointwise=Pointwise(products),
         outputs=tuple(outputs),
         remainder=tuple(remainder),
         forcing=tuple(forcing),

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from inc_hybrid.fourier import exponential
-from inc_hybrid.fourier.modes import Modes
 from inc_hybrid.fourier.operators import ModeMatrix, Operators
 from inc_hybrid.pointwise import Pointwise, stacked
-from inc_hybrid.stepping import Options
+from inc_hybrid.stepping import Options, Stepper
+from pde_core import compiling
 from pde_core.symbols import Partial
 
 
@@ -26,6 +26,7 @@ class Products:
         options: Options,
     ) -> None:
         self.modes, self.symbols, self.points = operators.modes, symbols, points
+        self.expressions = expressions
         self.inputs = ModeMatrix(operators.inputs(symbols), complex_like(options))
         self.evaluation = expressions.on(self.modes.grid, self.modes.positions(points), options)
 
@@ -53,13 +54,13 @@ class FourierStepper:
         options: Options,
     ) -> None:
         """`forcing` is the spectrum `(batch, channels, *modes)` of the terms that never change."""
-        self.dt, self.order = dt, options.order or 4
-        self.modes: Modes = operators.modes
+        self.dt, self.order, self._options = dt, options.order or 4, options
+        self.operators, self.modes = operators, operators.modes
         self.grid = self.modes.grid
         applied = functools.partial(ModeMatrix, like=complex_like(options))
         weights = exponential.weights(self.order if products else 1, operators.generator(), dt)
         self._weights = [applied(weight) for weight in weights]
-        self._products, self._forcing = products, forcing
+        self._products, self.forcing = products, forcing
         self._outputs = applied(operators.projected(operators.outputs)) if products else None
         self._projection = None if operators.projection is None else applied(operators.projection)
 
@@ -70,7 +71,7 @@ class FourierStepper:
         self, state: Tensor, time: float | Tensor, steps: int, source: Tensor | None = None
     ) -> Tensor:
         """Several steps with one source, which stay among the modes in between."""
-        held = self._forcing
+        held = self.forcing
         if source is not None:
             held = self.modes.analyse(source) + (0 if held is None else held)
         spectrum = self._solenoidal(self.modes.analyse(state))
@@ -85,6 +86,15 @@ class FourierStepper:
             now = time + index * self.dt
             spectrum = exponential.step(self._weights, nonlinear, spectrum, now, self.dt)
         return self.modes.synthesise(spectrum, self.grid.cells)
+
+    def compiled(self) -> Stepper:
+        from inc_hybrid.fourier.compiled import MAX_POINTS, CompiledFourierStepper
+
+        products = self._products
+        if products and products.symbols and self._options.device.type == "cpu":
+            if compiling.available() and max(products.points) <= MAX_POINTS[len(products.points)]:
+                return CompiledFourierStepper(self, products, self._options)
+        return self
 
     def project(self, state: Tensor) -> Tensor:
         """The nearest state that the modes hold and that satisfies continuity."""

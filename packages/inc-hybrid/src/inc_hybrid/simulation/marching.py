@@ -8,12 +8,15 @@ import attrs
 import torch
 from torch import Tensor
 
+from inc_hybrid.interpolation import lagrange_weights
+from inc_hybrid.simulation.recording import STENCIL
 from inc_hybrid.simulation.refinement import Level
 from inc_hybrid.simulation.schedule import MAX_STEPS, Schedule
-from inc_hybrid.stepping import Family, Options, advance
+from inc_hybrid.stepping import Cells, Family, Options, Stepper, advance, compiled
 from pde_core.errors import Diverged, ProblemError
 
 _PIECE_SECONDS = 0.3
+_WORTH_COMPILING = 30.0
 _HUGE = 1e100
 
 
@@ -31,9 +34,7 @@ class Marcher:
     def __init__(self, family: Family, schedule: Schedule, options: Options, limit: float) -> None:
         """`limit` is the cost in nominal seconds past which a level is given up."""
         self.family, self.schedule, self.options, self._limit = family, schedule, options, limit
-        self._stepper = functools.lru_cache(maxsize=4)(
-            lambda cells, dt: family.stepper(cells, dt, options)
-        )
+        self._stepper = functools.lru_cache(maxsize=4)(self._build)
 
     def time(self, level: Level, interval: int, step: int = 0) -> float:
         within = step * self.schedule.dt(interval, level.counts[interval]) if step else 0
@@ -55,11 +56,16 @@ class Marcher:
         interval, calm = at.interval, at.calm
         if at.step == 0:
             calm = self._enter(level, at, adapt)
-        count = level.counts[interval]
-        cost = self.family.cost(level.cells, self.schedule.dt(interval, count))
-        steps = min(count - at.step, math.ceil(_PIECE_SECONDS / cost))
-        state = self.advance(level, at.state, interval, at.step, steps)
-        if not state.abs().max() < _HUGE:
+        while True:
+            count = level.counts[interval]
+            cost = self.family.cost(level.cells, self.schedule.dt(interval, count))
+            steps = min(count - at.step, math.ceil(_PIECE_SECONDS / cost))
+            state = self.advance(level, at.state, interval, at.step, steps)
+            if (finite := state.abs().max() < _HUGE) or not adapt or steps < count:
+                break
+            # Stiffness can set in faster than the frames notice, and a short interval is cheap.
+            level.counts[interval] *= 2
+        if not finite:
             state, step = at.state, at.step
             while state.abs().max() < _HUGE and step < at.step + steps:
                 state, step = self.advance(level, state, interval, step, 1), step + 1
@@ -67,6 +73,31 @@ class Marcher:
         if at.step + steps == count:
             return Position(state, interval + 1, 0, calm)
         return Position(state, interval, at.step + steps, calm)
+
+    @torch.no_grad()
+    def between_steps(self, level: Level, at: Position) -> float:
+        """The relative error of interpolating among the next steps, against a part of a step.
+
+        An exponential integrator can be exact with steps far longer than the period of a wave.
+        """
+        states, share = [at.state], 0.382
+        for step in range(STENCIL - 1):
+            states.append(self.advance(level, states[-1], at.interval, step, 1))
+        dt = self.schedule.dt(at.interval, level.counts[at.interval])
+        true = self.family.stepper(level.cells, share * dt, self.options)(
+            at.state, self.time(level, at.interval)
+        )
+        weights = lagrange_weights(torch.arange(STENCIL).double()[None] - share).to(true)
+        values = torch.cat(states).flatten(2).transpose(0, 1)
+        misses = (weights @ values - true.flatten(2).transpose(0, 1)).square().mean((1, 2)).sqrt()
+        spread = values.std((1, 2)) + 1e-6 * values.abs().amax((1, 2)) + 1e-9 * values.abs().max()
+        # A run interpolates in the middle of its stencils, which is several times better.
+        return float((misses / spread).nan_to_num(0).max()) / 4
+
+    def _build(self, cells: Cells, dt: float) -> Stepper:
+        stepper = self.family.stepper(cells, dt, self.options)
+        seconds = (self.schedule.end - self.schedule.start) / dt * self.family.cost(cells, dt)
+        return compiled(stepper) if seconds > _WORTH_COMPILING else stepper
 
     def _enter(self, level: Level, at: Position, adapt: bool) -> float:
         interval, size = at.interval, float(at.state.abs().max())

@@ -16,7 +16,7 @@ from pde_core.errors import ProblemError
 from pde_core.running import Solution
 from pde_core.symbols import Partial, partial
 
-_WIDTH = 6
+STENCIL = 6
 
 
 @attrs.frozen
@@ -54,7 +54,7 @@ class Recording:
         spatial = {symbol: partial(symbol.field, symbol.axes.strip("t")) for symbol in wanted}
         weights = {}
         for derivative in {symbol.axes.count("t") for symbol in wanted}:
-            indices, weights[derivative] = nodes.stencils(times, _WIDTH, derivative)
+            indices, weights[derivative] = nodes.stencils(times, STENCIL, derivative)
         needed = torch.stack(list(weights.values())).ne(0).any(0)
         first = indices[:, 0].contiguous()
         totals = {symbol: points.new_zeros(len(points)) for symbol in wanted}

@@ -15,10 +15,11 @@ from inc_hybrid.simulation.choice import choose_family
 from inc_hybrid.simulation.marching import Marcher, Position
 from inc_hybrid.simulation.probes import Probes
 from inc_hybrid.simulation.recording import Recording, SteadyState
-from inc_hybrid.simulation.refinement import Ladder, Level, estimate
+from inc_hybrid.simulation.refinement import Ladder, Level
 from inc_hybrid.simulation.schedule import Schedule
-from inc_hybrid.simulation.settings import MAX_CELLS, SimulateSettings, read_cells
+from inc_hybrid.simulation.settings import MAX_CELLS, SimulateSettings, check_device, read_cells
 from inc_hybrid.stepping import Cells, Options
+from inc_hybrid.volumes.shocks import ShockFamily
 from pde_core.errors import Diverged, ProblemError
 from pde_core.problem import Problem
 from pde_core.running import Assessment, Solution
@@ -37,6 +38,7 @@ class Simulation:
         self.settings = given = read_settings(
             SimulateSettings, "simulate", problem.settings["simulate"]
         )
+        check_device(given.device, "simulate.device")
         self.family = choose_family(problem, given.solver, given.stretch)
         self._refuse_idle_settings()
         self._store = {} if store is None else store
@@ -50,6 +52,7 @@ class Simulation:
             fixed_cells=given.cells is not None,
             fixed_dt=given.dt is not None or not domain.timed,
             spectral=isinstance(self.family, FourierFamily),
+            shocks=isinstance(self.family, ShockFamily),
             target=given.target or min(self.family.target, problem.tolerance / 2),
             tolerance=problem.tolerance,
             effort=given.effort,
@@ -59,7 +62,7 @@ class Simulation:
         self._levels = [self._first_level()]
         self._at: Position | None = None
         self._samples: list[Tensor] = []
-        self._reference = self._differences = torch.zeros(0)
+        self._reference = self._differences = self._roughness = torch.zeros(0)
 
     @property
     def filled_settings(self) -> SimulateSettings:
@@ -129,7 +132,7 @@ class Simulation:
 
     def assess(self) -> Assessment:
         level = self._levels[self._result]
-        error = estimate(self._levels) if self.done else None
+        error = self._ladder.estimate(self._levels) if self.done else None
         facts: dict[str, Any] = {"solver": self.family.description, "cells": list(level.cells)}
         if level.counts:
             facts |= {"dt": self._dt(level), "time_steps": sum(level.counts)}
@@ -145,6 +148,7 @@ class Simulation:
             "samples": list(self._samples),
             "reference": self._reference,
             "differences": self._differences,
+            "roughness": self._roughness,
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -153,7 +157,7 @@ class Simulation:
             Level(**{**each, "counts": list(each["counts"])}) for each in state["levels"]
         ]
         self._reference, self._differences = state["reference"], state["differences"]
-        at = state["at"]
+        self._roughness, at = state["roughness"], state["at"]
         self._at = at and Position(**{**at, "state": at["state"].to(self._options.device)})
 
     def _refuse_idle_settings(self) -> None:
@@ -191,6 +195,10 @@ class Simulation:
         if at.step == 0:
             self._keep(level, at.state, at.interval)
             self._probe(level, at.state, at.interval)
+        if self._ladder.spectral and before.step == 0:
+            if before.interval in (len(level.counts) // 3, len(level.counts) * 2 // 3):
+                error = self._marcher.between_steps(level, before)
+                level.between_steps = max(level.between_steps, error)
         self._at = at
         self.steps += (at.step or level.counts[before.interval]) - before.step
         return at.interval == len(level.counts)
@@ -212,8 +220,9 @@ class Simulation:
         solution = self._in_space(state, self._schedule.times[frame])
         self._samples.append(self._probes.sample(solution, frame))
         if isinstance(self.family, FourierFamily):
-            earlier = level.unresolved if frame > 1 else 0
-            level.unresolved = max(earlier, self.family.unresolved(state.cpu()))
+            earlier = self._roughness if frame > 1 else 0
+            upper, whole = self._roughness = earlier + self.family.roughness(state.cpu())
+            level.unresolved = float((upper / whole).nan_to_num(0).max().sqrt())
 
     def _finish(self, level: Level, hurry: bool) -> None:
         samples = torch.stack(self._samples)
@@ -267,7 +276,9 @@ class Simulation:
         try:
             return self._store[f"{number}-{frame}"].to(self._options.device)
         except KeyError:
-            raise ProblemError("the run has no stored state yet, or has lost one") from None
+            raise ProblemError(
+                f"the run has not stored frame {number}-{frame}, or has lost it"
+            ) from None
 
     def _in_space(self, state: Tensor, time: float) -> Solution:
         return self.family.solution(state.cpu(), time, attrs.evolve(self._options, device="cpu"))
@@ -279,6 +290,8 @@ class Simulation:
         return (self._schedule.end - self._schedule.start) / sum(level.counts)
 
     def _advice(self) -> tuple[str, ...]:
+        if self._levels[self._result].between_steps > self.problem.tolerance / 2:
+            return ("The steps are too long to follow the solution between them: shorten --dt.",)
         worst = self._differences.square().sum(0).argmax()
         said = f"The last two resolutions differ most in {self.problem.fields[worst]}"
         apart = (self._differences[:, worst] > self.problem.tolerance).nonzero()

@@ -53,7 +53,11 @@ class Line:
         self.share = along((faces - self.nodes[:-1]) / self.nodes.diff())
         """How far each face lies on the way from the node below it to the node above."""
         self.depth = {-1: float(axis.widths[0]) / 2, 1: float(axis.widths[-1]) / 2}
-        self.slope = stencil(Nodes(axis.name, self.nodes, None, axis.breaks), centres, 3, 1)
+        indices, weights = Nodes(axis.name, self.nodes, None, axis.breaks).stencils(centres, 3, 1)
+        # Next to a wall the cell itself gets no weight. Otherwise an outflow there feeds itself.
+        for row in () if axis.periodic else (0, -1):
+            weights[row] = torch.tensor([-1, 0, 1]) / self.nodes[indices[row, ::2]].diff()
+        self.slope = Stencil(indices, weights, self.dim, options)
         self.inner_slope = stencil(axis.nodes(centres), centres, 3, 1)
         inner = Nodes(axis.name, centres)
         self.outwards = {-1: stencil(inner, faces[:1], 3), 1: stencil(inner, faces[-1:], 3)}

@@ -17,7 +17,7 @@ from inc_hybrid.interpolation import GridSolution
 from inc_hybrid.pointwise import Pointwise, stacked
 from inc_hybrid.stepping import Cells, Options, Unfit
 from inc_hybrid.stiffness import Linearisation, largest
-from inc_hybrid.terms import divergence_form, substituted
+from inc_hybrid.terms import Term, divergence_form, substituted
 from inc_hybrid.volumes import runge_kutta, weno
 from inc_hybrid.volumes.balance import Balance, Rates
 from inc_hybrid.volumes.differences import Line
@@ -27,10 +27,10 @@ from pde_core.geometry import Stream
 from pde_core.operators import Slope, expanded, interfaces
 from pde_core.problem import Problem
 from pde_core.running import Solution
-from pde_core.symbols import Partial, Where, coordinate, partial, partials
+from pde_core.symbols import Partial, Where, coordinate, differentiate, partial, partials
 
-_THIN_SHOCKS = 1000
-"""The Péclet number from which viscous shocks are captured rather than resolved."""
+_THIN_SHOCKS = {True: 1000, False: 100}
+"""The Péclet number from which viscous shocks are captured, by whether Fourier modes could serve."""
 
 
 @attrs.frozen
@@ -46,8 +46,10 @@ def read_law(evolution: Evolution, space: Sequence[str]) -> ConservationLaw:
     values = [partial(channel) for channel in evolution.channels]
     fluxes: dict[str, list[sympy.Expr]] = {}
     rest = [sympy.S.Zero] * len(values)
+    inviscid = all(len(symbol.axes) < 2 for symbol in partials(*map(expanded, evolution.rates)))
     for row, rate in enumerate(evolution.rates):
-        for term in divergence_form(rate, space):
+        terms = divergence_form(rate, space)
+        for term in [part for each in terms for part in _by_parts(each)] if inviscid else terms:
             symbols = partials(term.body)
             if len(term.axes) == 1 and symbols and set(symbols) <= set(values):
                 fluxes.setdefault(term.axes, [sympy.S.Zero] * len(values))
@@ -61,6 +63,18 @@ def read_law(evolution: Evolution, space: Sequence[str]) -> ConservationLaw:
     return ConservationLaw(
         fluxes, {a: (each * each).trace() for a, each in jacobians.items()}, rest
     )
+
+
+def _by_parts(term: Term) -> list[Term]:
+    """Advection c uₓ at a given, smooth speed c(x, t), as (c u)ₓ − cₓ u."""
+    symbols = partials(term.body)
+    if term.axes or len(symbols) != 1 or not (axis := symbols[0].axes):
+        return [term]
+    speed, value = term.body / symbols[0], partial(symbols[0].field)
+    if speed.has(Partial) or interfaces(speed):
+        return [term]
+    correction = Term(-term.factor, "", differentiate(speed, axis) * value)
+    return [Term(term.factor, axis, speed * value), correction]
 
 
 def expects_shocks(problem: Problem) -> bool:
@@ -94,7 +108,7 @@ def expects_shocks(problem: Problem) -> bool:
         [each.diff(u, 2) for each in law.speeds.values() for u in partials(each)] or [sympy.S.Zero]
     )
     speed = math.sqrt(size(list(law.speeds.values())) + forcing * length * math.sqrt(bending / 2))
-    return speed * length > _THIN_SHOCKS * size(diffusivities)
+    return speed * length > _THIN_SHOCKS[set(domain.space) <= domain.periodic] * size(diffusivities)
 
 
 class ShockFamily(VolumeFamily):

@@ -77,7 +77,7 @@ def _rule(
 ) -> Rule | None:
     symbols = partials(residual)
     steep = [symbol for symbol in symbols if symbol.axes]
-    owners = [symbol.field for symbol in steep or symbols if symbol.field not in taken]
+    owners = sorted((symbol.field for symbol in steep or symbols), key=taken.__contains__)
     if not owners or steep not in ([], [partial(owners[0], axis)]):
         return None
     value, slope = partial(owners[0]), partial(owners[0], axis)
@@ -103,13 +103,15 @@ class Wall:
         self.covered: dict[str, Tensor] = {}
         """For each channel with a rule, where one holds."""
         for rule in rules:
-            mask = rule.place.holds(name, points).reshape(self.shape).to(options.device)
+            mask = rule.place.holds(name, points).reshape(self.shape)
             before = self.covered.get(rule.value.field, torch.zeros_like(mask))
             if (before & mask).any():
                 raise Unfit(f"{rule.value.field} has two conditions on {name}")
             self.covered[rule.value.field] = before | mask
             terms = rule.terms.on(grid, positions, options)
-            self._bound.setdefault(rule.value.field, []).append((rule, mask, terms))
+            self._bound.setdefault(rule.value.field, []).append(
+                (rule, mask.to(options.device), terms)
+            )
         self.whole = {field for field, mask in self.covered.items() if mask.all()}
 
     def value(
@@ -138,7 +140,7 @@ class Wall:
         return found
 
     def levels(self, field: str, time: float) -> list[Tensor]:
-        """The uniform values of a field that would satisfy its conditions here, as first guesses."""
+        """The uniform values of a field that would satisfy its conditions here: first guesses."""
         levels = []
         for rule, mask, terms in self._bound.get(field, ()):
             if rule.residual.has(rule.value) and not rule.others:

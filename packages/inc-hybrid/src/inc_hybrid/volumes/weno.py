@@ -1,4 +1,4 @@
-"""Fifth-order WENO reconstruction (Jiang and Shu 1996, with the Z weights of Borges et al. 2008)."""
+"""Fifth-order WENO reconstruction (Jiang and Shu 1996), with Z weights (Borges et al. 2008)."""
 
 import torch
 from torch import Tensor
