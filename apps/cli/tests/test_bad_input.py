@@ -33,6 +33,7 @@ def test_a_faulty_file_is_refused_and_nothing_is_written(corrix, command, old, n
     [
         (["check", "rod.toml", "--set=training.stepz=5"], "Did you mean 'steps'"),
         (["check", "rod.toml", "--set=simulate.celss=5"], "Did you mean 'cells'"),
+        (["simulate", "rod.toml", "--set=training.seed=1"], "does not use [training]"),
         (["solve", "rod.toml", "--set=k"], "KEY=VALUE"),
         (["solve", "rod.toml", "--steps=-1"], "steps"),
         (["solve", "rod.toml", "--device=abacus"], "abacus"),

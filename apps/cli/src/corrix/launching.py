@@ -14,6 +14,7 @@ from corrix.messages import say
 from corrix.methods import Method
 from corrix.record import Record
 from corrix.sources import Source, expanded, find_source
+from pde_core.document import METHOD_TABLES
 from pde_core.errors import ProblemError, located
 from pde_core.problem import Problem
 from pde_core.quantities import read_quantities
@@ -37,6 +38,9 @@ class Request:
 
     def record(self) -> Record:
         """The checked and expanded problem. Nothing is written yet."""
+        for key in self.overrides:
+            if (table := key.partition(".")[0]) in {*METHOD_TABLES} - {*self.method.tables}:
+                raise ProblemError(f"--set {key}: `{self.method.name}` does not use [{table}]")
         source = find_source(self.problem)
         with located(self.problem):
             problem = read_checked(source, self.overrides)
