@@ -58,7 +58,11 @@ def test_a_side_with_no_condition_is_an_outlet_and_the_run_says_so():
 
 
 def test_a_slot_passes_its_own_width_on_any_grid():
-    conditions = f'"x_min where y > 0.31 and y < 0.62" = ["u = 1", "v = 0"]\nx_max = "p = 0"\nboundary = {WALL}'
+    conditions = f"""
+    "x_min where y > 0.31 and y < 0.62" = ["u = 1", "v = 0"]
+    x_max = "p = 0"
+    boundary = {WALL}
+    """
     family = FlowFamily(read_problem(flow_text(SQUARE, conditions)))
     for cells in ((8, 17), (8, 24)):
         through = family.steady(cells, None, Options())[0, 0, 4] @ family.grid(cells).axes[1].widths

@@ -35,7 +35,8 @@ inner = { center = [0, 0], radius = 0.4 }
     "conditions",
     [
         'boundary = ["u = U", "v = V", "p = P"]',
-        'x_max = ["nu*u_x - p = nu*diff(U, x) - P", "v_x = diff(V, x)"]\nboundary = ["u = U", "v = V"]',
+        'x_max = ["nu*u_x - p = nu*diff(U, x) - P", "v_x = diff(V, x)"]\n'
+        'boundary = ["u = U", "v = V"]',
     ],
     ids=["closed", "open"],
 )
@@ -112,8 +113,8 @@ def test_the_heated_cavity_has_the_nusselt_number_of_de_vahl_davis():
     "x_min, x_max, y_min, y_max" = {WALL}
     x_min = "T = 301"
     x_max = "T = 300"
-    boundary = "T_n = 0"
-    """.replace("boundary", '"y_min, y_max"')
+    "y_min, y_max" = "T_n = 0"
+    """
     more = '[quantities]\nNu = { mean = "-T_x", over = "x_min" }'
     text = flow_text(
         SQUARE, conditions, nu=0.71, forces=("0", "7100*(T - 300)"), heat="lap(T)", more=more
@@ -123,7 +124,7 @@ def test_the_heated_cavity_has_the_nusselt_number_of_de_vahl_davis():
 
 def test_couette_flow_between_immersed_circles_converges_with_its_torque_and_heat():
     conditions = 'inner = ["u = -y", "v = x", "T = 1"]\nouter = ["u = 0", "v = 0", "T = 0"]'
-    torque = '[quantities]\nM = { integral = "x*(v_n + ny*u_x - nx*u_y) - y*(u_n + nx*v_y - ny*v_x)", over = "outer" }'
+    torque = '[quantities]\nM = { integral = "x*v_n - y*u_n", over = "outer" }'
     text = flow_text(RING, conditions, heat="0.1*lap(T)", more=DISCS + torque)
     coarse, fine = (steady(text, (n, n), 0.0) for n in (32, 96))
     strength = 0.16 / 0.84
@@ -152,6 +153,26 @@ def test_a_plate_thinner_than_a_cell_does_not_leak():
     problem, solution = steady(flow_text(domain, LID, more=more), (24, 24), 0.0)
     below, above = at(problem, solution, "u^2 + v^2", [[0.5, 0.3], [0.5, 0.7]])
     assert below < 1e-16 < 1e-3 < above
+
+
+def test_a_gap_that_the_grid_closes_is_not_taken_for_a_solution():
+    conditions = f'x_min = ["u = 1", "v = 0"]\nx_max = "p = 0"\nboundary = {WALL}'
+    more = "[shapes]\ndam = { x = [0.4, 0.6], y = [0, 0.97] }"
+    text = flow_text(f'{SQUARE}\nregion = "box - dam"', conditions, nu=1, more=more)
+    with pytest.raises(Diverged, match="no way out"):
+        steady(text, (8, 8), 0.0)
+    assert at(*steady(text, (16, 128)), "u", [[0.5, 0.985]]) > 1 / 0.03
+
+
+def test_fluid_heated_from_above_stays_at_rest():
+    conditions = """
+    "x_min, x_max" = ["u = 0", "v = 0", "T_n = 0"]
+    boundary = ["u = 0", "v = 0", "T = 300 + y"]
+    """
+    text = flow_text(SQUARE, conditions, nu=1, forces=("0", "1e6*T"), heat="lap(T)")
+    problem, solution = steady(text, (16, 16), 0.0)
+    assert miss(problem, solution, "v", "0") < 1e-5
+    assert miss(problem, solution, "T", "300 + y") < 1e-4
 
 
 def test_a_force_that_nothing_resists_has_no_steady_state():

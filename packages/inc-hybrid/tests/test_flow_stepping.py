@@ -38,7 +38,8 @@ TEXTS = {
     ),
     "box": flow_text(
         f'{TIMED}\nregion = "box - disc"',
-        'initial = ["u = sin(5*y)", "v = cos(7*x + y)", "T = x"]\nboundary = ["u = 0", "v = 0", "T_n = 0"]',
+        'initial = ["u = sin(5*y)", "v = cos(7*x + y)", "T = x"]\n'
+        'boundary = ["u = 0", "v = 0", "T_n = 0"]',
         nu=1e-12,
         heat="0.01*lap(T)",
         more=DISC,
@@ -217,7 +218,7 @@ def test_the_stable_step_is_stable_in_single_precision(device, name, order):
 def test_no_tensor_strays_from_the_device():
     problem, family = flow("channel")
     options = Options(draws=problem.drawn(torch.Generator(), 2), device="meta")
-    state = family.initial((8, 8), options)
+    state = torch.empty(2, 3, 8, 8, dtype=torch.float64, device="meta")
     assert family.stepper((8, 8), 0.01, options)(state, 0.0, state).is_meta
 
 

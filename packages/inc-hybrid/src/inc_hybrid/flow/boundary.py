@@ -23,7 +23,7 @@ class BoundaryValues:
     ghosts: dict[Key, tuple[Tensor, Tensor]]
     """Gain and offset: a ghost cell holds gain · (the cell inside) + offset."""
     openings: dict[Key, tuple[Tensor, Tensor]]
-    """Pressure over density, and the viscous share of an `Opening`."""
+    """Pressure above the ambient over density, and the viscous share of an `Opening`."""
     fixed: list[Tensor]
     """By channel, the values of the nodes that are not free, and zero elsewhere."""
 
@@ -33,7 +33,6 @@ class Boundary:
         self._layout, self._draws = layout, draws
         self.timed = False
         self._ghosts, self._openings, self._through = {}, {}, {}
-        density = layout.equations.density
         for key, border in layout.borders.items():
             channel, a, _ = key
             if channel != a:
@@ -43,14 +42,7 @@ class Boundary:
                 key, lambda rule: [rule.given if isinstance(rule, Robin) else ZERO]
             )
             if any(isinstance(rule, Opening) for _, rule in border.parts):
-                self._openings[key] = self._pieces(
-                    key,
-                    lambda rule: (
-                        [rule.pressure / density, sympy.Float(rule.share)]
-                        if isinstance(rule, Opening)
-                        else [ZERO, ZERO]
-                    ),
-                )
+                self._openings[key] = self._pieces(key, functools.partial(_opening, layout))
         self._constant = None if self.timed else self._evaluate(torch.zeros(()))
 
     def __call__(self, time: Tensor) -> BoundaryValues:
@@ -105,6 +97,13 @@ class Boundary:
         gross = torch.as_tensor(sum(flux.abs().sum(dims, keepdim=True) for flux in fluxes))
         excess = net / torch.where(gross > 0, gross, 1)
         return [u * (1 - excess * flux.sign()) for u, flux in zip(velocity, fluxes, strict=True)]
+
+
+def _opening(layout: Layout, rule: Robin | Opening) -> list[sympy.Expr]:
+    if isinstance(rule, Robin):
+        return [ZERO, ZERO]
+    pressure = rule.pressure - layout.surfaces.ambient
+    return [pressure / layout.equations.density, sympy.Float(rule.share)]
 
 
 def _ghost(width: float, rule: Robin) -> list[sympy.Expr]:

@@ -144,7 +144,7 @@ def _peel_values(
                 raise _refusal(condition, "contradicts another condition there")
         else:
             others[condition] = residual
-    left = {}
+    left: dict[Condition, sympy.Expr] = {}
     for condition, residual in others.items():
         known = {
             symbol: substituted(symbol, given)

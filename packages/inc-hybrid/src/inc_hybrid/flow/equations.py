@@ -119,7 +119,7 @@ class _Reader:
             *(-diffusion * curvature for curvature in curvatures),
             *([pressure * push] if push else []),
         ]
-        known = sum(terms).as_coefficients_dict()
+        known = sympy.Add(*terms).as_coefficients_dict()
         rest = sum(
             (value - known[term]) * term
             for term, value in (dict.fromkeys(known, 0) | residual.as_coefficients_dict()).items()

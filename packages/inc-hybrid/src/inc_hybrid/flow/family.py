@@ -11,27 +11,26 @@ from inc_hybrid.evolution import read_evolution
 from inc_hybrid.features import resolving
 from inc_hybrid.flow.equations import read_equations
 from inc_hybrid.flow.layout import Layout
-from inc_hybrid.flow.newton import Newton
+from inc_hybrid.flow.newton import Newton, factorisation_cost
+from inc_hybrid.flow.runge_kutta import TABLEAUS
 from inc_hybrid.flow.sampling import Sampled
 from inc_hybrid.flow.scales import flow_scales
 from inc_hybrid.flow.scheme import Scheme
 from inc_hybrid.flow.solution import FlowSolution
 from inc_hybrid.flow.spacing import Spacing
-from inc_hybrid.flow.staggering import Staggering, points, positions
+from inc_hybrid.flow.stability import stable_dt
+from inc_hybrid.flow.staggering import Staggering, positions, volumes
 from inc_hybrid.flow.steady import steady_state
 from inc_hybrid.flow.stepper import FlowStepper
-from inc_hybrid.flow.stability import stable_dt
-from inc_hybrid.flow.runge_kutta import TABLEAUS
-from inc_hybrid.flow.surfaces import Surfaces
+from inc_hybrid.flow.surfaces import MAX_LEAK, Surfaces
 from inc_hybrid.flow.transfer import restricted, sampled
 from inc_hybrid.grid import Grid
 from inc_hybrid.stepping import Cells, Options, Unfit
 from pde_core.errors import Diverged
 from pde_core.problem import Problem
-from pde_core.symbols import partial
 
 LEAST_CELLS = 4
-MAX_STEADY_CELLS = {2: 1_100_000, 3: 120_000}
+MAX_FACTOR_BYTES = 4e9
 _DEFAULT_ORDER = 3
 
 
@@ -86,19 +85,15 @@ class FlowFamily:
     def cost(self, cells: Cells, dt: float | None) -> float:
         count, channels = math.prod(cells), len(self.channels)
         if dt is not None:
-            return channels * len(cells) * (1.2e-4 + count * (1e-8 + 4e-11 * sum(cells)))
-        if count > MAX_STEADY_CELLS[len(cells)]:
-            return math.inf
-        separator = channels * count / max(cells)
-        return (
-            0.1
-            + 2e-5 * channels * count
-            + 2e-9 * channels * count * separator**1.0 * (1 if len(cells) == 2 else 1)
-        )
+            dense = sum(cells) - max(cells)
+            return channels * len(cells) * (2e-4 + count * (2.5e-8 + 4e-11 * dense))
+        seconds, memory = factorisation_cost(cells, channels)
+        return 0.1 + 2 * seconds if memory <= MAX_FACTOR_BYTES else math.inf
 
     def initial(self, cells: Cells, options: Options) -> Tensor:
         scheme = self._scheme(cells, options)
         now = scheme.moment(self._problem.domain.bounds["t"][0])
+        _require_passage(scheme)
         batch = max(map(len, options.draws.values()), default=1)
         fields = []
         for c, start in enumerate(self._starts):
@@ -119,14 +114,18 @@ class FlowFamily:
 
     def steady(self, cells: Cells, guess: Tensor | None, options: Options) -> Tensor:
         """Always in float64 on the CPU. Without a guess, coarser grids provide one."""
-        if math.prod(cells) > (limit := MAX_STEADY_CELLS[len(cells)]):
-            raise Unfit(f"a steady flow in {len(cells)}D is limited to {limit:,} cells")
+        if (memory := factorisation_cost(cells, len(self.channels))[1]) > MAX_FACTOR_BYTES:
+            raise Unfit(
+                f"a steady flow on {'x'.join(map(str, cells))} cells needs about {memory / 1e9:.0f}"
+                f" GB, and the limit is {MAX_FACTOR_BYTES / 1e9:.0f} GB; take fewer cells"
+            )
         options = Options(draws=options.draws)
         half = tuple((count + 1) // 2 for count in cells)
         if guess is None and math.prod(half) >= math.prod(self.first_cells()) and min(half) >= 8:
             with contextlib.suppress(Diverged):
                 guess = self.steady(half, None, options)
         scheme = self._scheme(cells, options)
+        _require_passage(scheme)
         newton, start = Newton(scheme), None
         if guess is not None:
             coarse = self.solution(guess, 0.0, options)
@@ -149,3 +148,24 @@ class FlowFamily:
         if min(cells) < LEAST_CELLS:
             raise Unfit(f"flow needs at least {LEAST_CELLS} cells along each axis")
         return Layout(self._equations, self._surfaces, Staggering(self.grid(cells), dtype, device))
+
+
+@torch.no_grad()
+def _require_passage(scheme: Scheme) -> None:
+    """A gap or an outlet narrower than a cell may be shut, so that an inflow has nowhere to go."""
+    layout, staggering = scheme.layout, scheme.staggering
+    start, stop = layout.surfaces.domain.bounds.get("t", (0.0, 0.0))
+    shut = layout.poisson.closed != layout.surfaces.closed
+    for share in (0.0, 0.377, 1.0) if layout.surfaces.obstacles else ():
+        fixed = scheme.boundary(scheme.moment(start + share * (stop - start))).fixed
+        batch = max(map(len, scheme.draws.values()), default=1)
+        given = [field.expand(batch, *free.shape) for field, free in zip(fixed, layout.free)]
+        wet = staggering.cast(volumes(staggering.grid) * layout.wet)
+        before, after = (
+            float((staggering.divergence(each) * wet).abs().sum())
+            for each in (given, layout.project(given))
+        )
+        shut |= after > MAX_LEAK * before
+    if shut:
+        cells = "x".join(map(str, staggering.grid.cells))
+        raise Diverged(f"on {cells} cells the inflow finds no way out. Try more cells")

@@ -1,5 +1,6 @@
 """Values and derivatives next to obstacles, where the grid's own stencils reach into the solid."""
 
+import functools
 import itertools
 import math
 
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from inc_hybrid.flow.surfaces import Surfaces
 from inc_hybrid.grid import Grid
+from pde_core.errors import ProblemError
 
 _NEIGHBOURS = {2: 64, 3: 160}
 _RADIUS = 3.0
@@ -29,8 +31,7 @@ class LocalFit:
         self._trust = torch.where(torch.arange(len(rows)) < len(nodes), 1.0, _WALL_WEIGHT)
         periods = [axis.cells * axis.periodic for axis in grid.axes]
         self._tree = KDTree(self._in_cells(self._points), boxsize=periods)
-        self._surface = KDTree(torch.cat([part.points for part in surfaces.obstacles]))
-        self._normals = torch.cat([part.normals for part in surfaces.obstacles])
+        self._normals = surfaces.nearest_normals
         exponents = itertools.product(range(degree + 1), repeat=len(grid.axes))
         self._powers = [power for power in exponents if sum(power) <= degree]
 
@@ -42,7 +43,9 @@ class LocalFit:
         lines = self._grid.axes
         power = tuple(axes.count(axis.name) for axis in lines)
         if power not in self._powers:
-            return points.new_zeros(len(points))
+            raise ProblemError(
+                f"a derivative of order {len(axes)} is not resolved near an obstacle"
+            )
         cells, count = self._in_cells(points), min(_NEIGHBOURS[len(lines)], len(self._points))
         distances, near = map(torch.from_numpy, self._tree.query(cells, count))
         offsets = self._points[near] - points[:, None]
@@ -53,10 +56,9 @@ class LocalFit:
         widths = torch.stack([axis.widths[i] for axis, i in zip(lines, own, strict=True)], -1)
         weights = self._trust[near] * torch.exp(-((distances / _RADIUS) ** 2) / 2)
         weights *= self._visible(points, near, offsets)
-        scaled = offsets / widths[:, None]
+        scaled = (offsets / widths[:, None]).unbind(-1)
         basis = torch.stack(
-            [math.prod(scaled[..., a] ** k for a, k in enumerate(each)) for each in self._powers],
-            -1,
+            [functools.reduce(torch.mul, map(torch.pow, scaled, each)) for each in self._powers], -1
         )
         weighted = basis.mT * weights[:, None] ** 2
         # The ridge only settles the terms that too few nodes leave open.
@@ -69,8 +71,8 @@ class LocalFit:
     def _visible(self, points: Tensor, near: Tensor, offsets: Tensor) -> Tensor:
         """Which neighbours `(n, k)` are not on the far side of a thin body."""
         used, inverse = near.unique(return_inverse=True)
-        theirs = self._normals[self._surface.query(self._points[used])[1]][inverse]
-        ours = self._normals[self._surface.query(points)[1]][:, None]
+        theirs = self._normals(self._points[used])[inverse]
+        ours = self._normals(points)[:, None]
         return ~(((theirs * ours).sum(-1) < -0.5) & ((offsets * theirs).sum(-1) < 0))
 
     def _in_cells(self, points: Tensor) -> Tensor:

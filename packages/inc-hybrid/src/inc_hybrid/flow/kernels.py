@@ -47,7 +47,7 @@ def compiled_steps(
         scheme.layout, order, tuple(scheme.draws), tuple(t.shape for t in inputs)
     )
     if torch.is_grad_enabled() and any(each.requires_grad for each in inputs):
-        result: Tensor = _Steps.apply(signature, steps, *inputs)
+        result: Tensor = _Steps.apply(signature, steps, *inputs)  # type: ignore[no-untyped-call]
         return result
     kernel, (state, time, *held) = _kernel(signature, ()), inputs
     for _ in range(steps):

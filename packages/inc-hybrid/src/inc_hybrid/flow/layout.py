@@ -22,7 +22,6 @@ from inc_hybrid.flow.staggering import (
     wrapped,
 )
 from inc_hybrid.flow.surfaces import Surfaces
-from inc_hybrid.stepping import Unfit
 
 
 @attrs.frozen(eq=False)
@@ -76,10 +75,6 @@ class Layout:
             if c >= len(dims) and surfaces.obstacles:
                 self._insulate(c)
         self.poisson = Poisson(staggering, weights[: len(dims)], self.wet)
-        if self.poisson.closed != surfaces.closed:
-            raise Unfit(
-                f"no face of a grid of {grid.cells} cells lies in the outlet; use more cells"
-            )
         self._pushes = [w * per_span for w, per_span in zip(self.weights, staggering.per_span)]
         self.outward = [cast(self._outward(a)) for a in range(len(dims))]
         """For each face on the rim of the wet cells, its area, signed by the outward direction."""

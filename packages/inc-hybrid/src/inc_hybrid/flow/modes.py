@@ -15,7 +15,7 @@ from inc_hybrid.grid import Axis
 from inc_hybrid.stepping import Unfit
 
 MAX_AXIS_CELLS = 8192
-LONGEST_WHOLE = 320
+LONGEST_WHOLE = 192
 _BLOCK = 64
 
 

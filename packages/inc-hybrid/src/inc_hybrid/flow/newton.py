@@ -6,7 +6,7 @@ matrix needs no pivoting, and its factors stay as sparse as nested dissection ma
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import scipy.sparse
@@ -20,6 +20,17 @@ from inc_hybrid.flow.staggering import Fields, volumes
 
 _PENALTY = 1e6
 _MEMORY = 12
+_ROUND_OFF = 1e-5
+
+
+def factorisation_cost(cells: Sequence[int], channels: int) -> tuple[float, float]:
+    """Roughly the seconds and the bytes. The widest separators dominate on large grids."""
+    unknowns, section = channels * math.prod(cells), math.prod(cells) / max(cells)
+    separator, cubes = channels * section, max(cells) / section ** (1 / (len(cells) - 1))
+    return (
+        1.2e-5 * unknowns + 1e-9 * cubes * separator**3,
+        3000 * unknowns + 170 * cubes * separator**2,
+    )
 
 
 class Newton:
@@ -33,7 +44,7 @@ class Newton:
         )
         self._groups = (self.unknowns.channel - len(staggering.dims) + 1).clamp(min=0)
         self._mass = 1 / self.unknowns.gather(scheme.layout.weights)
-        self._length = max(axis.length for axis in staggering.grid.axes)
+        self._length = min(axis.length for axis in staggering.grid.axes)
         self._viscosity = channels[0].diffusivity
         self._compression = self.unknowns.jacobian(self._pressure_force, self.fields(self.rest()))
 
@@ -82,15 +93,19 @@ class Newton:
             return lambda residual: residual * math.nan
         return lambda residual: torch.from_numpy(factors.solve(residual.numpy()))
 
-    def metric(self, vector: Tensor) -> Tensor:
+    def metric(self, vector: Tensor, inertia: float) -> Tensor:
         """Weights `(count,)` under which each field of `vector` has a spread of about 1."""
-        weights = torch.empty_like(vector)
+        rates = self.scheme.rates(self.fields(vector), self._time, self._values, inertia)
+        forces, weights = self.unknowns.gather(rates), torch.empty_like(vector)
         for group in range(int(self._groups.max()) + 1):
             chosen = self._groups == group
             share, values = self._volumes[chosen] / self._volumes[chosen].sum(), vector[chosen]
-            mean = share @ values if group else 0.0
-            floor = 1e-5 * abs(mean) + 1e-100 if group else 1e-4 * self._viscosity / self._length
-            weights[chosen] = share.sqrt() / ((share @ (values - mean) ** 2).sqrt() + floor)
+            mean = float(share @ values) if group else 0.0
+            # A uniform scalar, or fluid at rest under gravity, is known only up to round-off.
+            creeping = float(share @ forces[chosen].abs()) * self._length**2 / self._viscosity
+            floor = 1e-5 * abs(mean) if group else 1e-7 * creeping
+            spread = float(share @ (values - mean) ** 2) ** 0.5
+            weights[chosen] = share.sqrt() / (spread + floor + 1e-100)
         return weights
 
     def converge(
@@ -113,7 +128,7 @@ class Newton:
         """As far as one factorisation goes, with Anderson mixing to make up for its growing age."""
         solve = self.factorise(vector, inertia, 0.0)
         update = solve(self.residual(vector, inertia))
-        weights, trial = self.metric(vector + update), vector + update
+        weights, trial = self.metric(vector + update, inertia), vector + update
         least, best = float((update * weights).norm()), None
         if not math.isfinite(least):
             return None
@@ -133,4 +148,6 @@ class Newton:
             errors.append(error)
         if least < tolerance:
             return trial, True
-        return None if best is None else (best, False)
+        if best is None:  # no progress: either at round-off, or too far away
+            return (vector, True) if least < _ROUND_OFF else None
+        return best, False

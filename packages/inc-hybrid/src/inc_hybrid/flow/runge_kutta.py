@@ -36,7 +36,7 @@ def step(
     dt: float | Tensor,
     source: Tensor | None,
 ) -> Tensor:
-    """`state` and `source` are `(batch, channels, *cells)`, and `time` is `(batch or 1, 1, ...)`."""
+    """`state` and `source` are `(batch, channels, *cells)`; `time` is `(batch or 1, 1, ...)`."""
     tableau, values, moment = TABLEAUS[order], scheme.boundary(time), time
     fields = start = total = scheme.unpack(state, values)
     extra = None if source is None else scheme.spread(source)

@@ -1,5 +1,6 @@
 """One state of a flow as fields that can be evaluated anywhere, pressure included."""
 
+import functools
 from collections.abc import Sequence
 
 import torch
@@ -18,6 +19,8 @@ from inc_hybrid.interpolation import Nodes, interpolate
 from pde_core.symbols import Partial
 
 _WIDTH = 4
+_BAND = 9
+"""The layers of nodes around a solid that a `LocalFit` may use."""
 
 
 class FlowSolution:
@@ -27,8 +30,8 @@ class FlowSolution:
         self._scheme, self._time = scheme, time
         self._values = scheme.boundary(scheme.moment(time))
         self._fields = scheme.unpack(state, self._values)
-        self._tables: dict[tuple[str, bool], tuple[list[Nodes], Tensor]] = {}
-        self._fits: dict[str, LocalFit] = {}
+        self._table = functools.cache(self._new_table)
+        self._fit = functools.cache(self._new_fit)
         self._level: float | None = None
 
     def partials(self, points: Tensor, wanted: Sequence[Partial]) -> dict[Partial, Tensor]:
@@ -43,17 +46,13 @@ class FlowSolution:
         layout = self._scheme.layout
         # The ghost cells continue the discrete solution smoothly, which derivatives need. Values
         # take the wall itself as a node, and so meet their condition exactly.
-        key = field, bool(axes) and field != layout.equations.pressure
-        if key not in self._tables:
-            self._tables[key] = self._table(*key)
-        values = interpolate(*self._tables[key], points, axes, _WIDTH)
+        ghosts = bool(axes) and field != layout.equations.pressure
+        values = interpolate(*self._table(field, ghosts), points, axes, _WIDTH)
         if layout.surfaces.obstacles and (blocked := values.isnan()).any():
-            if field not in self._fits:
-                self._fits[field] = self._fit(field, *self._tables[key])
-            values[blocked] = self._fits[field](layout.surfaces.wrap(points[blocked]), axes)
+            values[blocked] = self._fit(field)(layout.surfaces.wrap(points[blocked]), axes)
         return values
 
-    def _table(self, field: str, ghosts: bool) -> tuple[list[Nodes], Tensor]:
+    def _new_table(self, field: str, ghosts: bool) -> tuple[list[Nodes], Tensor]:
         """The nodes of a field, and its values there: NaN where they are not the fluid's."""
         layout, grid = self._scheme.layout, self._scheme.staggering.grid
         if field == layout.equations.pressure:
@@ -62,6 +61,7 @@ class FlowSolution:
         unknown = layout.solid[c] if c < len(grid.axes) else layout.free[c] == 0
         values, lines = self._fields[c][0].masked_fill(unknown, torch.nan), positions(grid, c)
         grown: list[int] = []
+        reach = 1.0 if ghosts else 0.5
         for a, (axis, dim) in enumerate(zip(grid.axes, self._scheme.staggering.dims, strict=True)):
             if a == c and axis.periodic:
                 values, lines[a] = lower(values, dim), lines[a][:-1]
@@ -70,12 +70,13 @@ class FlowSolution:
                 for side in (0, 1):
                     inner, wall = end(values, dim, side), end(axis.faces, -1, side)
                     gain, offset = (
-                        _extrapolated(each.reshape(each.shape[-len(lines) :]), grown)
+                        _extrapolated(each.reshape(each.shape[-len(lines) :]), grown, reach)
                         for each in self._values.ghosts[c, a, side]
                     )
-                    ghost = gain * inner + offset
-                    layers.append(ghost if ghosts else (ghost + inner) / 2)
-                    places.append(2 * wall - end(lines[a], -1, side) if ghosts else wall)
+                    covered = layout.surfaces.solid(points([*lines[:a], wall, *lines[a + 1 :]]))
+                    ghost = (gain * inner + offset).masked_fill(covered, torch.nan)
+                    layers.append(torch.lerp(inner, ghost, reach))
+                    places.append(torch.lerp(end(lines[a], -1, side), wall, 2 * reach))
                 values = torch.cat([layers[0], values, layers[1]], dim)
                 lines[a] = torch.cat([places[0], lines[a], places[1]])
                 grown.append(dim)
@@ -95,7 +96,7 @@ class FlowSolution:
         if layout.poisson.closed:
             weights = volumes(scheme.staggering.grid) * layout.wet
             pressure -= (weights * pressure).sum() / weights.sum()
-        # In a cell that a wall cuts, the pressure also absorbs the error of the cell's outline.
+        # A cell whose centre is in a solid has a pressure, but no place to which it belongs.
         cut = layout.surfaces.solid(points(positions(scheme.staggering.grid, -1)))
         return pressure.masked_fill(cut | ~layout.wet, torch.nan)
 
@@ -106,38 +107,32 @@ class FlowSolution:
             total, measure = 0.0, 0.0
             for part in surfaces.parts:
                 if part.rules.level is not None:
-                    given = surfaces.values(part, part.rules.level, self._time)
+                    given = surfaces.values(part, part.rules.level, self._time, self._scheme.draws)
                     total += float(part.weights @ (given - self._at(part.points, name, "")))
                     measure += float(part.weights.sum())
-            self._level = total / measure if measure else 0.0
+            self._level = total / measure if measure else surfaces.ambient
         return self._level
 
-    def _fit(self, field: str, nodes: Sequence[Nodes], values: Tensor) -> LocalFit:
-        layout = self._scheme.layout
-        rows = torch.cat([points([line.positions for line in nodes]), values[..., None]], -1)
-        is_pressure = field == layout.equations.pressure
-        walls = (
-            rows.flatten(0, -2)[:0]
-            if is_pressure
-            else layout.crossings[layout.equations.names.index(field)]
+    def _new_fit(self, field: str) -> LocalFit:
+        nodes, values = self._table(field, False)
+        layout, names = self._scheme.layout, self._scheme.layout.equations.names
+        near = values.isnan()
+        for dim in [*range(values.ndim)] * _BAND:
+            near = near | near.roll(1, dim) | near.roll(-1, dim)
+        near &= ~values.isnan()
+        rows = torch.column_stack([points([line.positions for line in nodes])[near], values[near]])
+        # The pressure has no values on the wall to hold a cubic in place.
+        walls, degree = (
+            (layout.crossings[names.index(field)], 3) if field in names else (rows[:0], 2)
         )
-        return LocalFit(
-            layout.surfaces,
-            layout.staggering.grid,
-            rows[~values.isnan()],
-            walls,
-            2 if is_pressure else 3,
-        )
+        return LocalFit(layout.surfaces, layout.staggering.grid, rows, walls, degree)
 
 
-def _extrapolated(values: Tensor, dims: Sequence[int]) -> Tensor:
-    """`values` with one more layer at both ends of each of `dims` along which they vary."""
+def _extrapolated(values: Tensor, dims: Sequence[int], reach: float) -> Tensor:
+    """`values` with a layer `reach` cells past both ends of each of `dims` that they vary along."""
     for dim in dims:
         if values.ndim >= -dim and values.shape[dim] > 1:
-            steps = values.diff(dim=dim) / 2
-            low, high = (
-                end(values, dim, 0) - end(steps, dim, 0),
-                end(values, dim, 1) + end(steps, dim, 1),
-            )
-            values = torch.cat([low, values, high], dim)
+            steps = values.diff(dim=dim) * reach
+            low = end(values, dim, 0) - end(steps, dim, 0)
+            values = torch.cat([low, values, end(values, dim, 1) + end(steps, dim, 1)], dim)
     return values

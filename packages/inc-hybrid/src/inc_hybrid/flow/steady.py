@@ -54,7 +54,7 @@ def _relax(newton: Newton, vector: Tensor, turnover: float) -> Tensor | None:
     residual = newton.residual(vector, 1.0)
     for _ in range(_MOST_PSEUDO_STEPS):
         trial = newton.projected(vector + newton.factorise(vector, 1.0, damping)(residual))
-        weights, after = newton.metric(trial), newton.residual(trial, 1.0)
+        weights, after = newton.metric(trial, 1.0), newton.residual(trial, 1.0)
         ratio = float((after * weights).norm() / (residual * weights).norm())
         if not ratio < 2:
             damping *= 4

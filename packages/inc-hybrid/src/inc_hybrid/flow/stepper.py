@@ -1,7 +1,6 @@
 """The time stepper of a flow, in eager torch or compiled."""
 
 import attrs
-import torch
 from torch import Tensor
 
 from inc_hybrid.flow.kernels import compiled_steps

@@ -1,5 +1,6 @@
 """The boundary of a flow, sorted into the sides of its bounding box and the obstacles inside."""
 
+import functools
 import itertools
 from collections.abc import Iterator
 
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from inc_hybrid.flow.conditions import Opening, Robin, Rules, read_obstacle, read_side
 from inc_hybrid.flow.equations import FlowEquations
-from inc_hybrid.stepping import Unfit
+from inc_hybrid.stepping import Draws, Unfit
 from pde_core.formulas import Formulas, located_values
 from pde_core.geometry import Place, uncovered
 from pde_core.problem import Problem
@@ -57,9 +58,16 @@ class Surfaces:
                 rules = read_side(own, equations, self.domain.space, *side)
             self.parts.append(Part(side, piece, members, rules, *quadrature))
         self.obstacles = [part for part in self.parts if part.side is None]
-        self.closed = not any(
-            isinstance(rule, Opening) for s in self.parts for rule in s.rules.channels
-        )
+        start = self.domain.bounds.get("t", (0.0, 0.0))[0]
+        pressures = [
+            float(self.values(part, rule.pressure, start).mean())
+            for part in self.parts
+            for rule in part.rules.channels
+            if isinstance(rule, Opening)
+        ]
+        self.closed = not pressures
+        self.ambient = pressures[0] if pressures else 0.0
+        """Pressures are computed relative to this, so that 1 bar costs no digits."""
         if self.closed:
             self._check_balance()
         elif levels := [s.piece for s in self.parts if s.rules.level is not None]:
@@ -91,6 +99,16 @@ class Surfaces:
             points, normals, weights = torch.cat(rows_of_patches).split(len(self.low), dim=1)
             yield *key, points, normals, weights[:, 0]
 
+    @functools.cached_property
+    def _outline(self) -> tuple[KDTree, Tensor]:
+        points = torch.cat([part.points for part in self.obstacles])
+        return KDTree(points), torch.cat([part.normals for part in self.obstacles])
+
+    def nearest_normals(self, points: Tensor) -> Tensor:
+        """The normal `(n, d)` of the obstacle closest to each of `points` `(n, d)`."""
+        tree, normals = self._outline
+        return normals[tree.query(points)[1]]
+
     def _members(self, piece: str, points: Tensor) -> Tensor:
         members = torch.zeros(len(points), len(self._places), dtype=torch.bool)
         for column, place in enumerate(self._places):
@@ -106,19 +124,22 @@ class Surfaces:
                 for a, rule in enumerate(part.rules.channels[: len(self.low)])
                 if isinstance(rule, Robin) and rule.fixes
             ]
-            net, gross = sum(flux.sum() for flux in fluxes), sum(f.abs().sum() for f in fluxes)
+            flux = torch.cat([torch.zeros(1), *fluxes])
+            net, gross = float(flux.sum()), float(flux.abs().sum())
             if abs(net) > MAX_LEAK * gross + 1e-9 * self.speed() * self.domain.walls.measure:
                 raise Unfit(
                     f"the given velocities have a net outflow of {net:.3g}, and the fluid is"
                     " incompressible; give a pressure in place of the velocity at the outlet"
                 )
 
-    def values(self, part: Part, expression: sympy.Expr, time: float | Tensor) -> Tensor:
-        """`expression` `(n,)` at the points of `part`, for one typical random draw."""
+    def values(
+        self, part: Part, expression: sympy.Expr, time: float | Tensor, draws: Draws | None = None
+    ) -> Tensor:
+        """`expression` `(n,)` at the points of `part`, by default for one typical random draw."""
         times = torch.as_tensor(time, dtype=torch.float64).expand(len(part.points))
         points = torch.column_stack([part.points, times])[:, : len(self.domain.coordinates)]
         values = located_values(self.domain.coordinates, points)
-        values |= self.problem.drawn(torch.Generator().manual_seed(0), 1)
+        values |= draws or self.problem.drawn(torch.Generator().manual_seed(0), 1)
         return Formulas([expression])(values)[0]
 
     def extremes(self, channel: int) -> Tensor:
