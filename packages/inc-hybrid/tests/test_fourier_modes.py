@@ -92,7 +92,8 @@ def quick_and_plain(name, order):
     start = f"initial = {[f'{field} = 0' for field in fields.split()[: shape[1]]]}"
     solver = family(fields, equations, f"{domain} | t = [0, 1]", start)
     plain = solver.stepper(shape[2:], 0.01, Options(order))
-    assert isinstance(quick := compiled(plain), CompiledFourierStepper)
+    quick = compiled(plain)
+    assert isinstance(quick, CompiledFourierStepper)
     results = []
     for stepper in (quick, plain):
         state, source, weights = (noise(*shape, seed=seed).requires_grad_() for seed in range(3))

@@ -10,7 +10,7 @@ from torch.autograd.function import once_differentiable
 from pde_core.compiling import Function, compiled
 
 Keep = Callable[[Tensor], Tensor]
-"""Returns its argument, and marks it as worth keeping for the gradient."""
+"""Returns its argument, and marks it as worth keeping for the gradient. All are of one shape."""
 Block = Callable[[Tensor, Tensor, Tensor, Tensor, Keep], Tensor]
 """From a state, a held source, the time and some coefficients, to a later state."""
 
@@ -52,10 +52,10 @@ class CompiledLoop:
             kept.append(tensor)
             return tensor
 
-        return [self._block(state, held, time, numbers, keep), *kept]
+        return [self._block(state, held, time, numbers, keep), torch.stack(kept)]
 
     def backwards(
-        self, numbers: Tensor, cotangent: Tensor, held: Tensor, time: Tensor, *kept: Tensor
+        self, numbers: Tensor, cotangent: Tensor, held: Tensor, time: Tensor, kept: Tensor
     ) -> Sequence[Tensor]:
         # Nothing reads the values of this forward pass, so the compiler drops its work.
         saved = iter(kept)
@@ -90,8 +90,8 @@ class _Repeat(torch.autograd.Function):
     ) -> Tensor:
         block, kept = loop.built(loop.keeping, state, held, times[0]), []
         for now in times:
-            state, *new = block(loop.coefficients, state, held, now)
-            kept += new
+            state, new = block(loop.coefficients, state, held, now)
+            kept.append(new)
         context.loop, context.times = loop, times
         context.save_for_backward(held, *kept)
         return state
@@ -100,11 +100,9 @@ class _Repeat(torch.autograd.Function):
     @once_differentiable
     def backward(context: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
         (held, *kept), loop, times = context.saved_tensors, context.loop, context.times
-        count = len(kept) // len(times)
-        block = loop.built(loop.backwards, cotangent, held, times[0], *kept[:count])
+        block = loop.built(loop.backwards, cotangent, held, times[0], kept[0])
         total = torch.zeros_like(held) if context.needs_input_grad[1] else None
-        for index in reversed(range(len(times))):
-            own = kept[index * count : (index + 1) * count]
-            cotangent, by_held = block(loop.coefficients, cotangent, held, times[index], *own)
+        for now, own in zip(reversed(times), reversed(kept), strict=True):
+            cotangent, by_held = block(loop.coefficients, cotangent, held, now, own)
             total = None if total is None else total.add_(by_held)
         return cotangent, total, None, None

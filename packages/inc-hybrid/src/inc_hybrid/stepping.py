@@ -52,7 +52,7 @@ class Options:
     """One of the family's `orders`, or None for its default."""
     draws: Draws = attrs.field(factory=dict)
     dtype: torch.dtype = torch.float64
-    device: torch.device = attrs.field(default="cpu", converter=torch.device)
+    device: torch.device = attrs.field(default=torch.device("cpu"), converter=torch.device)
 
 
 class Family(Protocol):

@@ -38,7 +38,8 @@ class CompiledFourierStepper:
             *exponential.weights(self.order, operators.generator(), self.dt),
         ]
         self._matrices = [RealMatrix(matrix, basis) for matrix in matrices]
-        numbers = torch.cat([w.flatten() for each in self._matrices for w in each.weights]).to(like)
+        flat = [weight.flatten() for each in self._matrices for weight in each.weights]
+        numbers = torch.cat([*flat, flat[0].new_tensor([self.dt])]).to(like)
         self._forcing = None
         if plain.forcing is not None:
             self._forcing = plain.modes.synthesise(plain.forcing, self.grid.cells)
@@ -76,7 +77,7 @@ class CompiledFourierStepper:
         self, state: Tensor, held: Tensor, time: Tensor, numbers: Tensor, keep: Keep
     ) -> Tensor:
         shapes = [weight.shape for matrix in self._matrices for weight in matrix.weights]
-        views = map(Tensor.view, numbers.split([shape.numel() for shape in shapes]), shapes)
+        views = map(Tensor.view, numbers[:-1].split([shape.numel() for shape in shapes]), shapes)
         inputs, outputs, *weights = (
             functools.partial(matrix, list(itertools.islice(views, len(matrix.weights))))
             for matrix in self._matrices
@@ -94,8 +95,9 @@ class CompiledFourierStepper:
             spectra = self._basis.analyse(joined)
             return outputs(spectra, held if held.numel() else None)
 
-        # An equation that never reads the time then compiles alike for every step.
-        start = time if self._products.expressions.timed else 0.0
+        # The step is among the numbers, so that one library serves them all.
         for index in range(self._unrolled):
-            state = exponential.step(weights, nonlinear, state, start + index * self.dt, self.dt)
+            state = exponential.step(
+                weights, nonlinear, state, time + index * numbers[-1], numbers[-1]
+            )
         return state

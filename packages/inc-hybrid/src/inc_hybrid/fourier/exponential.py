@@ -37,7 +37,7 @@ def step(
     nonlinear: Callable[[Tensor, float | Tensor], Tensor],
     u: Tensor,
     time: float | Tensor,
-    dt: float,
+    dt: float | Tensor,
 ) -> Tensor:
     growth, first, *higher = weights
     rate = nonlinear(u, time)

@@ -117,7 +117,8 @@ class FourierFamily:
         """`(2, channels)`: the variance in the upper half of the modes, and that in all of them."""
         modes = self._operators(tuple(state.shape[2:])).modes
         power = modes.analyse(state).abs().square().sum(0)
-        power[(..., *[0] * len(modes.shape))] *= 1e-14
+        power = power.contiguous()
+        power.flatten(1)[:, 0] *= 1e-14
         upper = torch.zeros(modes.shape, dtype=torch.bool)
         for wavenumber in modes.wavenumbers.values():
             upper |= wavenumber.abs() > wavenumber.max() / 2
@@ -173,7 +174,7 @@ class FourierFamily:
         """The constraints must also hold for the means, where their derivatives vanish."""
         zero = (0,) * len(operators.modes.shape)
         matrix = operators.constraints[zero] @ operators.fields[zero]
-        left = matrix @ spectrum[(0, slice(None), *zero)].to(matrix)
+        left = matrix @ spectrum[0].flatten(1)[:, 0].to(matrix)
         size = operators.constraints[zero][:, : len(self.channels)].abs().max()
         mismatch = left + torch.tensor(self._splitting.offsets)
         if (mismatch.abs() > 1e-4 * size * float(spectrum.abs().max())).any():

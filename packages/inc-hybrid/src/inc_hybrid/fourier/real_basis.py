@@ -18,7 +18,6 @@ from inc_hybrid.fourier.modes import Modes
 
 _FUSED_ROWS = 2
 """Up to this many rows, a product is written as a sum: calling BLAS would cost more."""
-_SMALL_PRODUCT = 1_500_000
 _CHANNELS = -3
 
 
@@ -98,14 +97,14 @@ class _Waves:
 
     def spread(self, values: Tensor) -> Tensor:
         if not (self._folds and values[..., 0].numel() <= _FUSED_ROWS):
-            return _product(values, self._transposed)
+            return values @ self._transposed
         even, odd = _summed(values.unflatten(-1, (-1, 2)).mT, self._by_wave).chunk(2, -2)
         return (even + self._signs * odd).flatten(-2)
 
     def gather(self, values: Tensor) -> Tensor:
         """The transpose of `spread`."""
         if not (self._folds and values[..., 0].numel() <= _FUSED_ROWS):
-            return _product(values, self.synthesis)
+            return values @ self.synthesis
         near, far = values.unflatten(-1, (2, -1)).chunk(2, -2)
         return _summed(near + self._signs * far, self._by_point).mT.flatten(-2)
 
@@ -114,14 +113,6 @@ def _summed(values: Tensor, matrices: Tensor) -> Tensor:
     """`(..., 2, n)` times `(2, n, m)`, in four parts that need not wait for one another."""
     terms = map(torch.mul, values[..., None].chunk(4, -2), matrices.chunk(4, -2))
     return functools.reduce(torch.add, terms).sum(-2)
-
-
-def _product(left: Tensor, right: Tensor) -> Tensor:
-    flat = left.flatten(0, -2)
-    # As a batch of one it goes to BLAS, which starts sooner than the library for wide products.
-    small = len(flat) * right.numel() < _SMALL_PRODUCT
-    product = torch.bmm(flat[None], right[None]) if small else flat @ right
-    return product.view(*left.shape[:-1], -1)
 
 
 def _along(matrix: Tensor, values: Tensor, dim: int) -> Tensor:
@@ -138,6 +129,7 @@ class RealMatrix:
         self._rows: list[list[tuple[slice, tuple[int, ...]]]] = []
         rows, columns = matrix.shape[-2:]
         parts = basis.parts(matrix)
+        layout: list[dict[tuple[int | None, tuple[int, ...]], Tensor]]
         if rows == columns and torch.equal(matrix, matrix.diagonal(0, -2, -1).diag_embed()):
             every = range(rows)
             whole = {

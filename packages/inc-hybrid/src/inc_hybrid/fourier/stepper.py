@@ -91,12 +91,12 @@ class FourierStepper:
         from inc_hybrid.fourier.compiled import MAX_POINTS, CompiledFourierStepper
 
         products = self._products
-        if products and products.symbols and self._options.device.type == "cpu":
-            if compiling.available() and max(products.points) <= MAX_POINTS[len(products.points)]:
-                return CompiledFourierStepper(self, products, self._options)
-        return self
+        if not (products and products.symbols and complex_like(self._options).is_cpu):
+            return self
+        pays = compiling.available() and max(products.points) <= MAX_POINTS[len(products.points)]
+        return CompiledFourierStepper(self, products, self._options) if pays else self
 
-    def project(self, state: Tensor) -> Tensor:
+    def project(self, state: Tensor, time: float | Tensor = 0.0) -> Tensor:
         """The nearest state that the modes hold and that satisfies continuity."""
         return self.modes.synthesise(self._solenoidal(self.modes.analyse(state)), self.grid.cells)
 

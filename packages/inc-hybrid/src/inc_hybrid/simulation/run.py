@@ -106,7 +106,7 @@ class Simulation:
         except Diverged as failure:
             self._recover(level, failure)
             finished = False
-        row = {"level": number, "cells": math.prod(level.cells)}
+        row: dict[str, float] = {"level": number, "level_cells": math.prod(level.cells)}
         if level.counts:
             at = self._at or Position(torch.zeros(0))
             row |= {"time": self._marcher.time(level, at.interval, at.step), "dt": self._dt(level)}
@@ -195,10 +195,10 @@ class Simulation:
         if at.step == 0:
             self._keep(level, at.state, at.interval)
             self._probe(level, at.state, at.interval)
-        if self._ladder.spectral and before.step == 0:
-            if before.interval in (len(level.counts) // 3, len(level.counts) * 2 // 3):
-                error = self._marcher.between_steps(level, before)
-                level.between_steps = max(level.between_steps, error)
+        thirds = (len(level.counts) // 3, len(level.counts) * 2 // 3)
+        if self._ladder.spectral and before.step == 0 and before.interval in thirds:
+            error = self._marcher.between_steps(level, before)
+            level.between_steps = max(level.between_steps, error)
         self._at = at
         self.steps += (at.step or level.counts[before.interval]) - before.step
         return at.interval == len(level.counts)

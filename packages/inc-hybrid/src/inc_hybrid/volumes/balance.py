@@ -85,7 +85,9 @@ class Flux:
             tiny = torch.finfo(offset.dtype).tiny ** 0.5
             drops = [(part[0], share / (part[1] + tiny)) for part, share in parts]
             resistance = functools.reduce(torch.add, [drop for _, drop in drops])
-            return (values[self._normal[0]] + sum(g * drop for g, drop in drops)) / resistance
+            return torch.div(
+                sum((g * drop for g, drop in drops), values[self._normal[0]]), resistance
+            )
 
         return in_series
 

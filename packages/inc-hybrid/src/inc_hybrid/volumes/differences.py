@@ -96,12 +96,12 @@ class Differences:
     def at_centres(self, symbol: Partial) -> Tensor:
         if not symbol.axes:
             return self.fields[symbol.field]
-        first, *rest = symbol.axes
+        first, rest = symbol.axes[0], symbol.axes[1:]
         line = self.lines[first]
-        if rest == [first]:
+        if rest == first:
             return line.divergence(self.on_faces(partial(symbol.field, first), first))
         slope = line.slope(self.extended(symbol.field, first))
-        return self.lines[rest[0]].inner_slope(slope) if rest else slope
+        return self.lines[rest].inner_slope(slope) if rest else slope
 
     def on_faces(self, symbol: Partial, axis: str) -> Tensor:
         line = self.lines[axis]

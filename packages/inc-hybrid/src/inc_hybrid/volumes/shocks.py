@@ -30,7 +30,7 @@ from pde_core.running import Solution
 from pde_core.symbols import Partial, Where, coordinate, differentiate, partial, partials
 
 _THIN_SHOCKS = {True: 1000, False: 100}
-"""The Péclet number from which viscous shocks are captured, by whether Fourier modes could serve."""
+"""The Péclet number from which viscous shocks are captured, by whether the box is periodic."""
 
 
 @attrs.frozen

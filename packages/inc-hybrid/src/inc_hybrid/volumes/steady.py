@@ -55,8 +55,8 @@ def _newton(residual: Residual, state: Tensor, grid: Grid) -> Tensor:
         size = _rms(update / scale)
         # Damp until the next update would be smaller: a test that needs no units for the equations.
         for halvings in range(30):
-            trial = state - update / 2**halvings
-            following = inverse(residual(trial))
+            trial: Tensor = state - update / 2**halvings
+            following: Tensor = inverse(residual(trial))
             if (remaining := _rms(following / scale)) < 1e-7:
                 return trial - following
             if remaining < size:

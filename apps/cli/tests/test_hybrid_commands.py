@@ -1,0 +1,74 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+WAVE = """
+fields = ["u"]
+equations = ["u_t + u*u_x = nu*u_xx"]
+definitions = { nu = 0.2 }
+domain = { x = [0, "2*pi"], t = [0, 0.5], periodic = ["x"] }
+conditions = { initial = "u = sin(x)" }
+
+[hybrid]
+cells = 16
+dt = 0.05
+order = 1
+trajectories = 4
+unroll = 2
+width = 4
+depth = 1
+"""
+CENTRES = (np.arange(32) + 0.5) * np.pi / 16
+
+
+@pytest.fixture
+def train(corrix, no_pictures):
+    Path("wave.toml").write_text(WAVE)
+    return lambda *more, code=0: corrix(
+        "hybrid", "train", "wave.toml", "--out=net", "--steps=25", *more, code=code
+    )
+
+
+def test_train_compare_and_run_from_a_start_of_ones_own(corrix, train, summary):
+    train('--set=hybrid.modes=["indirect", "direct"]')
+    assert "order 4" in corrix("hybrid", "compare", "net").out
+    errors = summary("net")["rollout_mse"]
+    assert errors["indirect"] < errors["none"] and "direct" in errors
+    assert Path("net/comparison.png").read_bytes().startswith(b"\x89PNG")
+
+    np.save("start.npy", 0.9 * np.sin(CENTRES))
+    corrix("hybrid", "run", "net", "--start=start.npy", "--until=0.8", "--out=later")
+    assert summary("later")["verdict"] == "doubtful"
+    Path("net").rename("gone")
+    Path("points.csv").write_text("x,t\n1,0\n1,0.77\n")
+    rows = corrix("eval", "later", "--points=points.csv").out.split()
+    assert float(rows[1].split(",")[2]) == pytest.approx(0.9 * np.sin(1))
+
+
+@pytest.mark.parametrize(
+    ("argument", "cause"),
+    [("--set=nu=0.3", "equations"), ("--start=wave.toml", ".npy"), ("--until=-1", "--until")],
+)
+def test_run_refuses_what_does_not_fit_and_leaves_nothing(corrix, train, argument, cause):
+    train("--steps=1")
+    assert cause in corrix("hybrid", "run", "net", argument, code=2).err
+    assert not Path("runs").exists()
+
+
+def test_a_users_trajectories_are_what_is_learned(corrix, train):
+    np.savez("flat.npz", np.ones((5, 11, 32)))
+    assert "shape" in train("--data=flat.npz", code=2).err
+    # They stand still, which the plain solver would not.
+    states = np.sin(CENTRES + np.linspace(0, 6, 10)[:, None, None, None]).repeat(11, 1)
+    np.savez("still.npz", states)
+    train("--data=still.npz", "--steps=80", "--set=hybrid.rate=0.03")
+    Path("points.csv").write_text("x,t\n1,0.5\n")
+    row = corrix("eval", "net", "--points=points.csv").out.split()[1]
+    assert float(row.split(",")[2]) == pytest.approx(np.sin(1), abs=0.03)
+
+
+def test_noise_reports_a_ratio_near_one_over_the_step(corrix):
+    Path("wave.toml").write_text(WAVE)
+    rows = [line.split() for line in corrix("hybrid", "noise", "wave.toml").out.splitlines()[2:6]]
+    assert [float(row[0]) * float(row[1]) for row in rows] == pytest.approx([1] * 4, abs=0.15)

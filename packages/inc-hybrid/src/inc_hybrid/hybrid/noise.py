@@ -1,0 +1,97 @@
+"""Equal noise, put into the state or into the right-hand side.
+
+One Euler step turns the two into δu' = (I + Δt J) ε_direct + Δt ε_indirect. So direct errors
+dominate by up to 1/Δt + L, where L bounds the Jacobian J and with it the Lyapunov exponents.
+"""
+
+import math
+
+import attrs
+import torch
+from torch import Tensor
+
+from inc_hybrid.correction import Corrected, Mode, Step
+from inc_hybrid.hybrid.testbed import Testbed, seeded
+from inc_hybrid.stepping import Stepper, advance
+from pde_core.errors import Diverged
+
+
+@attrs.frozen
+class Study:
+    lipschitz: float
+    lyapunov: float
+    ratios: dict[float, tuple[float, float]]
+    """For each step, the direct error over the indirect one: after one step, and after many."""
+
+
+def response(stepper: Step, mode: Mode, state: Tensor, time: float, noises: Tensor) -> Tensor:
+    """What `noises` `(steps, batch, channels, *cells)`, one in each step, do to a roll-out."""
+    clean = state
+    for index, noise in enumerate(noises):
+        now = time + index * stepper.dt
+        state = Corrected(stepper, lambda _: noise, mode)(state, now)  # noqa: B023
+        clean = stepper(clean, now, None)
+    return state - clean
+
+
+def study(testbed: Testbed, steps: int = 20, starts: int = 8) -> Study:
+    """On the coarse grid, halfway through the interval, with the step and its halves."""
+    given, generator, half = (
+        testbed.settings,
+        seeded("noise", testbed.settings.seed),
+        testbed.steps // 2,
+    )
+    start, draws = testbed.starts(starts, "test", given.seed)
+    (state,) = testbed.fine(start, draws, [min(half, 500)])
+    state, time = (
+        testbed.family.restrict(state, testbed.cells),
+        testbed.start + min(half, 500) * testbed.dt,
+    )
+    noises = torch.randn(steps, *state.shape, generator=generator).to(state) * 1e-6 * state.std()
+
+    def stepper(dt: float) -> Stepper:
+        return testbed.stepper(testbed.cells, dt, given.order, draws)
+
+    def ratio(dt: float, count: int) -> float:
+        direct, indirect = (
+            response(stepper(dt), mode, state, time, noises[:count]).norm()
+            for mode in ("direct-before", "indirect")
+        )
+        return float(direct / indirect)
+
+    sizes = [testbed.dt / 2**halvings for halvings in range(4)]
+    found = Study(
+        _lipschitz(stepper(testbed.dt * 1e-4), state, time, noises[0]),
+        _lyapunov(stepper(testbed.dt), state, time, noises[0], max(half, 1)),
+        {dt: (ratio(dt, 1), ratio(dt, steps)) for dt in sizes},
+    )
+    if not math.isfinite(found.lipschitz + found.lyapunov + sum(map(sum, found.ratios.values()))):
+        raise Diverged("The plain coarse solver blows up at this step. Lower hybrid.dt.")
+    return found
+
+
+def _lipschitz(stepper: Stepper, state: Tensor, time: float, probe: Tensor) -> float:
+    """‖J‖₂ by power iteration on JᵀJ, with J from the change over one very short step."""
+    state = state.clone().requires_grad_()
+    # Twice, so that what a stepper projects away at once does not count as a rate.
+    once = stepper(state, time)
+    rate, size = (stepper(once, time) - once) / stepper.dt, probe.norm()
+    for _ in range(30):
+        first, second = (stepper(state.detach() + sign * probe, time) for sign in (1, -1))
+        image = (stepper(first, time) - first - stepper(second, time) + second) / (2 * stepper.dt)
+        (back,) = torch.autograd.grad(rate, state, image, retain_graph=True)
+        probe = back * size / back.norm()
+    return float(image.norm() / size)
+
+
+def _lyapunov(stepper: Stepper, state: Tensor, time: float, probe: Tensor, steps: int) -> float:
+    """Benettin's method. The first quarter only lets the perturbation find its direction."""
+    stride, size, growths = max(steps // 40, 1), probe.flatten(1).norm(dim=1), []
+    shape = (-1, *[1] * (state.ndim - 1))
+    for done in range(0, steps, stride):
+        now = time + done * stepper.dt
+        state, other = (advance(stepper, each, now, stride) for each in (state, state + probe))
+        growth = (other - state).flatten(1).norm(dim=1) / size
+        probe = (other - state) / growth.view(shape)
+        growths.append(growth.log().mean())
+    return float(torch.stack(growths[len(growths) // 4 :]).mean()) / (stride * stepper.dt)

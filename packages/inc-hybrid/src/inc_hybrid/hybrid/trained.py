@@ -1,0 +1,54 @@
+"""What training leaves: weights, what they are for, and how far they can be believed."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+import torch
+from torch import Tensor
+
+from inc_hybrid.correction import Corrected, Mode
+from inc_hybrid.hybrid.testbed import Testbed
+from inc_hybrid.stepping import Draws
+from pde_core.errors import ProblemError
+
+
+def extremes(states: Tensor) -> Tensor:
+    """`(3, channels)` of `(batch, channels, *cells)`: the least, the greatest and the steepest."""
+    values = states.transpose(0, 1).flatten(1)
+    steps = [states.diff(dim=dim).transpose(0, 1).flatten(1) for dim in range(2, states.ndim)]
+    return torch.stack([values.amin(1), values.amax(1), torch.cat(steps, 1).abs().amax(1)]).cpu()
+
+
+@attrs.frozen(eq=False)
+class Trained:
+    signature: Mapping[str, str]
+    weights: Mapping[Mode, Mapping[str, Any]]
+    errors: Mapping[Mode, Tensor]
+    """On the validation starts, the relative error of a roll-out up to each step."""
+    extremes: Tensor
+    """Of the training data."""
+
+    def require_fit(self, testbed: Testbed) -> None:
+        for part, wanted in testbed.signature().items():
+            if self.signature[part] != wanted:
+                raise ProblemError(
+                    f"this corrector was trained for another choice of the {part}, and would be"
+                    " wrong here. Train a new one with `corrix hybrid train`."
+                )
+        if (mode := testbed.settings.modes[0]) not in self.weights:
+            raise ProblemError(
+                f"hybrid.modes: only {', '.join(self.weights)} was trained, not {mode}"
+            )
+
+    def stepper(self, testbed: Testbed, mode: Mode, draws: Draws) -> Corrected:
+        corrector = testbed.corrector().requires_grad_(False)
+        corrector.load_state_dict(self.weights[mode])
+        return Corrected(testbed.coarse(draws), corrector, mode)
+
+    def covers(self, state: Tensor) -> bool:
+        """Whether `state` `(batch, channels, *cells)` lies within the data, give or take a tenth."""
+        (low, high, steep), (least, most, steepest) = self.extremes, extremes(state)
+        margin = (high - low) / 10
+        inside = (least >= low - margin) & (most <= high + margin) & (steepest <= steep + margin)
+        return bool(inside.all())

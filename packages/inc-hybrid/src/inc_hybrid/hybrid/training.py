@@ -1,0 +1,181 @@
+"""The whole of `hybrid train`: make the data, train each mode, and roll the first one out."""
+
+import functools
+import math
+from collections.abc import Callable, Generator, Mapping, MutableMapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from inc_hybrid.correction import Corrected, Mode
+from inc_hybrid.hybrid.fitting import Fit, OptimizerFactory
+from inc_hybrid.hybrid.rollout import Rollout
+from inc_hybrid.hybrid.testbed import Testbed, seeded
+from inc_hybrid.hybrid.trained import Trained, extremes
+from inc_hybrid.hybrid.trajectories import Trajectories, adopted, generate, horizon_steps
+from pde_core.errors import ProblemError
+from pde_core.running import Assessment, Solution
+
+DEFAULT_STEPS = 2000
+_TRAINING_SHARE = 0.93
+"""Of a time budget. The rest is for the roll-out."""
+
+
+class Training:
+    """A `Run`. The data and the frames go to `store`. A fifth of the starts are for validation."""
+
+    threads = 1
+
+    def __init__(
+        self,
+        testbed: Testbed,
+        store: MutableMapping[str, Tensor] | None = None,
+        optimizer: OptimizerFactory = torch.optim.Adam,
+        data: Callable[[], Tensor] | None = None,
+        timed: bool = False,
+    ) -> None:
+        """`data` gives the user's own trajectories. If `timed`, `spent` ends the training."""
+        self.testbed, self._optimizer, self._data = testbed, optimizer, data
+        self._store = {} if store is None else store
+        given = testbed.settings
+        self._length = given.steps or (math.inf if timed else DEFAULT_STEPS)
+        self._count = given.trajectories + math.ceil(given.trajectories / 4)
+        if data is None:
+            horizon_steps(testbed)
+        elif testbed.forced:
+            raise ProblemError("hybrid.data: the [random] values of these trajectories are unknown")
+        self._rollout = Rollout(testbed, lambda: (self.trained, None), self._store)
+        self._making: Generator[float, None, Tensor] | None = None
+        self._fit: Fit | None = None
+        self._weights: dict[Mode, Mapping[str, Any]] = {}
+        self._errors: dict[Mode, Tensor] = {}
+        self._has_data, self._began, self._share, self.steps = False, 0.0, 0.0, 0
+
+    @property
+    def done(self) -> bool:
+        return self._rollout.done
+
+    @property
+    def progress(self) -> float:
+        trained = (len(self._weights) + self._share) / len(self.testbed.settings.modes)
+        return 0.95 * trained + 0.05 * self._rollout.progress
+
+    @property
+    def choices(self) -> Sequence[str]:
+        testbed = self.testbed
+        count = sum(parameter.numel() for parameter in testbed.corrector().parameters())
+        fine = f"the same solver on {' × '.join(map(str, testbed.fine_cells))} cells"
+        source = "the given trajectories" if self._data else fine
+        network = (
+            f"Network: {testbed.settings.network}, {count} parameters, learning from {source}."
+        )
+        return [*self._rollout.choices, network]
+
+    @property
+    def trained(self) -> Trained:
+        if len(self._weights) < len(self.testbed.settings.modes):
+            raise ProblemError("the training has not finished. Carry on with `corrix resume`.")
+        if self._rollout.trained is not None:
+            return self._rollout.trained
+        covered = extremes(self._splits[0].states.flatten(0, 1))
+        return Trained(self.testbed.signature(), self._weights, self._errors, covered)
+
+    def step(self, spent: float = 0.0) -> Mapping[str, float]:
+        modes = self.testbed.settings.modes
+        if not self._has_data:
+            self._began = spent
+            return {"data": self._make_data()}
+        if not (left := len(modes) - len(self._weights)):
+            return self._rollout.step()
+        fit = self._fit = self._fit or self._new_fit()
+        allowance = (_TRAINING_SHARE - self._began) / left
+        by_time = (spent - self._began) / allowance if allowance > 0 else 1
+        self._share = min(max((fit.steps + 1) / self._length, by_time), 1)
+        row = fit.step(self._share)
+        self.steps += 1
+        if self._share == 1:
+            fit.corrector.load_state_dict(fit.best)
+            self._weights[fit.mode], self._errors[fit.mode] = dict(fit.best), self._validated(fit)
+            self._fit, self._began, self._share = None, spent, 0.0
+        return row
+
+    def run(self) -> "Training":
+        while not self.done:
+            self.step()
+        return self
+
+    def solution(self) -> Solution:
+        return self._rollout.solution()
+
+    def assess(self) -> Assessment:
+        return self._rollout.assess()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "fit": self._fit and self._fit.state_dict(),
+            "weights": self._weights,
+            "errors": self._errors,
+            "rollout": self._rollout.state_dict(),
+            "counts": [self._has_data, self._began, self._share, self.steps],
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._weights, self._errors = dict(state["weights"]), dict(state["errors"])
+        self._has_data, self._began, self._share, self.steps = state["counts"]
+        self._rollout.load_state_dict(state["rollout"])
+        self._fit = state["fit"] and self._new_fit()
+        if self._fit:
+            self._fit.load_state_dict(state["fit"])
+
+    def _make_data(self) -> float:
+        """It depends on nothing but the seed, so a run that stops here makes it again."""
+        if self._data:
+            states = adopted(self.testbed, self._data())
+            if len(states) < 2 or states.shape[1] <= self.testbed.settings.unroll:
+                raise ProblemError(
+                    "hybrid.data: give two trajectories or more, longer than the unroll"
+                )
+        else:
+            purpose = ("data", self.testbed.settings.seed)
+            self._making = self._making or generate(self.testbed, self._count, *purpose)
+            try:
+                return next(self._making)
+            except StopIteration as finished:
+                states = finished.value
+        self._store["data"] = states.cpu()
+        self._has_data = True
+        return 1.0
+
+    @functools.cached_property
+    def _splits(self) -> tuple[Trajectories, ...]:
+        given = self.testbed.settings
+        try:
+            states = self._store["data"].to(given.device)
+        except KeyError:
+            raise ProblemError("the run has lost its training data") from None
+        draws = self.testbed.problem.drawn(seeded("data", given.seed), len(states))
+        cut = len(states) - math.ceil(len(states) / 5)
+        return tuple(
+            Trajectories(states[part], {symbol: values[part] for symbol, values in draws.items()})
+            for part in (slice(cut), slice(cut, None))
+        )
+
+    def _new_fit(self) -> Fit:
+        training, validation = self._splits
+        mode = self.testbed.settings.modes[len(self._weights)]
+        return Fit(self.testbed, mode, training, validation, self._optimizer)
+
+    @torch.no_grad()
+    def _validated(self, fit: Fit) -> Tensor:
+        """For each step, the error so far of the worst channel, on the worst validation start."""
+        testbed, validation = self.testbed, self._splits[1]
+        stepper = Corrected(testbed.coarse(validation.draws), fit.corrector, fit.mode)
+        (state, *targets), squares = validation.states.unbind(1), []
+        for index, target in enumerate(targets):
+            state = stepper(state, testbed.start + index * testbed.dt)
+            squares.append((state - target).square().flatten(2).mean(2))
+        variances = validation.states.transpose(1, 2).flatten(2).var(2)
+        counts = torch.arange(1, len(targets) + 1).to(state)[:, None, None]
+        errors = torch.stack(squares).nan_to_num(1e300, 1e300).cumsum(0) / counts
+        return torch.where(errors > 0, errors / variances, 0).amax((1, 2)).sqrt().cpu()

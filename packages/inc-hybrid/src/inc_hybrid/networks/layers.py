@@ -1,0 +1,64 @@
+"""Convolutions that respect the boundaries, and the activation that all the networks share."""
+
+from collections.abc import Sequence
+
+import attrs
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import silu
+
+
+@attrs.frozen
+class Shape:
+    """What a network maps: `(batch, inputs, *cells)` to `(batch, outputs, *cells)`."""
+
+    inputs: int
+    outputs: int
+    cells: tuple[int, ...]
+    periodic: tuple[bool, ...]
+    width: int = 16
+    depth: int = 3
+
+
+def padded(values: Tensor, margins: Sequence[int], periodic: Sequence[bool]) -> Tensor:
+    """Wrapped around along periodic axes, and continued with the last cell at walls."""
+    for dim, (margin, wraps) in enumerate(zip(margins, periodic, strict=True), 2):
+        count = values.shape[dim]
+        if margin:
+            index = torch.arange(-margin, count + margin, device=values.device)
+            values = values.index_select(dim, index % count if wraps else index.clamp(0, count - 1))
+    return values
+
+
+class Convolution(nn.Module):
+    def __init__(
+        self, inputs: int, outputs: int, periodic: Sequence[bool], size: int = 0, dilation: int = 1
+    ) -> None:
+        """By default the kernel is 7 cells wide in 1D, and 3 otherwise."""
+        super().__init__()
+        size = size or (7 if len(periodic) == 1 else 3)
+        kind = (nn.Conv1d, nn.Conv2d, nn.Conv3d)[len(periodic) - 1]
+        self.kernel = kind(inputs, outputs, size, dilation=dilation)
+        self._margins, self._periodic = [size // 2 * dilation] * len(periodic), periodic
+
+    def forward(self, values: Tensor) -> Tensor:
+        result: Tensor = self.kernel(padded(values, self._margins, self._periodic))
+        return result
+
+
+class Gate(nn.Module):
+    """Half the channels times a smooth ramp of the others: PDEs are made of such products."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        linear, gate = values.chunk(2, 1)
+        return linear * silu(gate)
+
+
+def gated(inputs: int, outputs: int, periodic: Sequence[bool], dilation: int = 1) -> nn.Module:
+    return nn.Sequential(Convolution(inputs, 2 * outputs, periodic, dilation=dilation), Gate())
+
+
+def zeroed(layer: nn.Module) -> nn.Module:
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer
