@@ -20,6 +20,7 @@ STOPS = 100
 CASES = {
     "solve": ["solve", "allen-cahn", "--steps=25"],
     "simulate": ["simulate", "allen-cahn", "--cells=256", "--dt=0.0005"],
+    "hybrid": ["hybrid", "train", "burgers-forced", "--steps=30", "--set=domain.t=[0, 3]"],
 }
 POINTS = np.random.default_rng(0).random((200, 2))
 
@@ -59,14 +60,14 @@ def measure(card: Scorecard, name: str, scratch: Path) -> None:
     while stops < STOPS:
         runs += 1
         folder = scratch / f"run-{runs}"
-        while True:
+        # Each sitting may last a little longer than the one before, so that every run ends.
+        for limit in (0.6 * seconds * 1.1**sitting for sitting in itertools.count()):
             begun = (folder / "run.archive").exists()
             arguments = ["resume", folder] if begun else [*CASES[name], "--out", folder]
-            if not stopped(arguments, moments.uniform(0, seconds), next(signals)):
+            if not stopped(arguments, moments.uniform(0, limit), next(signals)):
                 break
             stops += 1
             midway += (folder / "run.archive").exists() and not (folder / "summary.json").exists()
-            seconds *= 1.002  # so that a machine that slows down still lets runs end
         different += result(folder) != expected
     card.at_least(f"`{name}`: stops by SIGKILL, SIGINT and SIGTERM", stops, STOPS)
     card.note(f"`{name}`: stops that left a run begun and unfinished", midway)

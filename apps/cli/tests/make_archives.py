@@ -13,10 +13,16 @@ from corrix.record import FORMAT
 
 ARCHIVES = Path(__file__).with_name("archives")
 SETTINGS = {
-    "solve": {"training.steps": "60"},
+    "solve": {"training.steps": "30", "network.features": "8", "network.hidden": "[8]"},
     "simulate": {"simulate.cells": "16", "simulate.dt": "0.005"},
+    "hybrid": {
+        "hybrid.cells": "16",
+        "hybrid.dt": "0.01",
+        "hybrid.trajectories": "2",
+        "hybrid.width": "2",
+        "hybrid.steps": "9",
+    },
 }
-STEPS_TAKEN = 4
 
 
 def main():
@@ -27,7 +33,7 @@ def main():
         request = Request(method, str(ARCHIVES / "heat.toml"), SETTINGS[name])
         job = Job.of(folder, request.record())
         folder.path.mkdir()
-        for _ in range(STEPS_TAKEN):
+        while job.run.steps < 4 or (name == "hybrid" and job.run.progress < 0.6):
             row = job.run.step()
             job.record.history.add({"step": job.run.steps, "seconds": 0, **row})
         job.save()

@@ -16,6 +16,7 @@ import torch
 
 import corrix as api
 from corrix.bundled import examples
+from corrix.methods import METHODS
 from corrix.record import FORMAT, Record
 from io_archive.tables import read_csv
 from pde_core.errors import ProblemError
@@ -115,7 +116,7 @@ def test_a_stored_run_of_any_version_resumes_to_the_right_answer(corrix, summary
 
 
 def test_runs_of_the_current_version_are_stored():
-    for method in ("solve", "simulate"):
+    for method in METHODS:
         assert (ARCHIVES / f"{method}-v{FORMAT.version}" / "run.archive").exists()
 
 

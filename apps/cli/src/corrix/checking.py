@@ -7,7 +7,7 @@ import attrs
 import tomli_w
 
 from corrix.launching import read_checked, rehearse
-from corrix.methods import METHODS, Method
+from corrix.methods import HYBRID, SIMULATE, SOLVE, Method
 from corrix.notation import understood
 from corrix.sources import expanded, find_source
 from pde_core.errors import ProblemError, located
@@ -29,7 +29,8 @@ def check(name: str, overrides: Mapping[str, str]) -> Checked:
         problem = read_checked(source, overrides)
         settings: dict[str, Any] = {}
         lines, refusals = [problem.title, *understood(problem)], []
-        for method in METHODS.values():
+        methods = [SOLVE, SIMULATE, HYBRID] if problem.settings["hybrid"] else [SOLVE, SIMULATE]
+        for method in methods:
             try:
                 tables, choices = _trial(method, problem)
             except ProblemError as refusal:
@@ -40,7 +41,7 @@ def check(name: str, overrides: Mapping[str, str]) -> Checked:
             else:
                 settings |= tables
                 lines += [f"corrix {method.name} takes it.", *(f"  {line}" for line in choices)]
-        if len(refusals) == len(METHODS):
+        if len(refusals) == len(methods):
             raise ProblemError(f"no method takes it. {'; '.join(refusals)}")
     return Checked(problem, tomli_w.dumps(expanded(problem, settings)), lines)
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Context, Option
 
-from corrix import __version__, options
+from corrix import __version__, hybrid_commands, options
 from corrix.messages import say
 from io_archive.errors import FormatError
 from pde_core.errors import ProblemError
@@ -28,6 +28,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
+app.add_typer(hybrid_commands.app, name="hybrid")
 
 
 def run(arguments: Sequence[str], started: float | None = None) -> int:

@@ -21,11 +21,11 @@ SUMMARY = "summary.json"
 REPORT = "report.html"
 FRAMES = "frames"
 EXPORT = "export"
-PICTURES = FIELDS_PICTURE, RESIDUAL_PICTURE, HISTORY_PICTURE = (
-    "fields.png",
-    "residual.png",
-    "history.png",
-)
+FIELDS_PICTURE = "fields.png"
+RESIDUAL_PICTURE = "residual.png"
+HISTORY_PICTURE = "history.png"
+COMPARISON_PICTURE = "comparison.png"
+_PICTURES = FIELDS_PICTURE, RESIDUAL_PICTURE, HISTORY_PICTURE, COMPARISON_PICTURE
 _LOCK = ".lock"
 
 
@@ -114,7 +114,8 @@ class Folder:
 
     def clear(self) -> None:
         """Remove the files of a run and no others. Until the archive goes, it is still a run."""
-        for name in (SUMMARY, REPORT, *PICTURES, HISTORY, PROBLEM, INPUTS, EXPORT, FRAMES, ARCHIVE):
+        results = SUMMARY, REPORT, *_PICTURES, HISTORY, EXPORT
+        for name in (*results, PROBLEM, INPUTS, FRAMES, ARCHIVE):
             if (self / name).is_dir() and not (self / name).is_symlink():
                 shutil.rmtree(self / name)
             else:

@@ -38,4 +38,5 @@ def _without_answers(problem: Problem) -> Problem:
 
 SOLVE = Method("solve", "corrix.solving", ("training", "network", "correction"))
 SIMULATE = Method("simulate", "corrix.simulating", ("simulate",))
-METHODS = {method.name: method for method in (SOLVE, SIMULATE)}
+HYBRID = Method("hybrid", "corrix.hybridising", ("hybrid",))
+METHODS = {method.name: method for method in (SOLVE, SIMULATE, HYBRID)}
