@@ -5,16 +5,19 @@ from typing import Literal
 import attrs
 
 from inc_hybrid.correction import Mode
-from inc_hybrid.simulation.settings import CellCounts
 from pde_core.settings import between, positive, setting
 
 
 @attrs.frozen
 class HybridSettings:
-    cells: CellCounts | None = setting(None, "The coarse grid, on which the corrected solver runs.")
+    cells: tuple[int, ...] | int | str | None = setting(
+        None, "The coarse grid, on which the corrected solver runs."
+    )
     dt: float | None = setting(None, "Its step; by default half the stable one.", positive)
     order: int | None = setting(None, "Its order in time.")
-    fine_cells: CellCounts | None = setting(None, "The grid of the data: 4 times finer each way.")
+    fine_cells: tuple[int, ...] | int | str | None = setting(
+        None, "The grid of the data: 4 times finer each way."
+    )
     fine_dt: float | None = setting(None, "The longest step on that grid: `dt`.", positive)
     fine_order: int | None = setting(None, "The order in time on that grid.")
     spin_up: float = setting(0.0, "Time on the fine grid before a trajectory starts.", between(0))

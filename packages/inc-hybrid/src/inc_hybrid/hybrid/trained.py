@@ -47,7 +47,7 @@ class Trained:
         return Corrected(testbed.coarse(draws), corrector, mode)
 
     def covers(self, state: Tensor) -> bool:
-        """Whether `state` `(batch, channels, *cells)` lies within the data, give or take a tenth."""
+        """Whether `state` `(batch, channels, *cells)` is within the data, give or take a tenth."""
         (low, high, steep), (least, most, steepest) = self.extremes, extremes(state)
         margin = (high - low) / 10
         inside = (least >= low - margin) & (most <= high + margin) & (steepest <= steep + margin)

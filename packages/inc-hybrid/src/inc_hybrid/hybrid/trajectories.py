@@ -23,7 +23,7 @@ class Trajectories:
     def windows(
         self, count: int, steps: int, generator: torch.Generator
     ) -> tuple[Tensor, Tensor, Draws]:
-        """Random pieces `(steps + 1, count, channels, *cells)`, the step of each start, and draws."""
+        """Random pieces `(steps + 1, count, channels, *cells)`, their first steps, and draws."""
         which = torch.randint(len(self.states), (count,), generator=generator)
         first = torch.randint(self.states.shape[1] - steps, (count,), generator=generator)
         pieces = self.states[which, first + torch.arange(steps + 1)[:, None]]

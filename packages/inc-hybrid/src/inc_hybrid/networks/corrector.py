@@ -1,4 +1,4 @@
-"""A network made into a source term: in the problem's units, and in flux form where that conserves."""
+"""A network as a source term: in the problem's units, and in flux form where that conserves."""
 
 import functools
 from collections.abc import Callable, Sequence

@@ -15,7 +15,6 @@ MAX_CELLS = 1 << 22
 MIN_CELLS = 4
 
 Solver = Literal["auto", "fourier", "weno", "volumes", "flow"]
-CellCounts = tuple[int, ...] | int | str
 
 
 @attrs.frozen
@@ -23,7 +22,7 @@ class SimulateSettings:
     solver: Solver = setting(
         "auto", "`fourier`, `weno`, `volumes` or `flow`, to override the choice."
     )
-    cells: CellCounts | None = setting(
+    cells: tuple[int, ...] | int | str | None = setting(
         None, 'Cells along each axis: `[256, 64]`, `"256x64"`, or one number for all.'
     )
     dt: float | None = setting(None, "The time step, shortened to divide the interval.", positive)
@@ -47,7 +46,9 @@ class SimulateSettings:
     device: str = setting("cpu", "The torch device that steps in time.")
 
 
-def read_cells(counts: CellCounts, dimensions: int, key: str = "simulate.cells") -> Cells:
+def read_cells(
+    counts: tuple[int, ...] | int | str, dimensions: int, key: str = "simulate.cells"
+) -> Cells:
     if isinstance(counts, str):
         if not re.fullmatch(r"[0-9]{1,9}( *[x,×] *[0-9]{1,9})*", counts.strip().lower()):
             raise ProblemError(f"{key}: {counts!r} is no size; write it like 256x64")
