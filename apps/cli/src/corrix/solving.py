@@ -47,6 +47,7 @@ def _network(
     settings: NetworkSettings,
     bounds: Mapping[str, tuple[float, float]],
     extra: int,
+    outputs: int,
     widening: float,
     parent: nn.Module | None,
     generator: torch.Generator,
@@ -57,7 +58,7 @@ def _network(
     network = build_network(
         attrs.evolve(settings.widened(widening), inputs=inputs),
         {**bounds, **dict.fromkeys(names, (0.0, 1.0))},
-        len(problem.fields),
+        outputs,
         problem.domain.periodic,
         generator,
         torch.float64,

@@ -13,6 +13,9 @@ from pde_core.symbols import Where
 MAX_TERMS = 20_000
 MAX_EXPONENT = 1000
 MAX_COMPONENTS = 64
+_TRIGONOMETRIC = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+SMOOTH = (*_TRIGONOMETRIC, *(f"a{name}" for name in _TRIGONOMETRIC), "exp", "log", "erf", "erfc")
+"""The functions that have one name here, in sympy and in torch."""
 
 Value: TypeAlias = sympy.Expr | tuple["Value", ...]
 
@@ -119,14 +122,9 @@ def dot(a: Value, b: Value) -> Value:
 
 
 FUNCTIONS: dict[str, Callable[..., sympy.Expr]] = {
-    **{
-        name: getattr(sympy, name)
-        for name in "sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh exp log".split()
-    },
+    **{name: getattr(sympy, name) for name in SMOOTH},
     **{f"arc{name}": getattr(sympy, f"a{name}") for name in ("sin", "cos", "tan")},
     "sqrt": sympy.sqrt,
-    "erf": sympy.erf,
-    "erfc": sympy.erfc,
     "ln": sympy.log,
     "log10": lambda a: sympy.log(a) / math.log(10),
     "log2": lambda a: sympy.log(a) / math.log(2),

@@ -69,8 +69,7 @@ def compiled(function: Function, *examples: Tensor) -> Function:
 def _matrix_product(left: Tensor, right: Tensor) -> Any:
     """Thin products as sums, which fuse with their neighbours, and wide ones through oneDNN.
 
-    MKL leaves AVX-512 unused on AMD processors, where oneDNN is twice as fast. Its 1×1
-    convolution is the one product that Inductor will call with weights that change.
+    MKL leaves AVX-512 unused on AMD processors, where oneDNN is twice as fast.
     """
     (rows, inner), columns = left.shape, right.shape[1]
     if inner <= 4:
@@ -85,11 +84,7 @@ def _matrix_product(left: Tensor, right: Tensor) -> Any:
     wide = short >= 32 and short * long >= least and max(rows, inner) >= 256
     if not (wide and left.dtype == torch.float32 and _HAS_ONEDNN):
         return NotImplemented
-    image = left.contiguous().view(1, rows, 1, inner).permute(0, 3, 1, 2)
-    kernel = right.T.contiguous().view(columns, 1, 1, inner).permute(0, 3, 1, 2)
-    convolve = torch.ops.mkldnn._convolution_pointwise.default
-    product = convolve(image, kernel, None, [0, 0], [1, 1], [1, 1], 1, "none", [], "")
-    return product.permute(0, 2, 3, 1).reshape(rows, columns)
+    return torch.ops.mkldnn._linear_pointwise(left, right.T, None, "none", [], "")
 
 
 class _Fingerprint(TorchDispatchMode):
@@ -131,7 +126,9 @@ class _Fingerprint(TorchDispatchMode):
 
 
 def _build(function: Function, inputs: tuple[Tensor, ...], library: Path) -> None:
-    from torch._inductor import aot_compile
+    from unittest import mock
+
+    from torch._inductor import aot_compile, ir, lowering, mkldnn_ir
     from torch.fx.experimental.proxy_tensor import make_fx
 
     trace = make_fx(
@@ -145,10 +142,16 @@ def _build(function: Function, inputs: tuple[Tensor, ...], library: Path) -> Non
     graph.recompile()
     for node in graph.graph.nodes:
         node.meta.clear()  # Inductor traces again, and two sets of fake tensors cannot mix
+    # Inductor's own rule for oneDNN's product takes constant weights only.
+    changing_weights: dict[Any, Any] = {}
+    if _HAS_ONEDNN:
+        changing_weights[torch.ops.mkldnn._linear_pointwise.default] = lambda *arguments: (
+            ir.TensorBox.create(mkldnn_ir.LinearUnary.create(*arguments))
+        )
     library.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=library.parent) as scratch, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Inductor's notes on its own internals
         options = {**_OPTIONS, "aot_inductor.output_path": str(Path(scratch) / library.name)}
-        with torch.no_grad():
+        with torch.no_grad(), mock.patch.dict(lowering.lowerings, changing_weights):
             built = aot_compile(graph, inputs, options=options)
         Path(str(built)).replace(library)

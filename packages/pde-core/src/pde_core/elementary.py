@@ -9,6 +9,8 @@ import torch
 from numpy.polynomial import Polynomial
 from torch import Tensor
 
+from pde_core.algebra import SMOOTH
+
 Tower: TypeAlias = Callable[[Tensor, int], list[Tensor]]
 
 
@@ -113,8 +115,5 @@ TOWERS: dict[str, Tower] = {
     "silu": silu,
     "softplus": softplus,
     "gelu": by_autograd(torch.nn.functional.gelu),
-    **{
-        name: by_autograd(getattr(torch, name))
-        for name in "tan asin acos atan asinh acosh atanh erfc abs log1p".split()
-    },
 }
+TOWERS |= {n: by_autograd(getattr(torch, n)) for n in (*SMOOTH, "abs", "log1p") if n not in TOWERS}

@@ -211,7 +211,8 @@ class Scope:
     def _sum(self, node: ast.expr, tree: Tree) -> Value:
         terms, outer = [], self._term
         try:
-            for self._term in range(len(next(iter(self.series.values())))):
+            for term in range(max(map(len, self.series.values()))):
+                self._term = term
                 terms.append(self._value(node, tree))
         finally:
             self._term = outer

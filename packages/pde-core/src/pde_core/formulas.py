@@ -9,6 +9,7 @@ import sympy
 import torch
 from torch import Tensor
 
+from pde_core.algebra import SMOOTH
 from pde_core.errors import ProblemError
 from pde_core.running import Solution
 from pde_core.symbols import Where, coordinate, normal, partials
@@ -18,12 +19,7 @@ if TYPE_CHECKING:
     from pde_core.problem import Problem
 
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
-    **{
-        getattr(sympy, name): getattr(torch, name)
-        for name in (
-            "sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh exp log erf erfc sign"
-        ).split()
-    },
+    **{getattr(sympy, name): getattr(torch, name) for name in (*SMOOTH, "atan2", "sign")},
     sympy.Abs: torch.abs,
     sympy.cot: lambda a: 1 / torch.tan(a),
     sympy.Add: lambda *terms: functools.reduce(operator.add, terms),

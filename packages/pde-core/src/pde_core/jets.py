@@ -120,9 +120,9 @@ class Jet:
         return (self - other).parts[()] < 0
 
     def __getitem__(self, index: Any) -> "Jet":
-        if isinstance(index, tuple) and (index[0] is ... or index[0] == slice(None)):
-            if all(part.shape[1:] == self.shape[1:] for part in self.parts.values()):
-                return self.map(lambda part: part[index])
+        keeps_rows = isinstance(index, tuple) and (index[0] is ... or index[0] == slice(None))
+        if keeps_rows and all(part.shape[1:] == self.shape[1:] for part in self.parts.values()):
+            return self.map(lambda part: part[index])
         return _rearranged(operator.getitem)(self, index)
 
     def __len__(self) -> int:
@@ -209,6 +209,14 @@ def _where(test: Tensor, a: Any, b: Any) -> Jet:
     return Jet(yes.channels, {c: torch.where(test, yes.full(c), no.full(c)) for c in channels})
 
 
+def _atan2(a: Any, b: Any) -> Jet:
+    """The angle at the point itself, plus the small turn away from it."""
+    (y, x), _ = _lifted([a, b])
+    y0, x0 = y.parts[()], x.parts[()]
+    turn = (y * x0 - x * y0) / (x * x0 + y * y0)
+    return turn.compose(elementary.TOWERS["atan"]) + torch.atan2(y0, x0)
+
+
 def _elementwise(name: str) -> Callable[..., Jet]:
     usual = {"softplus": (1, 20), "gelu": ("none",), "silu": (False,)}.get(name, ())
 
@@ -237,6 +245,7 @@ _REARRANGING = (
 _RULES: dict[str, Callable[..., Any]] = {
     "linear": _linear,
     "where": _where,
+    "atan2": _atan2,
     "neg": operator.neg,
     "div": _binary("__truediv__", "__rtruediv__"),
     **{n: _binary(f"__{n}__", f"__r{n}__") for n in ("add", "sub", "mul", "pow", "matmul")},

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from pde_core.formulas import Formulas, located_values
 from pde_core.geometry import Place, Stream
+from pde_core.operators import jumping_flux
 from pde_core.problem import Problem
 from pde_core.structure import find_flow, principal_part
 from pde_core.symbols import Partial, partial, partials, variable
@@ -31,10 +32,13 @@ class Scales:
     sizes: Mapping[str, float]
     lengths: Mapping[str, float]
     variables: Mapping[sympy.Symbol, float]
+    flatness: Mapping[str, sympy.Expr] = attrs.field(factory=dict)
+    """By field, a factor on its slopes: one flux needs less slope in a better conductor."""
 
-    def span(self, symbol: Partial) -> float:
-        """The length that a derivative divides by."""
-        return float(np.prod([self.lengths[axis] for axis in symbol.axes]))
+    def slope(self, symbol: Partial) -> sympy.Expr:
+        """The size of a derivative of a field of size 1."""
+        factor = self.flatness.get(symbol.field, 1) if symbol.axes.strip("t") else 1
+        return factor / sympy.Float(np.prod([self.lengths[axis] for axis in symbol.axes]))
 
     def during(self, start: float, end: float) -> "Scales":
         return attrs.evolve(self, lengths={**self.lengths, "t": (end - start) / 2})
@@ -63,22 +67,22 @@ class Probe:
             normals = torch.ones_like(points[:, : len(problem.domain.space)])
         values = located_values(problem.coordinates, points, normals)
         values |= {symbol: points.new_tensor(value) for symbol, value in scales.variables.items()}
-        for symbol in partials(*expressions):
+        symbols = partials(*expressions)
+        slopes = Formulas(map(scales.slope, symbols))(values)
+        for symbol, slope in zip(symbols, slopes, strict=True):
             seed = [problem.fields.index(symbol.field), *map(ord, symbol.axes)]
             noise = torch.from_numpy(np.random.default_rng(seed).uniform(-1, 1, _SAMPLES))
-            stray = noise * sizes.get(symbol.field, 0.0) / scales.span(symbol)
+            stray = noise * sizes.get(symbol.field, 0.0) * slope
             values[symbol] = stray if symbol.axes else stray + scales.offsets[symbol.field]
         return Formulas(expressions)(values)
 
     def magnitude(self, residual: sympy.Expr, scales: Scales) -> float:
         """How much `residual` changes when the fields change by their sizes."""
-        symbols = partials(residual)
-        slopes = self([residual.diff(symbol) for symbol in symbols], scales)
         changes = [
-            slope * scales.sizes[symbol.field] / scales.span(symbol)
-            for symbol, slope in zip(symbols, slopes, strict=True)
+            residual.diff(symbol) * scales.sizes[symbol.field] * scales.slope(symbol)
+            for symbol in partials(residual)
         ]
-        return float(_typical(torch.stack(changes).norm(dim=0))) or 1.0
+        return float(_typical(torch.stack(self(changes, scales)).norm(dim=0))) or 1.0
 
 
 def _typical(values: Tensor) -> Tensor:
@@ -96,6 +100,7 @@ def find_scales(problem: Problem, seed: int = 0) -> Scales:
     variables = {symbol: float(value) for symbol, value in drawn.items()}
     variables |= {variable(name): guess for name, guess in problem.unknowns.items()}
     scales = Scales(dict.fromkeys(problem.fields, 0.0), {}, lengths, variables)
+    scales = attrs.evolve(scales, flatness=_flatness(problem, scales))
     levels = _levels(problem, scales)
     offsets = {f: statistics.fmean(float(v.mean()) for v in values) for f, values in levels.items()}
     scales = attrs.evolve(scales, offsets={**scales.offsets, **offsets})
@@ -123,6 +128,18 @@ def find_scales(problem: Problem, seed: int = 0) -> Scales:
         sizes |= found
     sizes = {f: sizes.get(f) or abs(scales.offsets[f]) or 1.0 for f in problem.fields}
     return attrs.evolve(scales, sizes=sizes)
+
+
+def _flatness(problem: Problem, scales: Scales) -> dict[str, sympy.Expr]:
+    """Where a conductivity jumps: its least value over its local one."""
+    flatness = {}
+    for equation in (e for e in problem.equations if jumping_flux(e.written)):
+        for symbol in (s for s in principal_part(equation.residual) if s.axes == "xx"):
+            conductivity = equation.residual.diff(symbol)
+            values = Probe(problem)([conductivity], scales)[0]
+            if not partials(conductivity) and (values * values[0] > 0).all():
+                flatness[symbol.field] = float(values[values.abs().argmin()]) / conductivity
+    return flatness
 
 
 def _levels(problem: Problem, scales: Scales) -> dict[str, list[Tensor]]:

@@ -71,11 +71,9 @@ def _typed(value: Any, hint: Any) -> Any:
         return origin(_typed(item, arguments[0]) for item in value)
     if origin in (dict, Mapping) and isinstance(value, Mapping):
         return {key: _typed(item, arguments[1]) for key, item in value.items()}
-    if attrs.has(hint) and isinstance(value, Mapping):
-        return read_settings(hint, hint.__name__.lower(), value)
-    if hint in (int, float) and type(value) in (int, float) and abs(value) < 1e308:
-        if hint is float or float(value).is_integer():
-            return hint(value)
+    finite = type(value) in (int, float) and abs(value) < 1e308
+    if finite and (hint is float or (hint is int and float(value).is_integer())):
+        return hint(value)
     if hint is Any or (hint in (str, bool) and isinstance(value, hint)):
         return value
     kinds = {int: "a whole number", float: "a finite number", str: "text", bool: "true or false"}

@@ -96,3 +96,7 @@ def principal_part(residual: sympy.Expr) -> list[Partial]:
     """The derivatives of highest order in space."""
     order = {symbol: len(symbol.axes.rstrip("t")) for symbol in partials(residual)}
     return [symbol for symbol in order if order[symbol] == max(order.values())]
+
+
+def space_order(residual: sympy.Expr) -> int:
+    return len(principal_part(residual)[0].axes.rstrip("t"))

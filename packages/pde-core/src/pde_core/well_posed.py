@@ -11,7 +11,7 @@ from pde_core.errors import ProblemError
 from pde_core.formulas import Formulas, located_values
 from pde_core.geometry import Stream, uncovered
 from pde_core.operators import Slope, expanded
-from pde_core.structure import principal_part, time_orders
+from pde_core.structure import principal_part, space_order, time_orders
 from pde_core.symbols import Where, partial, partials, variable
 
 if TYPE_CHECKING:
@@ -99,7 +99,8 @@ def _check_initial(problem: "Problem") -> None:
                 label = partial(field, "t" * n).label
                 part = " on part of the domain" if covered[field, n] else ""
                 raise ProblemError(
-                    f'conditions.initial: a condition on {label} is missing{part}; add "{label} = ..."'
+                    f"conditions.initial: a condition on {label} is missing{part};"
+                    f' add "{label} = ..."'
                 )
 
 
@@ -110,7 +111,7 @@ def _wall_conditions(problem: "Problem", equation: "Equation", points: Tensor) -
     """
     residual, space = equation.residual, problem.domain.space
     principal = principal_part(residual)
-    field, order = principal[0].field, len(principal[0].axes.rstrip("t"))
+    field, order = principal[0].field, space_order(residual)
     diffusive = [s for s in equation.written.atoms(Slope) if any(p.axes for p in partials(s))]
     rest = expanded(equation.written.xreplace(dict.fromkeys(diffusive, sympy.S.Zero)))
     if problem.domain.axisymmetric:  # curvature gives a first derivative, but moves nothing
@@ -135,9 +136,9 @@ def _check_walls(problem: "Problem") -> None:
         return
     points = walls.sample(_SAMPLES, Stream(0, 0))[0]
     needed = sum(_wall_conditions(problem, e, points) for e in problem.equations)
-    if domain.coordinates == domain.space and not conditions and not domain.periodic:
-        if any(symbol.axes for e in problem.equations for symbol in partials(e.residual)):
-            raise ProblemError("conditions: there are none; add some, such as boundary = ...")
+    sloped = any(space_order(equation.residual) for equation in problem.equations)
+    if sloped and not (domain.timed or conditions or domain.periodic):
+        raise ProblemError("conditions: there are none; add some, such as boundary = ...")
     if len(domain.coordinates) == 1:  # an ODE in x may have all its conditions at one end
         ends = [piece in walls.pieces for c in conditions for piece in c.place.pieces]
         count = sum(ends) + max(ends.count(False) - needed, 0)  # an axis needs its own for symmetry

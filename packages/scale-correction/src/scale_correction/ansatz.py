@@ -12,8 +12,9 @@ from pde_core.problem import Problem
 from pde_core.scaling import Scales
 from pde_core.symbols import variable
 from scale_correction.exact import BuiltIn
+from scale_correction.materials import Heads, Materials
 
-_REACH = 10
+REACH = 10
 """An unknown is one weight among thousands. With this lever, damping does not freeze it."""
 
 
@@ -22,11 +23,12 @@ class NetworkFactory(Protocol):
         self,
         bounds: Mapping[str, tuple[float, float]],
         extra: int,
+        outputs: int,
         widening: float,
         parent: nn.Module | None,
         generator: torch.Generator,
     ) -> nn.Module:
-        """A float64 pointwise module to one output of size 1 for each field.
+        """A float64 pointwise module with `outputs` of about size 1.
 
         Its inputs are the coordinates `bounds`, then `extra` more that span about 1. Its layers
         are `widening` times their first width. It computes what `parent` does, if there is one.
@@ -47,11 +49,12 @@ class Ansatz(nn.Module):
         scales: Scales,
         built_in: BuiltIn,
         inputs: tuple[sympy.Expr, ...],
+        materials: Materials,
     ) -> None:
         super().__init__()
         self.network, self.coordinates, self.extra = network, problem.coordinates, len(inputs)
         lifts, distances = built_in.lifts.values(), built_in.distances.values()
-        self.formulas = Formulas([*inputs, *lifts, *distances])
+        self.formulas = Formulas([*inputs, *materials.levels, *lifts, *distances])
         self.plain = not built_in.sides
         self.symbols = list(dict.fromkeys([*map(variable, problem.unknowns), *scales.variables]))
         for name, values in {
@@ -63,6 +66,7 @@ class Ansatz(nn.Module):
         self.unknowns = None
         if problem.unknowns:
             self.unknowns = nn.Parameter(self.sizes.new_zeros(len(problem.unknowns)))
+        self.heads = Heads(materials) if materials.levels else None
 
     def forward(self, points: Tensor) -> Tensor:
         """`(n, coordinates)` to `(n, fields)`."""
@@ -70,10 +74,13 @@ class Ansatz(nn.Module):
         known: list[Any] = self.formulas.apply(located, self.constants)
         if self.extra:
             points = torch.cat([points, torch.stack(known[: self.extra], -1)], -1)
-        free: Tensor = self.network(points) * self.sizes
-        lifts, distances = known[self.extra : -len(self.sizes)], known[-len(self.sizes) :]
+        count, free = len(self.sizes), self.network(points)
+        if self.heads:
+            free = self.heads(free, known[self.extra : -2 * count])
+        free = free * self.sizes
+        lifts, distances = known[-2 * count : -count], known[-count:]
         if self.plain:
-            return free + torch.stack(lifts)
+            return torch.add(free, torch.stack(lifts))
         parts = zip(lifts, distances, free.unbind(-1), strict=True)
         return torch.stack([distance * part + lift for lift, distance, part in parts], -1)
 
@@ -84,5 +91,5 @@ class Ansatz(nn.Module):
         """
         values = list(self.guesses.unbind()) if self.symbols else []
         for index, log in enumerate(unknowns.unbind() if unknowns is not None else ()):
-            values[index] = values[index] * (_REACH * log).exp()
+            values[index] = values[index] * (REACH * log).exp()
         return dict(zip(self.symbols, values, strict=True))

@@ -12,16 +12,17 @@ from pde_core.problem import Problem
 from pde_core.scaling import find_scales
 from pde_core.structure import find_flow
 from pde_core.symbols import partials
+from scale_correction.exact import build_in
 from scale_correction.pairing import time_scale
 from scale_correction.plan import Plan
-from scale_correction.settings import CorrectionSettings, TrainingSettings
-from scale_correction.singular import material_levels
+from scale_correction.refusals import check_plan
+from scale_correction.settings import WEIGHT_KINDS, CorrectionSettings, TrainingSettings
+from scale_correction.sides import torn_corners
 
 T = TypeVar("T", TrainingSettings, CorrectionSettings)
 
 INERTIAL_REYNOLDS = 250
 """Past this, Gauss-Newton from a rough start settles on a wrong steady flow, and SOAP does not."""
-WEIGHT_KINDS = ("equations", "initial", "boundary", "interface", "data")
 
 
 def reynolds(plan: Plan) -> float:
@@ -50,7 +51,7 @@ def network_defaults(plan: Plan) -> dict[str, Any]:
     if any(phase.optimizer != "gauss-newton" for phase in plan.phases):
         return {
             "features": 48,
-            "hidden": [40] * 4,
+            "hidden": [48] * 3,
             "multiplier": 1.0,
             "activation": "silu",
             "output_gain": 1.0,
@@ -71,7 +72,7 @@ def make_plan(
     plan = Plan(problem, training, correction, find_scales(problem, training.seed), periodic)
     plan = attrs.evolve(plan, training=_training(plan, seconds))
     plan = attrs.evolve(plan, correction=_correction(plan))
-    _check(plan)
+    check_plan(plan)
     return plan
 
 
@@ -89,10 +90,11 @@ def _training(plan: Plan, seconds: float | None) -> TrainingSettings:
     names = (optimizer,) if isinstance(optimizer, str) else optimizer
     newton = set(names) == {"gauss-newton"}
     points = tuple(0 if name == "gauss-newton" else 512 for name in names)
+    layered = inertial or bool(torn_corners(problem, plan.scales))
     inverse = bool(problem.data)
     marching = problem.domain.timed and "t" not in problem.domain.periodic and not inverse
     weight = 100.0 if newton else 10.0
-    usual = min(30 * (number / 400) ** 0.6, 600) if inertial else 90
+    usual = min(25 * (number / 400) ** 0.45, 600) if inertial else 90
     effort = 0.0 if given.steps else 3 * seconds if seconds else float(round(usual))
     highest = max(len(s.axes) for e in problem.equations for s in partials(e.residual))
     training = _filled(
@@ -102,23 +104,39 @@ def _training(plan: Plan, seconds: float | None) -> TrainingSettings:
         target=min(problem.tolerance, 1e-2) / 300,
         shares=(1.0,) * len(names),
         points=points if len(points) > 1 else (*points, 0)[0],
-        rate=2e-3,
-        cluster=0.8 if inertial else 0.0 if problem.domain.is_box else 0.6,
+        rate=6e-3 if "adam" not in names else 2e-3,
+        cluster=0.8 if layered else 0.0 if problem.domain.is_box else 0.6,
         follow=0.5 if newton and given.sampling == "fresh" and not given.lattice else 0.0,
         windows=0 if marching and newton and "initial" not in (given.exact or ()) else 1,
         grow=newton,
-        exact=(),
-        layer=float(f"{number**-0.5:.2g}") if inertial else 0.0,
+        layer=float(f"{max(number, 400) ** -0.5:.2g}") if layered else 0.0,
         seam_order=max(highest - 1, 0),
-        precision="float64" if material_levels(problem) else "float32",
-        threads=1,
+        precision="float64" if plan.materials.levels else "float32",
     )
-    weights = {**dict.fromkeys(WEIGHT_KINDS, weight), "equations": 1.0, "data": 1.0}
+    weights = {**dict.fromkeys(WEIGHT_KINDS, weight), "equations": 1.0}
     # A cold build takes about 30 s, and then steps run about four times faster.
     work = min(training.effort or math.inf, (training.steps or math.inf) * 0.003)
     pays = not newton and work >= 12 and (seconds or math.inf) >= 60 and training.device == "cpu"
     training = attrs.evolve(training, weights=weights | (given.weights or {}))
-    return _filled(training, compile=pays and compiling.available())
+    walls = bool(training.layer) and _can_build_in_walls(plan, training.layer or 0.0)
+    # More threads gain little on small batches, and lose much when another process wants a core.
+    large = not newton and isinstance(training.points, int) and training.points >= 900
+    return _filled(
+        training,
+        compile=pays and compiling.available(),
+        exact=("walls",) * walls,
+        threads=min(torch.get_num_threads(), 4) if large else 1,
+    )
+
+
+def _can_build_in_walls(plan: Plan, layer: float) -> bool:
+    # With a second condition on a wall, or a start to meet, a blend would only be in the way.
+    order = max(len(s.axes) for e in plan.problem.equations for s in partials(e.residual))
+    try:
+        build_in(plan.problem, plan.scales, ["walls"], layer)
+    except ProblemError:
+        return False
+    return order == 2 and not plan.problem.domain.timed
 
 
 def _correction(plan: Plan) -> CorrectionSettings:
@@ -134,7 +152,8 @@ def _correction(plan: Plan) -> CorrectionSettings:
     if isinstance(given.gamma, dict):
         if unknown := [field for field in given.gamma if field not in gamma]:
             raise ProblemError(
-                f"correction.gamma: '{unknown[0]}' is not a corrected field. {suggestion(unknown[0], gamma)}"
+                f"correction.gamma: '{unknown[0]}' is not a corrected field."
+                f" {suggestion(unknown[0], gamma)}"
             )
         gamma |= given.gamma
     elif given.gamma is not None:
@@ -147,55 +166,5 @@ def _correction(plan: Plan) -> CorrectionSettings:
         gamma[flow.pressure] = 0.0
     if any(gamma.values()) and not problem.domain.space:
         raise ProblemError("correction.gamma: there is no space to take a Laplacian in")
-    newton = plan.phases[0].optimizer == "gauss-newton"
-    tau = time_scale(problem, plan.scales) * (0.3 if newton else 0.1)
+    tau = time_scale(problem, plan.scales) * (0.1 if plan.phases[0].optimizer == "adam" else 0.5)
     return attrs.evolve(_filled(given, strength=1.0, tau=tau, tau_alpha=1.0), gamma=gamma)
-
-
-def _check(plan: Plan) -> None:
-    problem, training, domain = plan.problem, plan.training, plan.problem.domain
-    count = 1 if isinstance(training.optimizer, str) else len(training.optimizer or ())
-    lists = [value for value in (training.shares, training.points) if isinstance(value, tuple)]
-    descents = [phase for phase in plan.phases if phase.optimizer != "gauss-newton"]
-    windowed = training.windows != 1
-    refusals = {
-        "optimizer: give one or more, and as many shares and points": not count
-        or any(len(values) != count for values in lists),
-        "points: Adam and SOAP need a number above 0": any(not phase.points for phase in descents),
-        "steps: give a limit on steps or on effort": not (training.steps or training.effort),
-        "windows: the problem has no time to march through": windowed
-        and (not domain.timed or "t" in domain.periodic),
-        "windows: measurements inform all times at once, so they need windows = 1": windowed
-        and bool(problem.data),
-        "windows: only Gauss-Newton can choose them; give their number": training.windows == 0
-        and bool(descents),
-        "windows: a built-in start holds in one window only, so it needs windows = 1": windowed
-        and "initial" in (training.exact or ()),
-        "follow: fixed points cannot follow the residual": bool(training.follow)
-        and training.sampling == "fixed",
-        "lattice: it needs a box, and no points_file": bool(training.lattice)
-        and (not domain.is_box or problem.points is not None),
-        "precision: telling the two sides of a jump apart needs float64": bool(descents)
-        and training.precision == "float32"
-        and bool(material_levels(problem)),
-        "compile: only steps on the CPU are compiled": bool(training.compile)
-        and training.device != "cpu",
-    }
-    for message, refused in refusals.items():
-        if refused:
-            raise ProblemError(f"training.{message}")
-    known = [*WEIGHT_KINDS, *(condition.place.name for condition in problem.conditions)]
-    for name in training.weights or ():
-        if name not in known:
-            raise ProblemError(
-                f"training.weights: nothing is named '{name}'. {suggestion(name, known)}"
-            )
-    _check_device(training.device)
-
-
-def _check_device(name: str) -> None:
-    kind, _, index = name.partition(":")
-    if name != "cpu" and not (kind == "cuda" and (index or "0").isdecimal()):
-        raise ProblemError(f"training.device: {name!r} is neither cpu nor a CUDA device")
-    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
-        raise ProblemError(f"training.device: there is no {name} here; use --device cpu")

@@ -17,6 +17,8 @@ from torch import Tensor, nn
 
 from pde_core.channels import Laplacian
 from pde_core.derivatives import Pointwise, derivatives
+from scale_correction.flat import Flat
+from scale_correction.gauss_newton import Term
 from scale_correction.lag import Lag
 
 
@@ -66,6 +68,28 @@ class Memory:
         return self.strength * memory(value, laplacian, inertia.to(value), smoothing.to(value))
 
 
+def corrected_term(
+    flat: Flat, residual: Callable[[Pointwise, Tensor], Tensor], memory: Memory, points: Tensor
+) -> Term:
+    """The corrected residual for Gauss-Newton, whose step then is an implicit one in pseudo-time.
+
+    It is that of the next iterate, so its previous iterate is the module as it stands.
+    """
+
+    def rows(weights: Tensor, sample: Mapping[str, Tensor]) -> Tensor:
+        function, points = flat.at(weights), sample["points"]
+        term = correction(memory(function, points), sample["previous"])
+        return _paired(residual(function, points), term) + term
+
+    return Term(rows, {"points": points, "previous": memory(flat.module, points).detach()})
+
+
+def _paired(residual: Tensor, term: Tensor) -> Tensor:
+    if residual.shape != term.shape:
+        raise ValueError(f"the residual must have a column for each field: {tuple(term.shape)}")
+    return residual
+
+
 class SequentialCorrection:
     """Wraps any pointwise module, from points `(n, d)` to fields `(n, f)`, and its optimizer."""
 
@@ -79,12 +103,8 @@ class SequentialCorrection:
     def corrected(self, residual: Tensor, points: Tensor) -> Tensor:
         """The corrected residual. Column i of `residual` `(n, f)` pairs with field i."""
         term = correction(*(self.memory(f, points) for f in (self.model, self.previous_iterate)))
-        if residual.shape != term.shape:
-            raise ValueError(
-                f"the residual must have the fields' shape {tuple(term.shape)}, not"
-                f" {tuple(residual.shape)}"
-            )
-        self.diagnostics = {k: float(v) for k, v in diagnostics(residual, term).items()}
+        found = diagnostics(_paired(residual, term), term)
+        self.diagnostics = {name: float(value) for name, value in found.items()}
         return residual + term
 
     def step(self, loss: Callable[[], Tensor]) -> float:

@@ -45,7 +45,7 @@ class Descent(Stage):
             flat = self.objective.flat
             for name, gradient in flat.split(self._gradient).items():
                 flat.named[name].grad = gradient
-            optimizer = Soap(flat.named.values(), betas=(B1, B2), refresh=REFRESH)
+            optimizer = Soap(flat.named.values())
         return Lag([self.weights], [self.previous_iterate], optimizer)
 
     def cost(self) -> float:
@@ -58,7 +58,7 @@ class Descent(Stage):
         )
         self.lag.optimizer.param_groups[0]["lr"] = rate
         buffers = dict(self.objective.named_buffers()) if self._evaluate is None else self._buffers
-        inputs = [self.weights, self.previous_iterate, self.weights.new_tensor(self.tau)]
+        inputs = [self.weights, self.previous_iterate, self.weights.new_tensor(self.stretch)]
         inputs += [*buffers.values(), *(value for sample in batch for value in sample.values())]
         if self._evaluate is None:
             self._buffers: dict[str, Tensor] = buffers
@@ -72,7 +72,12 @@ class Descent(Stage):
         return {**dict(zip(HISTORY, row.tolist(), strict=True)), "rate": rate}
 
     def _loss_and_gradient(
-        self, layout: list[Sample], weights: Tensor, previous: Tensor, tau: Tensor, *rest: Tensor
+        self,
+        layout: list[Sample],
+        weights: Tensor,
+        previous: Tensor,
+        stretch: Tensor,
+        *rest: Tensor,
     ) -> tuple[Tensor, Tensor]:
         """Every number of the problem is an argument, so one build serves all their values."""
         tensors = iter(rest)
@@ -81,7 +86,7 @@ class Descent(Stage):
         with torch.enable_grad():
             weights = weights.detach().requires_grad_()
             row = torch.func.functional_call(
-                self.objective, buffers, (weights, previous, batch, tau)
+                self.objective, buffers, (weights, previous, batch, stretch)
             )
             (gradient,) = torch.autograd.grad(row["loss"], weights)
         return gradient, torch.stack([row[name].detach() for name in HISTORY])
@@ -93,10 +98,5 @@ class Descent(Stage):
         super().load_state_dict(state)
         if self.steps:
             self.lag.load_state_dict(state["lag"])
-
-
-import os
-
-B1 = float(os.environ.get("B1", 0.9))
-B2 = float(os.environ.get("B2", 0.99))
-REFRESH = int(os.environ.get("REFRESH", 10))
+        else:
+            self.previous_iterate.copy_(self.weights)

@@ -18,24 +18,29 @@ import attrs
 import torch
 from torch import Tensor
 
+from pde_core.errors import Diverged
 from pde_core.geometry import Stream
 from pde_core.structure import floating_fields
-from scale_correction.ansatz import Ansatz
+from scale_correction.ansatz import REACH, Ansatz
 from scale_correction.formulation import Formulation
 from scale_correction.gauss_newton import Damped, Term, linearize, residuals
 from scale_correction.objective import Objective
 from scale_correction.requirements import Sample
-from scale_correction.sampling import Sampler
 
 _MOST_WEIGHTS = 2000
 _PROBES = 2048
 _NUDGE = 1e-6
 """Corrections are applied at this size, where the network is linear in its weights."""
+_CARRY = 1e-4
+"""The share of a correction that is handed on to the next window, and scaled back up there."""
+_DAMPING = 1e-3
+
+Spread = tuple[Tensor, float]
 
 
 @attrs.frozen
 class Estimate:
-    """Of one window. Each tensor but the last has an entry for each field."""
+    """Of one window. The first four have an entry for each field."""
 
     mean: Tensor
     variance: Tensor
@@ -47,7 +52,8 @@ class Estimate:
     """The scaled RMS residual of the equations, and of each place."""
     worst: Tensor
     """The point where the equations' residual is largest."""
-    standard_errors: tuple[float, ...]
+    spread: Spread
+    """The covariance of the unknowns' logarithms for a noise of 1, and the data's noise."""
     shadow: Tensor
     """The weights, nudged along the correction."""
 
@@ -55,98 +61,114 @@ class Estimate:
         return attrs.asdict(self, recurse=False)
 
 
+def estimate_cost(weights: int) -> float:
+    """In seconds of a nominal core."""
+    return 0.2 + min(weights, _MOST_WEIGHTS) ** 3 / 1e10 + weights / 1e4
+
+
 def estimate(formulation: Formulation, ansatz: Ansatz, shadow: Ansatz | None) -> Estimate:
     """`shadow` is the window before, with the weights `Estimate.shadow`."""
     problem, window = formulation.problem, formulation.window
     objective = formulation.objective(copy.deepcopy(ansatz), torch.float64, corrected=False)
     weights, stream = objective.flat.vector, Stream(formulation.plan.training.seed).child("verdict")
-    columns = _columns(len(weights)).to(weights.device)
+    columns = _columns(len(weights), len(problem.unknowns)).to(weights.device)
     count = math.ceil(2 * len(columns) / len(problem.equations))
-    interior = Sampler(window, 0.5).interior(max(count, 1024), stream)
-    batch = formulation.batch(interior, stream)
-    terms = _terms(objective, batch)
-    probes = window.interior(_PROBES, stream.child("probes")).to(weights)
-    floating = weights.new_tensor([field in floating_fields(problem) for field in problem.fields])
-
-    def fields(weights: Tensor) -> Tensor:
-        values: Tensor = objective.flat.at(weights)(probes)
-        if not floating.any():
-            return values
-        anchors = probes.clone()
-        anchors[:, : len(window.space)] = probes[0, : len(window.space)]
-        values = values - floating * objective.flat.at(weights)(anchors)
-        return values - floating * values.mean(0)
-
-    def moved(step: Tensor) -> Tensor:
-        """The change in the fields along `step`, to first order."""
-        size = _NUDGE / max(float(step.norm()), 1e-300)
-        return (fields(weights.index_add(0, columns, size * step)) - values) / size
-
+    cluster = max(formulation.sampler.cluster, 0.5)
+    sampler = attrs.evolve(formulation.sampler, cluster=cluster, lattice=0, imported=None)
+    interior = sampler.interior(max(count, 1024), stream)
+    terms = _terms(objective, formulation.batch(interior, stream))
+    probe = _Probe(formulation, objective, columns, window.interior(_PROBES, stream.child("probe")))
     with torch.no_grad():
         residual, jacobian = linearize(terms, weights, columns)
-        values, solve = fields(weights), Damped(jacobian)
-        loss = float(residual @ residual)
+        solve, loss = Damped(jacobian), float(residual @ residual)
         if not math.isfinite(loss + solve.trace):
-            lost = torch.full_like(values[0], math.inf).cpu()
-            return Estimate(
-                values.mean(0).cpu(),
-                values.var(0).cpu(),
-                lost,
-                lost,
-                {},
-                interior[0],
-                (),
-                weights.cpu(),
-            )
-        solve.factor(REG * loss)
+            raise Diverged("the residual is not finite everywhere in the domain")
+        solve.factor(_DAMPING * loss)
         inherited = residual
         if shadow is not None:
             nudged = attrs.evolve(formulation, earlier=shadow).batch(interior, stream)
             inherited = (
-                residual
-                + (residuals(_terms(objective, nudged), weights) - residuals(terms, weights))
-                / CARRY
+                residual + (residuals(_terms(objective, nudged), weights) - residual) / _CARRY
             )
         step = -solve(inherited)
-        correction = moved(step).square().mean(0)
-        spread = values.std(0).clamp(min=1e-3 * objective.ansatz.sizes)
-    worst = values - values.mean(0) + spread
-    for _ in range(4):  # inverse iteration for the direction of κ
-        leaf = weights.detach().requires_grad_()
-        with torch.enable_grad():
-            (pull,) = torch.autograd.grad((fields(leaf) * worst / spread**2).sum(), leaf)
-        with torch.no_grad():
-            direction = solve.inverse(pull[columns])
-            direction /= (jacobian @ direction).norm().clamp(min=1e-300)
-            worst = moved(direction)
-    with torch.no_grad():
         blocks = [term.rows(weights, term.sample).square().sum(1) for term in terms]
-    misfits = {"the equations": float(blocks[0].mean()) ** 0.5}
-    for requirement, block in zip(formulation.requirements, blocks[1:], strict=True):
-        misfits[requirement.name] = (
-            float(block.mean() / (formulation.weight(requirement) or 1)) ** 0.5
-        )
+    named = list(zip(formulation.requirements, blocks[1:], strict=True))
+    misfits = {
+        r.name: float(rows.mean() / (formulation.weight(r) or 1)) ** 0.5 for r, rows in named
+    }
+    measured = [rows for requirement, rows in named if requirement.kind == "data"]
+    # Noise in the measurements is no fault of the network, and shows in `correction` already.
+    unmet = max(loss - sum(float(rows.mean()) for rows in measured), 0.0)
     return Estimate(
-        mean=values.mean(0).cpu(),
-        variance=values.var(0).cpu(),
-        correction=correction.cpu(),
-        hidden=(worst.square().mean(0) * loss).cpu(),
-        residuals=misfits,
+        mean=probe.values.mean(0).cpu(),
+        variance=probe.values.var(0).cpu(),
+        correction=probe.moved(step).square().mean(0).cpu(),
+        hidden=(probe.most_moved(solve).square().mean(0) * unmet).cpu(),
+        residuals={"the equations": float(blocks[0].mean()) ** 0.5, **misfits},
         worst=interior[int(blocks[0].argmax())],
-        standard_errors=(),
-        shadow=weights.index_add(0, columns, CARRY * step).cpu(),
+        spread=_spread(solve, len(problem.unknowns), measured, formulation),
+        shadow=weights.index_add(0, columns, _CARRY * step).cpu(),
     )
 
 
-REG = 1e-3
-CARRY = 1e-4
+class _Probe:
+    """The fields at fixed points, and how they move with the weights `columns`."""
+
+    def __init__(
+        self, formulation: Formulation, objective: Objective, columns: Tensor, points: Tensor
+    ) -> None:
+        problem, self.flat, self.columns = formulation.problem, objective.flat, columns
+        self.points, self.sizes = points.to(self.flat.vector), objective.ansatz.sizes
+        floating, space = floating_fields(problem), len(problem.domain.space)
+        self.floating = self.points.new_tensor([field in floating for field in problem.fields])
+        self.anchors = self.points.clone()
+        self.anchors[:, :space] = self.points[0, :space]
+        self.values = self._fields(self.flat.vector)
+
+    def _fields(self, weights: Tensor) -> Tensor:
+        function = self.flat.at(weights)
+        values: Tensor = function(self.points)
+        if self.floating.any():
+            values = values - self.floating * function(self.anchors)
+            values = values - self.floating * values.mean(0)
+        return values
+
+    def moved(self, step: Tensor) -> Tensor:
+        """The change `(n, fields)` along `step`, to first order."""
+        size = _NUDGE / max(float(step.norm()), 1e-300)
+        nudged = self.flat.vector.index_add(0, self.columns, size * step)
+        return (self._fields(nudged) - self.values) / size
+
+    def most_moved(self, solve: Damped) -> Tensor:
+        """The largest change that a unit of residual allows, by inverse iteration."""
+        spread = self.values.std(0).clamp(min=1e-3 * self.sizes)
+        change = self.values - self.values.mean(0) + spread
+        weights = self.flat.vector.detach().requires_grad_()
+        with torch.enable_grad():
+            fields = self._fields(weights)
+        for _ in range(4):
+            (pull,) = torch.autograd.grad(fields, weights, change / spread**2, retain_graph=True)
+            direction = solve.inverse(pull[self.columns])
+            change = self.moved(direction) / (solve.jacobian @ direction).norm().clamp(min=1e-300)
+        return change
 
 
-def _columns(count: int) -> Tensor:
-    """The weights that may move: all of them, or for a large network an even spread."""
-    return (
-        torch.linspace(0, count - 1, min(count, _MOST_WEIGHTS), dtype=torch.float64).round().long()
-    )
+def _spread(solve: Damped, count: int, measured: list[Tensor], formulation: Formulation) -> Spread:
+    """The covariance of the unknowns' logarithms for noise of the fields' size, and the noise."""
+    if not count or not measured:
+        return torch.full((count, count), math.inf), 1.0
+    size = sum(map(len, measured))
+    weight = max(formulation.weight(r) for r in formulation.requirements if r.kind == "data")
+    basis = torch.eye(count, len(solve.gram)).to(solve.gram)
+    inverse = torch.stack([solve.inverse(row)[:count] for row in basis])
+    noise = sum(float(rows.sum()) for rows in measured) / (weight or 1) / max(size - count, 1)
+    return (REACH**2 * inverse * weight * len(measured) / size).cpu(), math.sqrt(noise)
+
+
+def _columns(count: int, unknowns: int) -> Tensor:
+    """The weights that may move: all, or the unknowns and an even spread of a large network's."""
+    spread = torch.linspace(unknowns, count - 1, min(count - unknowns, _MOST_WEIGHTS)).round()
+    return torch.cat([torch.arange(unknowns), spread.long()])
 
 
 def _terms(objective: Objective, batch: list[Sample]) -> list[Term]:

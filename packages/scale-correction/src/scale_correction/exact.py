@@ -7,9 +7,10 @@ import sympy
 
 from pde_core.errors import ProblemError
 from pde_core.problem import Condition, Problem
-from pde_core.scaling import Probe, Scales
+from pde_core.scaling import Scales
 from pde_core.structure import find_flow
-from pde_core.symbols import Where, coordinate, partials
+from pde_core.symbols import Where, coordinate
+from scale_correction.sides import gaps, largest, on, prescribed, seam_misfit, torn_corners
 
 
 @attrs.frozen
@@ -22,19 +23,11 @@ class BuiltIn:
     """The pieces (or "initial") on which each condition needs no loss."""
 
 
-def prescribed(condition: Condition) -> tuple[str, sympy.Expr] | None:
-    """The field and its value, if the condition just sets one."""
-    symbol, *others = partials(condition.residual)
-    slope = condition.residual.diff(symbol)
-    if others or symbol.axes or partials(slope):
-        return None
-    value = -condition.residual.xreplace({symbol: sympy.S.Zero}) / slope
-    known = set(map(coordinate, condition.place.domain.coordinates))
-    return (symbol.field, value) if value.free_symbols <= known else None
+def build_in(problem: Problem, scales: Scales, kinds: Collection[str], layer: float) -> BuiltIn:
+    """Build in the values that `kinds` select, on whole sides of the box.
 
-
-def build_in(problem: Problem, scales: Scales, kinds: Collection[str]) -> BuiltIn:
-    """Transfinite interpolation of the values that `kinds` select, on whole sides of the box."""
+    They are interpolated across the box, or with a `layer` blended in within that of the walls.
+    """
     values: dict[str, dict[str, sympy.Expr]] = {field: {} for field in problem.fields}
     sides: dict[Condition, frozenset[str]] = {}
     for kind in kinds:
@@ -48,26 +41,22 @@ def build_in(problem: Problem, scales: Scales, kinds: Collection[str]) -> BuiltI
             sides[condition] = sides.get(condition, frozenset()) | {side}
     lifts, distances = {}, {}
     for field in problem.fields:
-        lifts[field], distances[field] = _interpolate(problem, scales.offsets[field], values[field])
-        for side, value in values[field].items():
-            misfit = (lifts[field] - value).xreplace(_on(problem, side))
-            agrees = Probe(problem)([misfit], scales)[0].abs().max() < 1e-9 * scales.sizes[field]
-            # A kink built into the network would be a source that no residual ever sees.
-            if not agrees or lifts[field].has(Where) or _seam(problem, scales, field, lifts[field]):
-                raise ProblemError(
-                    f"training.exact: the values of {field} have a kink, or disagree where sides"
-                    " meet, so no smooth network can take them exactly. Leave them to the loss."
-                )
+        offset, given = scales.offsets[field], values[field]
+        blended = bool(layer and given) and "initial" not in given
+        lifts[field], distances[field] = (
+            _blend(problem, scales, offset, given, layer)
+            if blended
+            else _interpolate(problem, offset, given)
+        )
+        misfits = [(lifts[field] - v).xreplace(on(problem, side)) for side, v in given.items()]
+        torn = any(not largest(problem, scales, m) < 1e-6 * scales.sizes[field] for m in misfits)
+        # A kink built into the network would be a source that no residual ever sees.
+        if torn or lifts[field].has(Where) or _seam(problem, scales, field, lifts[field]):
+            raise ProblemError(
+                f"training.exact: the values of {field} have a kink, or disagree where sides meet."
+                " Leave them to the loss, or for a corner give training.layer."
+            )
     return BuiltIn(lifts, distances, sides)
-
-
-def seam_misfit(
-    problem: Problem, scales: Scales, value: sympy.Expr, axis: str, order: int
-) -> float:
-    """How far a derivative of `value` is from periodic along `axis`, in the unit of `value`."""
-    slope = value.diff(coordinate(axis), order) * scales.lengths[axis] ** order
-    low, high = (slope.xreplace(_on(problem, f"{axis}_{end}")) for end in ("min", "max"))
-    return float(Probe(problem)([high - low], scales)[0].abs().max())
 
 
 def _seam(problem: Problem, scales: Scales, field: str, lift: sympy.Expr) -> bool:
@@ -98,11 +87,6 @@ def _select(problem: Problem, kind: str) -> list[tuple[Condition, str, str, symp
     return chosen
 
 
-def _on(problem: Problem, side: str) -> dict[sympy.Symbol, sympy.Expr]:
-    axis, _, end = ("t_min" if side == "initial" else side).partition("_")
-    return {coordinate(axis): sympy.Float(problem.domain.bounds[axis][end == "max"])}
-
-
 def _interpolate(
     problem: Problem, offset: float, values: Mapping[str, sympy.Expr]
 ) -> tuple[sympy.Expr, sympy.Expr]:
@@ -112,8 +96,27 @@ def _interpolate(
         names = ("initial",) if axis == "t" else (f"{axis}_min", f"{axis}_max")
         ends = {n: gap for n, gap in zip(names, (along, 1 - along), strict=False) if n in values}
         lift += sum(
-            (1 - gap if len(ends) == 2 else 1) * (values[side] - lift).xreplace(_on(problem, side))
+            (1 - gap if len(ends) == 2 else 1) * (values[side] - lift).xreplace(on(problem, side))
             for side, gap in ends.items()
         )
         distance *= sympy.prod([2 * gap for gap in ends.values()])
     return lift, distance
+
+
+def _blend(
+    problem: Problem, scales: Scales, offset: float, values: Mapping[str, sympy.Expr], layer: float
+) -> tuple[sympy.Expr, sympy.Expr]:
+    """A mean of the sides' values, weighted by layer / gap, and of the network, weighted by 1.
+
+    Towards a corner where the values jump, the field depends on the angle alone. There the
+    network's weight grows like the sides', so that it can shape that dependence.
+    """
+    gap = {side: distance / layer for side, distance in gaps(problem).items() if side in values}
+    free = 1 + sum(layer / radius for radius in torn_corners(problem, scales).values())
+    # Multiplied through by all the gaps, the weights stay finite on the walls.
+    weights = {side: sympy.prod([gap[other] for other in gap if other != side]) for side in gap}
+    own = free * sympy.prod(gap.values())
+    total = own + sum(weights.values()) + 1e-15
+    return offset + sum(
+        (values[side] - offset) * weights[side] for side in gap
+    ) / total, own / total

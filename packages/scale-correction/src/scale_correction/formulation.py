@@ -14,8 +14,8 @@ from pde_core.geometry import Domain, Stream
 from pde_core.operators import interfaces
 from pde_core.problem import Problem
 from pde_core.scaling import Probe, Scales
-from pde_core.structure import principal_part
-from pde_core.symbols import coordinate, partial
+from pde_core.structure import space_order
+from pde_core.symbols import partials
 from scale_correction import requirements
 from scale_correction.ansatz import Ansatz
 from scale_correction.objective import Equations, Objective, Relaxation, Rows
@@ -30,6 +30,8 @@ class Formulation:
     window: Domain
     earlier: Pointwise | None
     """The fields of the window before, in float64 on the CPU."""
+    trust: float = 1.0
+    """Multiplies the weight of the data."""
 
     @functools.cached_property
     def problem(self) -> Problem:
@@ -43,7 +45,14 @@ class Formulation:
     @functools.cached_property
     def sampler(self) -> Sampler:
         training = self.plan.training
-        return Sampler(self.window, training.cluster or 0.0, training.lattice, self.problem.points)
+        return Sampler(
+            self.window,
+            training.cluster or 0.0,
+            training.lattice,
+            self.problem.points,
+            self.plan.singular.corners,
+            training.layer or 0.0,
+        )
 
     @functools.cached_property
     def requirements(self) -> list[Requirement]:
@@ -56,7 +65,7 @@ class Formulation:
                 if plan.periodic
                 else requirements.seams(problem, window, plan.training.seam_order or 0)
             ),
-            *requirements.materials(problem, window),
+            *requirements.joints(problem, window, plan.materials),
             *requirements.measurements(problem),
         ]
 
@@ -68,7 +77,8 @@ class Formulation:
 
     def weight(self, requirement: Requirement) -> float:
         weights: Mapping[str, float] = self.plan.training.weights or {}
-        return weights.get(requirement.name, weights[requirement.kind]) * requirement.share
+        share = self.trust if requirement.kind == "data" else requirement.share
+        return weights.get(requirement.name, weights[requirement.kind]) * share
 
     def batch(self, interior: Tensor, stream: Stream, count: int = 0) -> list[Sample]:
         """The `interior` points, and `count` points for each kind of condition."""
@@ -90,16 +100,23 @@ class Formulation:
     def _rows(self, requirement: Requirement) -> Rows:
         probe, root = Probe(self.problem, requirement.place), math.sqrt(self.weight(requirement))
         scaled = self.plan.training.scale
-        sizes = [probe.magnitude(e, self.scales) if scaled else 1 for e in requirement.expressions]
-        return Rows(self.problem, requirement.expressions, [root / size for size in sizes])
+        expressions = [self._levelled(e) if scaled else e for e in requirement.expressions]
+        sizes = [probe.magnitude(e, self.scales) if scaled else 1 for e in expressions]
+        return Rows(self.problem, expressions, [root / size for size in sizes])
+
+    def _levelled(self, expression: sympy.Expr) -> sympy.Expr:
+        """A condition on slopes alone as one on flux, or a good conductor could leak unseen."""
+        symbols = partials(expression)
+        flatness = self.scales.flatness.get(symbols[0].field, 1)
+        sloped = all(s.axes.strip("t") and s.field == symbols[0].field for s in symbols)
+        bare = not any(interfaces(expression.diff(symbol)) for symbol in symbols)
+        return expression / flatness if sloped and bare else expression
 
     def _equations(self, corrected: bool) -> Equations:
         plan, probe = self.plan, Probe(self.problem)
         residuals, factors, relaxations = [], [], []
         for equation, pair in zip(self.problem.equations, plan.pairs, strict=True):
             residual = equation.residual / (pair.lead if pair else 1)
-            if plan.training.scale and not residual.has(*self._rates):
-                residual /= self._contrast(residual)
             size = probe.magnitude(residual, self.scales) if plan.training.scale else 1
             residuals.append(collapse_laplacians(residual, self.window.space))
             factors.append(math.sqrt((plan.training.weights or {})["equations"]) / size)
@@ -109,17 +126,6 @@ class Formulation:
                     if pair is None
                     else plan.relaxation(pair)
                 )
-        return Equations(self.problem, residuals, factors, relaxations, plan.singular.fade)
-
-    @property
-    def _rates(self) -> list[sympy.Symbol]:
-        return [partial(field, "t" * n) for field in self.problem.fields for n in (1, 2)]
-
-    def _contrast(self, residual: sympy.Expr) -> sympy.Expr:
-        """A conductivity that jumps, over its mean. Dividing by it weighs all materials alike."""
-        coefficient = residual.diff(principal_part(residual)[0])
-        space = set(map(coordinate, self.window.space))
-        if not interfaces(coefficient) or not coefficient.free_symbols <= space:
-            return sympy.S.One
-        values = Probe(self.problem)([coefficient], self.scales)[0]
-        return coefficient / float(values.mean()) if (values * values[0] > 0).all() else sympy.S.One
+        orders = [space_order(e.residual) for e in self.problem.equations]
+        fades = [plan.singular.fade**order for order in orders]
+        return Equations(self.problem, residuals, factors, relaxations, fades)

@@ -6,12 +6,15 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import attrs
+import numpy as np
+import threadpoolctl
 import torch
 from torch import Tensor
 
 from pde_core.errors import Diverged
 
 _CHUNK = 1 << 21
+_FLOOR = 0.1
 
 
 @attrs.frozen
@@ -65,7 +68,14 @@ def gram(matrix: Tensor) -> Tensor:
     if matrix.device.type != "cpu":
         return matrix @ matrix.T
     array = matrix.numpy()
-    return torch.from_numpy(array @ array.T)
+    with (
+        _thread_pools().limit(limits=torch.get_num_threads(), user_api="blas"),
+        np.errstate(all="ignore"),
+    ):
+        return torch.from_numpy(array @ array.T)
+
+
+_thread_pools = functools.cache(threadpoolctl.ThreadpoolController)
 
 
 class Damped:
@@ -107,11 +117,11 @@ class GaussNewton:
 
     A straight step soon leaves the narrow, curved valley of a network's loss. Each bend reuses
     the factorisation to pull the residual back to what the linear model promised, for the price
-    of one forward pass. On KdV, bends give 100 times less error in the same number of steps.
+    of one forward pass.
     """
 
     damping: float = 1.0
-    floor: float = 0.1
+    floor: float = _FLOOR
     """The least damping, over the loss. With less, a step overfits its points."""
     bends: int = 4
     gain: float = attrs.field(default=1.0, init=False)
@@ -124,9 +134,12 @@ class GaussNewton:
         """Returns the loss before the step, or raises `Diverged` with nothing changed."""
         residual, jacobian = linearize(terms, weights)
         solve = Damped(jacobian)
-        self.reached = loss = float(residual @ residual)
+        loss = float(residual @ residual)
         if not math.isfinite(loss + solve.trace):
             raise Diverged("the residual or its Jacobian is not finite")
+        # Where the last step's gain carried over to new points, the floor only holds it back.
+        self.floor = self.floor / 2 if loss < 1.5 * self.reached else min(4 * self.floor, _FLOOR)
+        self.reached = loss
         damping = solve.factor(max(self.damping, self.floor * loss))
         step = -solve(residual)
         change = jacobian @ step
@@ -136,12 +149,19 @@ class GaussNewton:
             gain = (loss - reached) / max(loss - float(target @ target), 1e-300)
             if not halvings:
                 self.gain = gain
-                self.damping = damping * (DOWN if gain > GOOD else 1 if gain > POOR else 2)
+                self.damping = damping * (0.5 if gain > 0.8 else 1 if gain > 0.5 else 2)
             if gain > 0.05:
                 self.reached = reached
                 weights.copy_(trial)
                 break
         return loss
+
+    def state_dict(self) -> dict[str, Any]:
+        return attrs.asdict(self)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        for name in attrs.fields_dict(GaussNewton):
+            setattr(self, name, state[name])
 
     def _bend(
         self, terms: Sequence[Term], solve: Damped, trial: Tensor, target: Tensor
@@ -157,10 +177,3 @@ class GaussNewton:
                 break
             trial, loss = bent, float(found @ found)
         return trial, loss
-
-
-import os
-
-DOWN = float(os.environ.get("DOWN", 0.5))
-GOOD = float(os.environ.get("GOOD", 0.8))
-POOR = float(os.environ.get("POOR", 0.5))

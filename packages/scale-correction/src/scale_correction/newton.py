@@ -10,7 +10,7 @@ import torch
 from pde_core.errors import ProblemError
 from scale_correction.ansatz import Ansatz
 from scale_correction.formulation import Formulation
-from scale_correction.gauss_newton import GaussNewton
+from scale_correction.gauss_newton import GaussNewton, residuals
 from scale_correction.lag import restore
 from scale_correction.plan import Phase
 from scale_correction.stage import Stage
@@ -26,16 +26,17 @@ class Newton(Stage):
         self, formulation: Formulation, phase: Phase, ansatz: Ansatz, oversampling: float
     ) -> None:
         super().__init__(formulation, phase, ansatz, torch.float64)
-        self.optimizer = GaussNewton(floor=FLOOR, bends=BENDS)
+        self.optimizer = GaussNewton()
         self.oversampling = oversampling
         self.residuals: list[float] = []
         """The root of the uncorrected loss at each step, on points that it had not yet seen."""
         self.overfits: list[float] = []
+        self.misfit_of_data = 0.0
         if self.rows * len(self.weights) > MAX_JACOBIAN:
             raise ProblemError(
-                f"training.optimizer: Gauss-Newton with {len(self.weights)} weights and {self.points}"
-                f" points is past the limit of {MAX_JACOBIAN:.0e} Jacobian entries. Use a smaller"
-                " network, fewer points, or soap."
+                f"training.optimizer: Gauss-Newton with {len(self.weights)} weights and"
+                f" {self.points} points is past the limit of {MAX_JACOBIAN:.0e} Jacobian entries."
+                " Use a smaller network, fewer points, or soap."
             )
 
     @property
@@ -54,18 +55,22 @@ class Newton(Stage):
         return overhead + short**2 * (long + short / 2) / 5e10 + passes * self.pass_cost / 4e9
 
     def step(self, index: int, progress: float) -> dict[str, float]:
-        batch, tau = self.draw(index), self.weights.new_tensor(self.tau)
+        batch, stretch = self.draw(index), self.weights.new_tensor(self.stretch)
         before = self.weights.clone()
         with torch.no_grad():
-            row = self.objective(before, self.previous_iterate, batch[:1], tau)
-        loss = self.optimizer.step(self.weights, self.objective.terms(batch, tau))
+            row = self.objective(before, self.previous_iterate, batch[:1], stretch)
+        terms = self.objective.terms(batch, stretch)
+        kinds = zip(self.formulation.requirements, terms[1:], strict=True)
+        if measured := [term for requirement, term in kinds if requirement.kind == "data"]:
+            self.misfit_of_data = float(residuals(measured, before).norm())
+        loss = self.optimizer.step(self.weights, terms)
         self.previous_iterate.copy_(before)
         self.residuals.append(math.sqrt(loss) + 1e-300)
         self.overfits.append((loss + 1e-300) / (self.optimizer.reached + 1e-300))
         history = {key: float(value) for key, value in row.items()}
-        history |= {"loss": loss, "tau": self.tau, "damping": self.optimizer.damping}
+        history |= {"loss": loss, "stretch": self.stretch, "damping": self.optimizer.damping}
         if self.optimizer.gain > 0.5:  # the step was foreseen well, so a longer one is safe
-            self.tau = min(TG * self.tau, 1e6 * (self.formulation.plan.correction.tau or 1.0))
+            self.stretch = min(1.5 * self.stretch, 1e9)
         self.steps += 1
         return history
 
@@ -88,7 +93,7 @@ class Newton(Stage):
         return {
             **super().state_dict(),
             "previous": [self.previous_iterate.clone()],
-            "damping": self.optimizer.damping,
+            "optimizer": self.optimizer.state_dict(),
             "residuals": self.residuals[-64:],
             "overfits": self.overfits[-_SPAN:],
         }
@@ -96,13 +101,5 @@ class Newton(Stage):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         restore([self.previous_iterate], state.get("previous"), "previous iterate")
         super().load_state_dict(state)
-        self.optimizer.damping = state["damping"]
+        self.optimizer.load_state_dict(state["optimizer"])
         self.residuals, self.overfits = list(state["residuals"]), list(state["overfits"])
-
-
-import os
-
-FLOOR = float(os.environ.get("FLOOR", 0.1))
-BENDS = int(os.environ.get("BENDS", 4))
-OVER = float(os.environ.get("OVER", 0.8))
-TG = float(os.environ.get("TG", 1.5))

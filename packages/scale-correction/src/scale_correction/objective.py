@@ -1,6 +1,7 @@
 """The weighted residuals of one time window, as functions of a vector of weights."""
 
 import functools
+import itertools
 from collections.abc import Mapping, Sequence
 
 import attrs
@@ -57,7 +58,7 @@ class Rows(nn.Module):
 
 @attrs.frozen
 class Relaxation:
-    """An equation's M(f) = inertia · field / τ − smoothing · Δ field, all times `fade`."""
+    """An equation's M(f) = inertia · field − smoothing · Δ field."""
 
     field: str
     inertia: float
@@ -76,13 +77,14 @@ class Equations(nn.Module):
         residuals: Sequence[sympy.Expr],
         factors: Sequence[float],
         relaxations: Sequence[Relaxation],
-        fade: sympy.Expr,
+        fades: Sequence[sympy.Expr],
     ) -> None:
         super().__init__()
         self.count = len(residuals)
         remembered = [partial(r.field) for r in relaxations]
         remembered += [laplacian(r.field) if r.smoothing else sympy.S.Zero for r in relaxations]
-        faded = [sympy.Mul(fade, e, evaluate=fade == 1) for e in (*residuals, *remembered)]
+        terms = zip(itertools.cycle(fades), (*residuals, *remembered))
+        faded = [fade * term for fade, term in terms]
         self.both = Rows(problem, faded, [*factors] * (3 if relaxations else 1))
         self.remembered = (
             Rows(problem, faded[self.count :], [*factors] * 2) if relaxations else None
@@ -92,21 +94,23 @@ class Equations(nn.Module):
             self.register_buffer(name, torch.tensor(values, dtype=torch.float64))
 
     def forward(
-        self, function: Pointwise, variables: Variables, points: Tensor, tau: Tensor
+        self, function: Pointwise, variables: Variables, points: Tensor, stretch: Tensor
     ) -> tuple[Tensor, Tensor]:
         """r and M, each `(n, equations)`."""
         residual, *rest = self.both(function, variables, {"points": points}).split(self.count, 1)
-        return residual, self._memory(*rest, tau=tau) if rest else torch.zeros_like(residual)
+        return residual, self._memory(*rest, stretch=stretch) if rest else torch.zeros_like(
+            residual
+        )
 
-    def memory(self, function: Pointwise, points: Tensor, tau: Tensor) -> Tensor:
+    def memory(self, function: Pointwise, points: Tensor, stretch: Tensor) -> Tensor:
         """M alone, which needs fewer derivatives."""
         if self.remembered is None:
             return points.new_zeros(len(points), self.count)
         parts = self.remembered(function, {}, {"points": points}).split(self.count, 1)
-        return self._memory(*parts, tau=tau)
+        return self._memory(*parts, stretch=stretch)
 
-    def _memory(self, value: Tensor, laplacian: Tensor, tau: Tensor) -> Tensor:
-        return memory(value, laplacian, self.inertia / tau, self.smoothing)
+    def _memory(self, value: Tensor, laplacian: Tensor, stretch: Tensor) -> Tensor:
+        return memory(value, laplacian, self.inertia, self.smoothing) / stretch
 
 
 class Objective(nn.Module):
@@ -133,22 +137,22 @@ class Objective(nn.Module):
         return self.flat.at(weights), self.ansatz.variables(unknowns)
 
     def forward(
-        self, weights: Tensor, previous: Tensor, batch: Sequence[Sample], tau: Tensor
+        self, weights: Tensor, previous: Tensor, batch: Sequence[Sample], stretch: Tensor
     ) -> dict[str, Tensor]:
         """The loss, and the three diagnostics."""
         model, points = self.at(weights), batch[0]["points"]
-        residual, current = self.equations(*model, points, tau)
-        term = correction(current, self.equations.memory(self.flat.at(previous), points, tau))
+        residual, current = self.equations(*model, points, stretch)
+        term = correction(current, self.equations.memory(self.flat.at(previous), points, stretch))
         blocks = [rows(*model, s) for rows, s in zip(self.conditions, batch[1:], strict=False)]
         loss = sum(rows.square().sum() / len(rows) for rows in (residual + term, *blocks))
         return {"loss": loss, **diagnostics(residual, term)}
 
-    def terms(self, batch: Sequence[Sample], tau: Tensor) -> list[Term]:
-        """The loss of the next iterate as least squares. Its previous iterate is the current one."""
+    def terms(self, batch: Sequence[Sample], stretch: Tensor) -> list[Term]:
+        """The next iterate's loss as least squares. Its previous iterate is the current one."""
         points = batch[0]["points"]
 
         def corrected(weights: Tensor, sample: Mapping[str, Tensor]) -> Tensor:
-            residual, current = self.equations(*self.at(weights), sample["points"], tau)
+            residual, current = self.equations(*self.at(weights), sample["points"], stretch)
             return residual + correction(current, sample["previous"])
 
         def condition(rows: nn.Module, weights: Tensor, sample: Mapping[str, Tensor]) -> Tensor:
@@ -156,7 +160,7 @@ class Objective(nn.Module):
             return result
 
         with torch.no_grad():
-            previous = self.equations.memory(self.ansatz, points, tau)
+            previous = self.equations.memory(self.ansatz, points, stretch)
         return [
             Term(corrected, {"points": points, "previous": previous}),
             *(

@@ -7,6 +7,7 @@ import attrs
 from pde_core.problem import Problem
 from pde_core.scaling import Scales
 from scale_correction.exact import BuiltIn, build_in
+from scale_correction.materials import Materials, find_materials
 from scale_correction.objective import Relaxation
 from scale_correction.pairing import Pair, find_pairs, named_pairs
 from scale_correction.settings import CorrectionSettings, TrainingSettings
@@ -59,17 +60,25 @@ class Plan:
 
     @functools.cached_property
     def built_in(self) -> BuiltIn:
-        return build_in(self.problem, self.output_scales, self.training.exact or ())
+        return build_in(
+            self.problem, self.output_scales, self.training.exact or (), self.training.layer or 0.0
+        )
 
     @functools.cached_property
     def singular(self) -> Singular:
         diffusivities = self.diffusivities if self.training.singular_inputs else {}
         return singular_inputs(self.problem, self.scales, diffusivities, self.training.layer or 0.0)
 
+    @functools.cached_property
+    def materials(self) -> Materials:
+        return find_materials(self.problem, self.scales)
+
     def relaxation(self, pair: Pair) -> Relaxation:
         settings = self.correction
         assert isinstance(settings.gamma, dict)
         strength, gamma = settings.strength or 0.0, settings.gamma[pair.field]
         return Relaxation(
-            pair.field, strength * pair.inertia, strength * gamma / (settings.tau_alpha or 1.0)
+            pair.field,
+            strength * pair.inertia / (settings.tau or 1.0),
+            strength * gamma / (settings.tau_alpha or 1.0),
         )

@@ -11,16 +11,13 @@ import torch
 from torch import Tensor
 
 from pde_core.derivatives import Partials, Pointwise
-from pde_core.errors import ProblemError
-from pde_core.formulas import evaluate
 from pde_core.geometry import Domain, Place, Stream
 from pde_core.measurements import Measurements
-from pde_core.operators import expanded, jumping_flux
-from pde_core.problem import Condition, Equation, Problem
-from pde_core.structure import principal_part, time_orders
-from pde_core.symbols import coordinate, normal, partial, partials
+from pde_core.problem import Condition, Problem
+from pde_core.structure import time_orders
+from pde_core.symbols import partial, partials
 from scale_correction.exact import BuiltIn
-from scale_correction.singular import material_levels
+from scale_correction.materials import Materials, continuous, surface
 
 Sample: TypeAlias = dict[str, Tensor]
 """`points`, and any of `normals`, `twins` and `targets`, with a row for each point."""
@@ -115,53 +112,18 @@ def measurements(problem: Problem) -> Iterator[Requirement]:
         )
 
 
-def materials(problem: Problem, window: Domain) -> Iterator[Requirement]:
-    """Continuous fluxes across each surface where a coefficient jumps."""
-    levels = material_levels(problem)
-    fluxes = [flux for e in problem.equations if levels and (flux := _flux(problem, e)) != 0]
-    diffusing = {s.field for s in partials(*fluxes) if s.axes}
-    space = window.space
-    # The network may kink there, and only these rows stop it where nothing should.
-    fluxes += [
-        sum(normal(axis) * partial(field, axis) for axis in space)
-        for field in problem.fields
-        if field not in diffusing and not partials(*fluxes).count(partial(field))
-    ]
-    for level in levels:
-        draw = functools.partial(_across, window, *_surface(problem, level))
-        yield Requirement("interface", "interface", tuple(fluxes), draw, share=1 / len(levels))
+def joints(problem: Problem, window: Domain, materials: Materials) -> Iterator[Requirement]:
+    """Continuous values and fluxes across each surface where a coefficient jumps."""
+    for level in materials.levels:
+        draw = functools.partial(_across, window, *surface(problem, level))
+        share = 1 / len(materials.levels)
+        yield Requirement("interface", "interface", continuous(problem), draw, share=share)
 
 
-def _flux(problem: Problem, equation: Equation) -> sympy.Expr:
-    """The flux along the normal, as the equation conserves it."""
-    space = problem.domain.space
-    if flux := jumping_flux(equation.written):
-        return sum(normal(axis) * expanded(part) for axis, part in flux.items())
-    seconds = [s for s in principal_part(equation.residual) if len(s.axes.rstrip("t")) == 2]
-    fields = dict.fromkeys(symbol.field for symbol in seconds)
-    if len(fields) != 1:
-        return sympy.S.Zero
-    return sum(normal(axis) * partial(*fields, axis) for axis in space)
-
-
-def _surface(problem: Problem, level: sympy.Expr) -> tuple[Tensor, Tensor]:
-    """Points where `level` is zero and its unit normals, by Newton's method from inside."""
-    space = problem.domain.space
-    points = problem.domain.interior(8192, Stream(0))
-    formulas = [level, *(level.diff(coordinate(axis)) for axis in space)]
-    for _ in range(30):
-        value, slope = evaluate(problem, formulas, points).split([1, len(space)], 1)
-        points[:, : len(space)] -= value * slope / slope.square().sum(1, keepdim=True)
-    kept = (value[:, 0].abs() < 1e-12) & problem.domain.contains(points.nan_to_num())
-    if not kept.any():
-        raise ProblemError(f"equations: cannot find the surface {level} = 0, where a value jumps")
-    return points[kept], (slope / slope.norm(dim=1, keepdim=True))[kept]
-
-
-def _across(window: Domain, surface: Tensor, normals: Tensor, count: int, stream: Stream) -> Sample:
+def _across(window: Domain, sheet: Tensor, normals: Tensor, count: int, stream: Stream) -> Sample:
     unit = stream.child("interface").unit(count, 2)
-    chosen = (unit[:, 0] * len(surface)).long()
-    points, nudge = surface[chosen], torch.zeros_like(surface[chosen])
+    chosen = (unit[:, 0] * len(sheet)).long()
+    points, nudge = sheet[chosen], torch.zeros_like(sheet[chosen])
     if window.timed:
         start, end = window.bounds["t"]
         points[:, -1] = start + unit[:, 1] * (end - start)

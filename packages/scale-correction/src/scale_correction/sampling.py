@@ -12,6 +12,7 @@ from pde_core.errors import ProblemError
 from pde_core.geometry import Domain, Stream
 
 _CANDIDATES = 3
+_CORNER_SHARE = 0.15
 
 
 @attrs.frozen
@@ -22,6 +23,9 @@ class Sampler:
     cluster: float = 0.0
     lattice: int = 0
     imported: Tensor | None = None
+    corners: tuple[tuple[str, str], ...] = ()
+    """Pairs of sides that meet in a singularity."""
+    layer: float = 0.0
 
     def interior(self, count: int, stream: Stream) -> Tensor:
         window = self.window
@@ -32,12 +36,33 @@ class Sampler:
                 pool = pool[(pool[:, -1] >= start) & (pool[:, -1] <= end)]
             if not len(pool):
                 raise ProblemError(f"training.points_file has no points for t in [{start}, {end}]")
-            return pool[((torch.arange(count) + stream.unit(1, 1)[0]) * len(pool) / count).long()]
+            marks = (torch.arange(count) + stream.unit(count, 1)[:, 0]) / count
+            return pool[(marks * len(pool)).long()]
         if not window.is_box:
             near = round(count * self.cluster / 2)
             crowd = [window.near_boundary(near, stream)] if near else []
             return torch.cat([window.interior(count - near, stream), *crowd])
-        return self.arranged(window.interior(count, stream))
+        return self._cornered(self.arranged(window.interior(count, stream)), stream)
+
+    def _cornered(self, points: Tensor, stream: Stream) -> Tensor:
+        """Move the last points into the corners, evenly in the logarithm of their distance.
+
+        A leak could hide in a corner that points seldom visit, and weaken the whole flow.
+        """
+        if not self.corners:
+            return points
+        bounds, each = self.window.bounds, int(_CORNER_SHARE * len(points) / len(self.corners))
+        least = min(bounds[axis][1] - bounds[axis][0] for axis in self.window.space)
+        depth, turn = stream.child("corners").floats(each, 2).T
+        radius = least * min(3 * self.layer, 0.5) * 60.0**-depth
+        offsets = radius * np.cos(turn * math.pi / 2), radius * np.sin(turn * math.pi / 2)
+        for index, sides in enumerate(self.corners):
+            rows = points.numpy()[len(points) - (index + 1) * each :][:each]
+            for side, offset in zip(sides, offsets, strict=True):
+                low, high = bounds[side[0]]
+                column = self.window.space.index(side[0])
+                rows[:, column] = high - offset if side.endswith("max") else low + offset
+        return points
 
     def arranged(self, points: Tensor) -> Tensor:
         """Crowd the points `(n, d)` of a box towards its walls, and snap them to the lattice.
@@ -68,6 +93,8 @@ class Sampler:
         The share `follow` of the odds goes by the size of the `residual`, and the rest evenly.
         """
         candidates = self.interior(_CANDIDATES * count, stream.child("pool"))
+        # In Sobol's order, picks at an even stride would all fall in one half of the domain.
+        candidates = candidates[candidates[:, 0].argsort(stable=True)]
         size = residual(candidates).double().cpu().nan_to_num(0.0, 0.0, 0.0) + 1e-300
         return candidates, (follow * size / size.sum() + (1 - follow) / len(size)).cumsum(0)
 

@@ -8,6 +8,7 @@ from pde_core.settings import between, positive, setting
 
 MAX_POINTS = 200_000
 MAX_WINDOWS = 256
+WEIGHT_KINDS = ("equations", "initial", "boundary", "interface", "data")
 
 OptimizerName = Literal["adam", "soap", "gauss-newton"]
 Exact = Literal["initial", "walls", "impermeable"]
@@ -17,7 +18,7 @@ Exact = Literal["initial", "walls", "impermeable"]
 class CorrectionSettings:
     strength: float | None = setting(None, "Multiplies the correction; 0 turns it off.", between(0))
     tau: float | None = setting(
-        None, "τ_sc, in the problem's unit of time. Gauss-Newton starts from it.", positive
+        None, "τ_sc, in the unit of time; a pure number for steady diffusion.", positive
     )
     tau_alpha: float | None = setting(None, "τ_α, a pure number.", positive)
     gamma: dict[str, float] | float | None = setting(
@@ -37,9 +38,7 @@ class TrainingSettings:
         "The most work, in seconds of a nominal core. It is counted, not timed; 0 for no limit.",
         between(0),
     )
-    target: float | None = setting(
-        None, "Gauss-Newton stops near this relative residual.", between(0)
-    )
+    target: float | None = setting(None, "A phase stops near this scaled residual.", between(0))
     optimizer: tuple[OptimizerName, ...] | OptimizerName | None = setting(
         None, "`adam`, `soap` or `gauss-newton`; a list makes a sequence of phases."
     )
@@ -59,7 +58,7 @@ class TrainingSettings:
     warmup: int = setting(200, "Steps over which the rate rises from 0.", between(0))
     weights: dict[str, float] | None = setting(
         None,
-        "Loss weights by name: `equations`, `initial`, `boundary`, `interface`, `data`, or a place.",
+        "Loss weights: `equations`, `initial`, `boundary`, `interface`, `data`, or a place.",
         between(0),
     )
     sampling: Literal["fresh", "fixed"] = setting("fresh", "`fresh` points each step, or `fixed`.")

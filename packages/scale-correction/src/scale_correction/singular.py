@@ -3,25 +3,21 @@
 Each comes from the structure of the problem. None holds any part of its solution.
 """
 
-import itertools
 import math
 from collections.abc import Iterator, Mapping
 
 import attrs
 import sympy
 
-from pde_core.errors import ProblemError
-from pde_core.formulas import evaluate
-from pde_core.geometry import Stream
-from pde_core.operators import interfaces, jumping_flux
+from pde_core.operators import interfaces
 from pde_core.problem import Problem
 from pde_core.scaling import Probe, Scales
-from pde_core.structure import principal_part
-from pde_core.symbols import Where, coordinate, normal, partials
-from scale_correction.exact import prescribed, seam_misfit
+from pde_core.symbols import coordinate, normal, partials
+from scale_correction.sides import NOTICEABLE, gaps, on, prescribed, seam_misfit, torn_corners
 
 MAX_INPUTS = 24
-_NOTICEABLE = 1e-3
+_FADE = 4
+"""Residuals fade within this many layers of a torn corner."""
 
 
 @attrs.frozen
@@ -29,14 +25,17 @@ class Singular:
     inputs: tuple[sympy.Expr, ...]
     """Functions of the coordinates, each spanning about 1."""
     fade: sympy.Expr
-    """Multiplies the residuals, so that they stay square-integrable at a singularity."""
+    """Multiplies a residual once for each order in space, so that it stays bounded."""
+    corners: tuple[tuple[str, str], ...]
+    """Pairs of sides whose values disagree where they meet."""
 
 
 def singular_inputs(
     problem: Problem, scales: Scales, diffusivities: Mapping[str, float], layer: float
 ) -> Singular:
-    inputs = [Where(level, level, -level) for level in material_levels(problem)]
-    fade = sympy.S.One
+    inputs, fade, onset = [], sympy.S.One, sympy.S.One
+    if problem.domain.axisymmetric:  # u_x / x is bounded for a solution, but not for a network
+        fade = sympy.sqrt(coordinate("x") / (coordinate("x") + problem.domain.bounds["x"][1] / 4))
     if problem.domain.timed:
         start, end = problem.domain.bounds["t"]
         age = coordinate("t") - start + 1e-12 * (end - start)
@@ -49,79 +48,16 @@ def singular_inputs(
                 inputs.append((gap * step + bump) / extent)
                 if sign != 0:
                     inputs.append(sign * step / 2)
-                    fade = sympy.sqrt(age / (end - start))
+                    onset = (age / (end - start)) ** 0.25
+    corners = torn_corners(problem, scales) if layer else {}
     if layer:
-        gaps = _wall_gaps(problem)
-        inputs += [sympy.log(1 + gap / layer) / math.log(1 + 1 / layer) for gap in gaps.values()]
-        for first, second in sorted(_torn_corners(problem, scales)):
-            squared = gaps[first] ** 2 + gaps[second] ** 2
-            fade *= (squared / (squared + (FADE * layer) ** 2)) ** POWER
-    return Singular(tuple(dict.fromkeys(inputs))[:MAX_INPUTS], fade)
-
-
-import os
-
-FADE = float(os.environ.get("FADE", 1))
-POWER = float(os.environ.get("POWER", 0.5))
-
-
-def material_levels(problem: Problem) -> list[sympy.Expr]:
-    """Functions of size 1 that change sign where a second-order equation's coefficients jump."""
-    levels: list[sympy.Expr] = []
-    points = problem.domain.interior(1024, Stream(0))
-    seen = []
-    for equation in problem.equations:
-        order = len(principal_part(equation.residual)[0].axes.rstrip("t"))
-        if order != 2 and jumping_flux(equation.written):
-            raise ProblemError(
-                f"equations: {equation.text!r} differentiates a flux that jumps; solve can keep"
-                " that continuous only in equations of second order in space"
-            )
-        for level in interfaces(equation.residual) if order == 2 else ():
-            values = evaluate(problem, [level], points)[:, 0]
-            inside = values > 0
-            if 0 < inside.sum() < len(inside) and not any((inside == s).all() for s in seen):
-                seen += [inside, ~inside]
-                levels.append(level / float(values.abs().max()))
-    if len(levels) > MAX_INPUTS:
-        raise ProblemError(f"equations: the limit is {MAX_INPUTS} surfaces where coefficients jump")
-    return levels
-
-
-def _wall_gaps(problem: Problem) -> dict[str, sympy.Expr]:
-    """The distance from each side of the box that has a condition, over the box's least extent."""
-    bounds, named = problem.domain.bounds, {p for c in problem.conditions for p in c.place.pieces}
-    least = min((bounds[axis][1] - bounds[axis][0] for axis in problem.domain.space), default=1)
-    return {
-        f"{axis}_{end}": sign * (coordinate(axis) - position) / least
-        for axis in problem.domain.space
-        for end, sign, position in zip(("min", "max"), (1, -1), bounds[axis], strict=True)
-        if f"{axis}_{end}" in named
-    }
-
-
-def _position(problem: Problem, side: str) -> dict[sympy.Symbol, sympy.Expr]:
-    axis, _, end = side.partition("_")
-    return {coordinate(axis): sympy.Float(problem.domain.bounds[axis][end == "max"])}
-
-
-def _torn_corners(problem: Problem, scales: Scales) -> set[tuple[str, str]]:
-    """Pairs of sides that give a field different values where they meet."""
-    gaps = _wall_gaps(problem)
-    values = [
-        (side, *setting)
-        for condition in problem.conditions
-        if (setting := prescribed(condition))
-        for side in condition.place.pieces
-        if side in gaps
-    ]
-    torn = set()
-    for (first, field, a), (second, other, b) in itertools.combinations(sorted(values, key=str), 2):
-        if field == other and first[0] != second[0]:
-            jump = (a - b).xreplace(_position(problem, first) | _position(problem, second))
-            if Probe(problem)([jump], scales)[0].abs().max() > _NOTICEABLE * scales.sizes[field]:
-                torn.add((first, second))
-    return torn
+        inputs += [
+            sympy.log(1 + gap / layer) / math.log(1 + 1 / layer) for gap in gaps(problem).values()
+        ]
+        for (first, second), radius in corners.items():
+            inputs.append((gaps(problem)[first] - gaps(problem)[second]) / radius / 2)
+            fade *= radius / (radius + _FADE * layer)
+    return Singular(tuple(dict.fromkeys(inputs))[:MAX_INPUTS], fade * onset, tuple(corners))
 
 
 def _rough_starts(
@@ -132,7 +68,7 @@ def _rough_starts(
     domain, probe = problem.domain, Probe(problem)
     initial = [prescribed(c) for c in problem.conditions if c.place.initial and c.place.whole]
     for field, start in filter(None, initial):
-        noticeable = _NOTICEABLE * scales.sizes[field]
+        noticeable = NOTICEABLE * scales.sizes[field]
         for axis in sorted(domain.periodic - {"t"}):
             low, high = domain.bounds[axis]
             angle, radius = math.pi * (coordinate(axis) - low) / (high - low), scales.lengths[axis]
@@ -155,13 +91,13 @@ def _rough_starts(
                 {s: start.diff(*map(coordinate, s.axes)) if s.axes else start for s in symbols}
             ).xreplace({coordinate("t"): sympy.Float(domain.bounds["t"][0])})
             size = Probe(problem, condition.place).magnitude(condition.residual, scales)
-            for side in sorted(set(condition.place.pieces) & set(_wall_gaps(problem))):
+            for side in sorted(set(condition.place.pieces) & set(gaps(problem))):
                 outward = {
                     normal(a): sympy.Integer((a == side[0]) * (1 if "max" in side else -1))
                     for a in domain.space
                 }
-                misfit = probe([at_start.xreplace(_position(problem, side) | outward)], scales)[0]
-                if misfit.abs().max() > _NOTICEABLE * size:
-                    ((symbol, position),) = _position(problem, side).items()
+                misfit = probe([at_start.xreplace(on(problem, side) | outward)], scales)[0]
+                if misfit.abs().max() > NOTICEABLE * size:
+                    ((symbol, position),) = on(problem, side).items()
                     extent = math.pi * scales.lengths[side[0]]
                     yield field, symbol - position, extent, int(not any(s.axes for s in symbols))

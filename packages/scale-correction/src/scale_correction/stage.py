@@ -29,7 +29,8 @@ class Stage(abc.ABC):
         self.objective = formulation.objective(ansatz, dtype)
         self.weights = self.objective.flat.vector
         self.previous_iterate = self.weights.clone()
-        self.tau = formulation.plan.correction.tau or 1.0
+        self.stretch = 1.0
+        """Both τ_sc and τ_α, over their settings."""
         self.steps = 0
         self._pool: tuple[Tensor, Tensor] | None = None
 
@@ -67,16 +68,18 @@ class Stage(abc.ABC):
 
     @torch.no_grad()
     def _misfit(self, points: Tensor) -> Tensor:
-        model, tau = self.objective.at(self.weights), self.weights.new_tensor(self.tau)
+        model, stretch = self.objective.at(self.weights), self.weights.new_tensor(self.stretch)
         chunks = points.to(self.weights).split(1024)
-        return torch.cat([self.objective.equations(*model, c, tau)[0].norm(dim=1) for c in chunks])
+        return torch.cat(
+            [self.objective.equations(*model, c, stretch)[0].norm(dim=1) for c in chunks]
+        )
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "steps": self.steps,
-            "tau": self.tau,
+            "stretch": self.stretch,
             "pool": self._pool if self.renewal > 1 else None,
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.steps, self.tau, self._pool = state["steps"], state["tau"], state["pool"]
+        self.steps, self.stretch, self._pool = state["steps"], state["stretch"], state["pool"]

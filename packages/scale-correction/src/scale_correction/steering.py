@@ -12,13 +12,12 @@ from pde_core.structure import find_flow
 from scale_correction.newton import MAX_JACOBIAN, Newton
 from scale_correction.settings import MAX_WINDOWS
 from scale_correction.stage import Stage
-import os
 
 _WIDER = 1.25
 _DENSER = 1.4
-_STEPS_A_WINDOW = int(os.environ.get("SAW", 45))
+_STEPS_A_WINDOW = 45
 """No change is made that would leave the remaining windows fewer steps than this."""
-_PATIENCE = int(os.environ.get("PAT", 50))
+_PATIENCE = 50
 """A stage struggles when its pace would not reach the target in this many steps."""
 _MISJUDGED = 8
 """The run starts over when a field's size is this many times off what was expected."""
@@ -31,6 +30,7 @@ class Move(enum.Enum):
     WIDEN = enum.auto()
     DENSIFY = enum.auto()
     RESCALE = enum.auto()
+    DISTRUST = enum.auto()
 
 
 @attrs.frozen
@@ -46,6 +46,10 @@ class Course:
     oversampling: float = 0.8
     """Rows of the equations for each weight."""
     restarts: int = 0
+    strictness: float = 1.0
+    """Divides the target, where the error has proved far larger than the residual."""
+    trust: float = 1.0
+    """Multiplies the weight of the data. It falls until noise cannot bend the equations."""
 
     @property
     def widening(self) -> float:
@@ -67,7 +71,7 @@ def review(stage: Newton, course: Course, allowance: Allowance) -> Move:
     training, domain = stage.training, stage.formulation.plan.problem.domain
     start, end = domain.bounds.get("t", (course.start, course.end))
     count = (end - start) / (course.end - course.start)
-    target = (training.target or 0.0) / math.sqrt(count) + 1e-300
+    target = (training.target or 0.0) / math.sqrt(count) / course.strictness + 1e-300
     residual, pace = stage.residual(), stage.pace()
     converged = residual < target / 100 or (residual < target and pace < 0.1)
     if converged or stage.steps % 8 == 0:
@@ -78,6 +82,8 @@ def review(stage: Newton, course: Course, allowance: Allowance) -> Move:
         return Move.FINISH
     if pace * _PATIENCE > math.log(residual / target):
         return Move.CONTINUE
+    if stage.misfit_of_data > residual / 2 and pace < 0.01:
+        return Move.DISTRUST if course.trust > 1e-5 else Move.FINISH
     left = (end - course.start) / (course.end - course.start)
     entries = stage.rows * len(stage.weights)
     possible = {
@@ -88,12 +94,12 @@ def review(stage: Newton, course: Course, allowance: Allowance) -> Move:
         and 2.5 * entries < MAX_JACOBIAN
         and allowance.covers(left, _WIDER**4.5),
         Move.DENSIFY: not stage.phase.points
-        and stage.overfit > float(os.environ.get("OF", 3))
+        and stage.overfit > 3
         and course.oversampling < 2
         and _DENSER * entries < MAX_JACOBIAN
         and allowance.covers(left, _DENSER),
     }
-    # Short windows cure what is hard in time, and are cheap. Only width cures what is hard in space.
+    # Short windows cure what is hard in time, cheaply. Only width cures what is hard in space.
     order = [Move.DENSIFY, Move.WIDEN, Move.SHORTEN]
     if not domain.space or count < 6 * 1.5**course.widenings:
         order = [Move.SHORTEN, *order]
@@ -104,13 +110,30 @@ def review(stage: Newton, course: Course, allowance: Allowance) -> Move:
 def adapted(course: Course, move: Move) -> Course:
     if move is Move.SHORTEN:
         return attrs.evolve(course, end=(course.start + course.end) / 2)
+    if move is Move.DISTRUST:
+        return attrs.evolve(course, trust=course.trust / 100)
     if move is Move.WIDEN:
         return attrs.evolve(course, widenings=course.widenings + 1)
     return attrs.evolve(course, oversampling=_DENSER * course.oversampling)
 
 
+def stricter(stage: Stage, course: Course, error: float, allowance: Allowance) -> Course | None:
+    """The course to go on with, if a first window has converged to an error that is too large."""
+    target = stage.training.target or math.inf
+    first = course.start == stage.formulation.plan.problem.domain.bounds.get("t", (0.0,))[0]
+    free = first and course.strictness == 1 and allowance.covers(1)
+    if (
+        free
+        and isinstance(stage, Newton)
+        and stage.steps
+        and stage.residual() < target < error / 10
+    ):
+        return attrs.evolve(course, strictness=min(error / stage.residual() / 3, 1e4))
+    return None
+
+
 def was_brisk(stage: Stage) -> bool:
-    return isinstance(stage, Newton) and stage.pace() > 0.2
+    return isinstance(stage, Newton) and 0.2 < stage.pace() < math.inf
 
 
 def next_window(course: Course, end: float, longer: bool) -> Course:

@@ -15,7 +15,7 @@ from scale_correction import steering, verdict
 from scale_correction.ansatz import Ansatz, NetworkFactory
 from scale_correction.descent import Descent
 from scale_correction.describing import describe
-from scale_correction.estimate import Estimate, estimate
+from scale_correction.estimate import Estimate, estimate, estimate_cost
 from scale_correction.formulation import Formulation
 from scale_correction.lag import restore
 from scale_correction.newton import Newton
@@ -42,6 +42,7 @@ class Trainer:
         self.steps, self.work, self.progress, self.done = 0, 0.0, 0.0, False
         self.diagnostics: dict[str, float] = {}
         self.finished: list[Finished] = []
+        self._spent, self._paces = 0.0, list[float]()
         start, end = self._span
         self._enter(Course(start, start + (end - start) / (plan.training.windows or 1)), None)
 
@@ -70,8 +71,9 @@ class Trainer:
             self.steps / (training.steps or math.inf),
             self.work / (training.effort or math.inf),
         )
-        self.progress = min(max(*counted, spent), 1.0)
-        move = Move.FINISH if self.progress >= self._deadline - 1e-12 else Move.CONTINUE
+        self.progress = min(max(*counted, self._with_verdict(spent), self.progress), 1.0)
+        met = isinstance(stage, Descent) and self.diagnostics["loss"] < (training.target or 0) ** 2
+        move = Move.FINISH if met or self.progress >= self._deadline - 1e-12 else Move.CONTINUE
         if move is Move.CONTINUE and isinstance(stage, Newton):
             move = steering.review(stage, course, self._steps_left())
         self._make(move)
@@ -80,6 +82,14 @@ class Trainer:
             if self.plan.training.windows != 1
             else self.diagnostics
         )
+
+    def _with_verdict(self, spent: float) -> float:
+        """`spent`, and what the estimate of the error will take at the quickest pace seen."""
+        if 0 < self._spent < spent:
+            self._paces = [*self._paces[-15:], (spent - self._spent) / self.stage.cost()]
+        self._spent = spent
+        reserve = min(self._paces, default=0.0) * estimate_cost(len(self.stage.weights))
+        return spent / (1 - min(reserve, 0.4)) if len(self._paces) > 2 else spent
 
     @property
     def _deadline(self) -> float:
@@ -120,9 +130,15 @@ class Trainer:
             self.plan = attrs.evolve(self.plan, scales=steering.measured_scales(stage))
             self._enter(attrs.evolve(course, restarts=course.restarts + 1), None)
             return
-        self._enter(steering.adapted(course, move), self._current())
+        self._adapt(steering.adapted(course, move))
+
+    def _adapt(self, course: Course) -> None:
+        """Change course, and keep what Gauss-Newton has learnt about its step size."""
+        stage = self.stage
+        self._enter(course, self._current())
+        assert isinstance(stage, Newton)
         assert isinstance(self.stage, Newton)
-        self.stage.optimizer.damping, self.stage.tau = stage.optimizer.damping, stage.tau
+        self.stage.optimizer.damping, self.stage.stretch = stage.optimizer.damping, stage.stretch
 
     def _close(self, course: Course) -> None:
         ansatz, (_, end) = self._current(), self._span
@@ -130,7 +146,12 @@ class Trainer:
             course = attrs.evolve(course, end=end)
             self._enter(course, ansatz)
             ansatz = self._current()
-        self.finished.append(Finished(course, ansatz, self._estimate(ansatz)))
+        found = self._estimate(ansatz)
+        error = verdict.relative_errors(self.plan, [course.start, course.end], [found])[0].max()
+        if again := steering.stricter(self.stage, course, float(error), self._steps_left()):
+            self._adapt(again)
+            return
+        self.finished.append(Finished(course, ansatz, found))
         if course.end == end:
             self.done, self.progress = True, 1.0
         else:
@@ -147,19 +168,24 @@ class Trainer:
         network = self._factory(
             self._window(course).bounds,
             len(inputs),
+            plan.materials.flatness.numel(),
             course.widening,
             parent.network if parent else None,
             generator,
         )
-        ansatz = Ansatz(plan.problem, network, plan.output_scales, plan.built_in, inputs)
-        if parent and parent.unknowns is not None:
-            ansatz.unknowns = copy.deepcopy(parent.unknowns)
+        ansatz = Ansatz(
+            plan.problem, network, plan.output_scales, plan.built_in, inputs, plan.materials
+        )
+        if parent:
+            ansatz.unknowns, ansatz.heads = copy.deepcopy((parent.unknowns, parent.heads))
         return ansatz
 
     def _enter(self, course: Course, parent: Ansatz | None) -> None:
         """Begin a stage, whose network carries on from `parent`."""
         before = [done.ansatz for done in self.finished if done.course.end == course.start]
-        formulation = Formulation(self.plan, self._window(course), before[0] if before else None)
+        formulation = Formulation(
+            self.plan, self._window(course), before[0] if before else None, course.trust
+        )
         phase, ansatz = self.plan.phases[course.phase], self._ansatz(course, parent)
         self.course = course
         self.stage: Stage = (
@@ -195,12 +221,11 @@ class Trainer:
         return NetworkSolution(self.plan.problem, copy.deepcopy(windows), seams)
 
     def assess(self) -> Assessment:
-        facts: dict[str, Any] = {"windows": len(self.finished), "weights": len(self.stage.weights)}
         if not self.done:
-            return Assessment(None, ("The run stopped before its end.",), facts)
-        spans = [done.course.end - done.course.start for done in self.finished]
+            return Assessment(None, ("The run stopped before its end.",))
+        ends = [self._span[0], *(done.course.end for done in self.finished)]
         estimates = [done.estimate for done in self.finished]
-        return verdict.assess(self.plan, spans, estimates, self.solution().variables, facts)
+        return verdict.assess(self.plan, ends, estimates, self.solution().variables)
 
     def state_dict(self) -> dict[str, Any]:
         scales = self.plan.scales

@@ -6,45 +6,86 @@ from typing import Any
 
 import sympy
 import torch
+from torch import Tensor
 
 from pde_core.running import Assessment
 from pde_core.symbols import variable
 from scale_correction.estimate import Estimate
 from scale_correction.plan import Plan
 
-_HIDDEN = 0.1
+_CORRECTION, _HIDDEN = 1.5, 0.1
+"""Factors on the linearised correction, which is usually the error to within 30%, and on κ‖r‖,
+which is a worst case that a residual orthogonal to the network's moves stays far below."""
+_UNDETERMINED = 300
+"""An unknown is undetermined if it would magnify the data's relative noise this many times."""
 
 
-def assess(
-    plan: Plan,
-    spans: Sequence[float],
-    estimates: Sequence[Estimate],
-    variables: Mapping[sympy.Symbol, float],
-    facts: Mapping[str, Any],
-) -> Assessment:
-    problem = plan.problem
-    shares = torch.tensor(spans, dtype=torch.float64) / sum(spans)
+def relative_errors(
+    plan: Plan, ends: Sequence[float], estimates: Sequence[Estimate]
+) -> tuple[Tensor, Tensor]:
+    """The error `(windows, fields)` over each field's spread, and that spread `(fields,)`.
+
+    `ends` are the start of the first window, and then the end of each.
+    """
+    shares = _shares(ends)
     mean, variance, correction, hidden = (
         torch.stack([getattr(estimate, name) for estimate in estimates])
         for name in ("mean", "variance", "correction", "hidden")
     )
     spread = (shares @ (variance + (mean - shares @ mean).square())).sqrt()
-    error = (shares @ (correction + _HIDDEN**2 * hidden)).sqrt()
-    sizes = torch.tensor(
-        [plan.scales.sizes[field] for field in problem.fields], dtype=torch.float64
-    )
-    size = torch.maximum((shares @ mean).abs(), sizes)
-    constant = (spread < 10 * error) & (spread < 1e-3 * sizes)
-    relative = error / torch.where(constant, size, spread)
-    facts = dict(
-        facts,
-        parts=[
-            ((shares @ correction).sqrt() / spread).tolist(),
-            ((shares @ hidden).sqrt() / spread).tolist(),
-        ],
-        residuals=estimates[-1].residuals,
-    )
+    squares = _CORRECTION**2 * correction + _HIDDEN**2 * hidden
+    sizes = shares.new_tensor([plan.scales.sizes[field] for field in plan.problem.fields])
+    constant = (spread < 10 * (shares @ squares).sqrt()) & (spread < 1e-4 * sizes)
+    unit = torch.where(constant, torch.maximum((shares @ mean).abs(), sizes), spread)
+    return (squares.sqrt() / unit).nan_to_num(math.inf, math.inf), unit
+
+
+def _shares(ends: Sequence[float]) -> Tensor:
+    return torch.tensor(ends, dtype=torch.float64).diff() / (ends[-1] - ends[0])
+
+
+def assess(
+    plan: Plan,
+    ends: Sequence[float],
+    estimates: Sequence[Estimate],
+    variables: Mapping[sympy.Symbol, float],
+) -> Assessment:
+    problem, (errors, units) = plan.problem, relative_errors(plan, ends, estimates)
+    worst, field = (_shares(ends) @ errors.square()).sqrt().max(0)
+    reasons = []
+    if not worst < problem.tolerance:
+        first = int((errors[:, field] >= problem.tolerance).int().argmax())
+        reasons = _advice(plan, problem.fields[field], estimates[first], float(units[field]))
+        if first:
+            reasons.insert(0, f"It holds up to about t = {ends[first]:.4g}.")
+    facts: dict[str, Any] = {"windows": len(estimates)} if problem.domain.timed else {}
     if problem.unknowns:
-        facts["unknowns"] = {name: variables[variable(name)] for name in problem.unknowns}
-    worst = float(relative.max())
-    return Assessment(worst if math.isfinite(worst) else None, (), facts)
+        found = {name: variables[variable(name)] for name in problem.unknowns}
+        covariance, noise = estimates[-1].spread
+        reach = dict(zip(found, covariance.diagonal().abs().sqrt().tolist(), strict=True))
+        errors = {name: abs(found[name]) * reach[name] * noise for name in found}
+        facts |= {"unknowns": found, "standard_errors": errors}
+        if loose := [name for name in found if not reach[name] < _UNDETERMINED]:
+            fault = f"tell {' and '.join(loose)} apart" if loose[1:] else f"determine {loose[0]}"
+            advice = f"The data cannot {fault}. Fix a value, or measure something else."
+            return Assessment(None, (advice, *reasons), facts)
+    return Assessment(float(worst) if worst.isfinite() else None, tuple(reasons), facts)
+
+
+def _advice(plan: Plan, field: str, estimate: Estimate, unit: float) -> list[str]:
+    name, residual = max(estimate.residuals.items(), key=lambda item: item[1])
+    point = zip(plan.problem.coordinates, estimate.worst.tolist(), strict=True)
+    where = ", ".join(f"{axis} = {value:.4g}" for axis, value in point)
+    advice = [
+        f"The least certain field is {field}. The largest scaled residual, {residual:.2g}, is that"
+        f" of {name}; the equations are worst near {where}."
+    ]
+    if math.sqrt(estimate.hidden[plan.problem.fields.index(field)]) > 1e4 * residual * unit:
+        advice.append(
+            "A tiny residual allows a large error here: look for a resonance or missing condition."
+        )
+    advice.append(
+        "Give it longer with --time, look there for a singularity or conditions that disagree, or"
+        " check it against `corrix simulate`."
+    )
+    return advice

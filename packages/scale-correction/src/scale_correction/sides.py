@@ -1,0 +1,74 @@
+"""The sides of the box: distances from them, and the values that conditions set on them."""
+
+import itertools
+
+import sympy
+
+from pde_core.problem import Condition, Problem
+from pde_core.scaling import Probe, Scales
+from pde_core.symbols import coordinate, partials
+
+NOTICEABLE = 1e-3
+"""A jump counts from this share of the field's size."""
+
+
+def prescribed(condition: Condition) -> tuple[str, sympy.Expr] | None:
+    """The field and its value, if the condition just sets one."""
+    symbol, *others = partials(condition.residual)
+    slope = condition.residual.diff(symbol)
+    if others or symbol.axes or partials(slope):
+        return None
+    value = -condition.residual.xreplace({symbol: sympy.S.Zero}) / slope
+    known = set(map(coordinate, condition.place.domain.coordinates))
+    return (symbol.field, value) if value.free_symbols <= known else None
+
+
+def on(problem: Problem, *sides: str) -> dict[sympy.Symbol, sympy.Expr]:
+    """The substitution that moves an expression onto `sides`, such as "x_min" or "initial"."""
+    ends = [("t_min" if side == "initial" else side).split("_") for side in sides]
+    bounds = problem.domain.bounds
+    return {coordinate(axis): sympy.Float(bounds[axis][end == "max"]) for axis, end in ends}
+
+
+def largest(problem: Problem, scales: Scales, expression: sympy.Expr) -> float:
+    return float(Probe(problem)([expression], scales)[0].abs().max())
+
+
+def seam_misfit(
+    problem: Problem, scales: Scales, value: sympy.Expr, axis: str, order: int
+) -> float:
+    """How far a derivative of `value` is from periodic along `axis`, in the unit of `value`."""
+    slope = value.diff(coordinate(axis), order) * scales.lengths[axis] ** order
+    low, high = (slope.xreplace(on(problem, f"{axis}_{end}")) for end in ("min", "max"))
+    return largest(problem, scales, high - low)
+
+
+def gaps(problem: Problem) -> dict[str, sympy.Expr]:
+    """The distance from each side that has a condition, over the box's least extent."""
+    bounds, named = problem.domain.bounds, {p for c in problem.conditions for p in c.place.pieces}
+    least = min((bounds[axis][1] - bounds[axis][0] for axis in problem.domain.space), default=1)
+    return {
+        f"{axis}_{end}": sign * (coordinate(axis) - position) / least
+        for axis in problem.domain.space
+        for end, sign, position in zip(("min", "max"), (1, -1), bounds[axis], strict=True)
+        if f"{axis}_{end}" in named
+    }
+
+
+def torn_corners(problem: Problem, scales: Scales) -> dict[tuple[str, str], sympy.Expr]:
+    """The pairs of sides that give a field different values, and the gap from where they meet."""
+    gap = gaps(problem)
+    values = [
+        (side, *setting)
+        for condition in problem.conditions
+        if (setting := prescribed(condition))
+        for side, mask in condition.place.masks.items()
+        if side in gap and mask is None
+    ]
+    torn = {}
+    for (first, field, a), (second, other, b) in itertools.combinations(sorted(values, key=str), 2):
+        if field == other and first[0] != second[0]:
+            jump = largest(problem, scales, (a - b).xreplace(on(problem, first, second)))
+            if jump > NOTICEABLE * scales.sizes[field]:
+                torn[first, second] = sympy.sqrt(gap[first] ** 2 + gap[second] ** 2 + 1e-12)
+    return torn
