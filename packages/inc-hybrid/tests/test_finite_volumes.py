@@ -110,3 +110,17 @@ def test_interpolation_is_exact_for_polynomials_on_stretched_grids(axes, stretch
     found = interpolate([x.nodes(x.centres), y.nodes(y.centres)], values, points, axes)
     expected = torch.from_numpy(polynomial.polyval2d(*points.T.numpy(), terms))
     torch.testing.assert_close(found, expected, rtol=1e-7, atol=1e-7)
+
+
+def test_a_source_of_any_form_is_its_mean_over_each_cell(device):
+    source = "x*t + cos(x) + 2*sin(2*x - 3*t + 1) + cos(x + t^2) + sin(t) + sin(x*t)"
+    solver = family(
+        "u v", f"u_t = 0; v_t = {source}", "x = [0, 1] | t = [0, 1]", 'initial = ["u = 0", "v = 0"]'
+    )
+    rate = solver.stepper((16,), 0.1, Options(device=device)).rate
+    t = torch.tensor([0.3, 0.8], dtype=torch.float64)[:, None]
+    x = torch.linspace(0, 1, 17, dtype=torch.float64)
+    integral = x**2 * t / 2 + x.sin() - (2 * x - 3 * t + 1).cos() + (x + t**2).sin()
+    means = 16 * (integral + x * t.sin() - (x * t).cos() / t).diff()
+    found = rate(noise(2, 2, 16, device=device), t[:, 0].to(device)).cpu()
+    torch.testing.assert_close(found, torch.stack([0 * means, means], 1), rtol=0, atol=1e-8)

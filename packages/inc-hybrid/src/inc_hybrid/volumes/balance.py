@@ -1,40 +1,23 @@
 """The right-hand sides of equations of second order in space, in conservative form."""
 
 import functools
-import math
 from collections.abc import Callable, Mapping, Sequence
 
-import numpy as np
 import sympy
 import torch
 from torch import Tensor
 
 from inc_hybrid.grid import Grid
-from inc_hybrid.pointwise import TIME, Evaluation, Pointwise, stacked
+from inc_hybrid.pointwise import Evaluation, Pointwise, stacked
 from inc_hybrid.stepping import Options, Unfit
 from inc_hybrid.terms import summands
 from inc_hybrid.volumes.differences import Differences, Line
+from inc_hybrid.volumes.sources import Sources
 from inc_hybrid.volumes.walls import Rule, Side, Wall
 from pde_core.operators import Slope, interfaces
 from pde_core.symbols import Partial, partial, partials
 
 FaceValues = Callable[[Differences], Tensor]
-
-
-def cell_means(expressions: Pointwise, grid: Grid, options: Options, points: int) -> Evaluation:
-    """Means over each cell of field-free expressions, by a Gauss rule with `points` per axis."""
-    nodes, weights = map(torch.from_numpy, np.polynomial.legendre.leggauss(points))
-    positions = [(a.centres[:, None] + a.widths[:, None] / 2 * nodes).flatten() for a in grid.axes]
-    evaluation = expressions.on(grid, positions, options)
-    weights = (weights / 2).to(options.device, options.dtype)
-
-    def mean(values: Tensor) -> Tensor:
-        for dim in range(-1, -1 - min(len(positions), values.ndim), -1):
-            if values.shape[dim] > 1:
-                values = values.unflatten(dim, (-1, points)).movedim(dim, -1) @ weights
-        return values
-
-    return lambda _, time: [mean(values) for values in evaluation({}, time)]
 
 
 class Flux:
@@ -106,24 +89,18 @@ class Balance:
         ordered = sorted(slopes, key=sympy.default_sort_key)
         names = {slope: partial(f"flux {number}") for number, slope in enumerate(ordered)}
         self.fluxes = {name: Flux(slope) for slope, name in names.items()}
-        local, steady, timed = ([sympy.S.Zero] * len(expressions) for _ in range(3))
+        local, given = ([sympy.S.Zero] * len(expressions) for _ in range(2))
         for row, expression in enumerate(expressions):
             for factor, body in summands(expression.xreplace(names)):
-                kind = local if body.has(Partial) else timed if body.has(TIME) else steady
-                kind[row] += factor * body
+                (local if body.has(Partial) else given)[row] += factor * body
         self.symbols = [symbol for symbol in partials(*local) if symbol not in self.fluxes]
-        self.local = Pointwise(local)
-        self.steady, self.timed = (
-            Pointwise(terms) if any(term != 0 for term in terms) else None
-            for terms in (steady, timed)
-        )
+        self.local, self.sources = Pointwise(local), Sources(given)
 
 
 class Rates:
     """A `Balance` on one grid: from a state `(batch, channels, *cells)` and a time, to its rate."""
 
-    def __init__(self, balance: Balance, grid: Grid, options: Options, points: int = 1) -> None:
-        """A source that changes in time is averaged over `points` Gauss points per axis."""
+    def __init__(self, balance: Balance, grid: Grid, options: Options) -> None:
         self.balance, self.grid = balance, grid
         self.lines = {axis.name: Line(grid, n, options) for n, axis in enumerate(grid.axes)}
         self.walls = {
@@ -134,11 +111,7 @@ class Rates:
             (name, self.lines[flux.axis], flux.on(grid, self.lines[flux.axis], options))
             for name, flux in balance.fluxes.items()
         ]
-        self._timed = balance.timed and cell_means(balance.timed, grid, options, points)
-        self._steady = None
-        if balance.steady:
-            sources = cell_means(balance.steady, grid, options, quadrature_points(grid))
-            self._steady = stacked(sources({}, 0.0), grid.cells)
+        self._sources = balance.sources.on(grid, options)
 
     def differences(self, state: Tensor, time: float | Tensor) -> Differences:
         fields = dict(zip(self.balance.channels, state.unbind(1), strict=True))
@@ -148,13 +121,5 @@ class Rates:
         differences = self.differences(state, time)
         values = {symbol: differences.at_centres(symbol) for symbol in self.balance.symbols}
         values |= {name: line.divergence(flux(differences)) for name, line, flux in self._fluxes}
-        rates = self._local(values, time)
-        if self._timed:
-            rates = list(map(torch.add, rates, self._timed({}, time)))
-        total = stacked(rates, self.grid.cells)
-        return total if self._steady is None else total + self._steady
-
-
-def quadrature_points(grid: Grid) -> int:
-    """As many Gauss points per cell and axis as are cheap, for what is computed only once."""
-    return max(2, min(8, int((2**20 / math.prod(grid.cells)) ** (1 / max(len(grid.axes), 1)))))
+        local = stacked(self._local(values, time), self.grid.cells)
+        return functools.reduce(torch.add, [source(time) for source in self._sources], local)

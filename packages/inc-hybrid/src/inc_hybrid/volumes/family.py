@@ -19,9 +19,10 @@ from inc_hybrid.pointwise import Pointwise, stacked
 from inc_hybrid.stepping import Cells, Options, Unfit
 from inc_hybrid.stiffness import Linearisation, largest
 from inc_hybrid.volumes import runge_kutta, steady
-from inc_hybrid.volumes.balance import Balance, Rates, cell_means, quadrature_points
+from inc_hybrid.volumes.balance import Balance, Rates
 from inc_hybrid.volumes.meshing import CELLS_PER_LAYER, find_breaks, layered_grid
 from inc_hybrid.volumes.runge_kutta import ExplicitStepper, Method, Rate
+from inc_hybrid.volumes.sources import cell_means
 from inc_hybrid.volumes.walls import read_rules, side_name
 from pde_core.operators import expanded
 from pde_core.problem import Problem
@@ -86,7 +87,7 @@ class VolumeFamily:
 
     def initial(self, cells: Cells, options: Options) -> Tensor:
         grid = self.grid(cells)
-        means = cell_means(Pointwise(self.evolution.starts), grid, options, quadrature_points(grid))
+        means = cell_means(Pointwise(self.evolution.starts), grid, options)
         state = stacked(means({}, self.problem.domain.bounds["t"][0]), cells)
         return state.expand(max(map(len, [state, *options.draws.values()])), -1, *cells).clone()
 

@@ -173,7 +173,7 @@ class ShockRates(Rates):
     def __init__(
         self, balance: Balance, fluxes: dict[str, Pointwise], grid: Grid, options: Options
     ) -> None:
-        super().__init__(balance, grid, options, points=2)
+        super().__init__(balance, grid, options)
         self.swept = [self.lines[axis] for axis in fluxes]
         self._symbols = [partial(channel) for channel in balance.channels]
         self._depths = torch.arange(1, 2 * weno.GHOSTS, 2).to(options.device, options.dtype)
