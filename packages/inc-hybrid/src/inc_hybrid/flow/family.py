@@ -161,11 +161,11 @@ def _require_passage(scheme: Scheme) -> None:
         batch = max(map(len, scheme.draws.values()), default=1)
         given = [field.expand(batch, *free.shape) for field, free in zip(fixed, layout.free)]
         wet = staggering.cast(volumes(staggering.grid) * layout.wet)
-        before, after = (
-            float((staggering.divergence(each) * wet).abs().sum())
-            for each in (given, layout.project(given))
+        inflow, lost = (
+            (staggering.divergence(each) * wet).abs() for each in (given, layout.project(given))
         )
-        shut |= after > MAX_LEAK * before
+        # What enters a sealed region all ends up in the one cell that sets its level.
+        shut |= bool(lost.max() > MAX_LEAK * inflow.sum() / batch)
     if shut:
         cells = "x".join(map(str, staggering.grid.cells))
         raise Diverged(f"on {cells} cells the inflow finds no way out. Try more cells")
