@@ -9,6 +9,8 @@ from torch.autograd.function import once_differentiable
 
 from pde_core.compiling import Function, compiled
 
+_STACK_NUMBERS = 512
+
 Keep = Callable[[Tensor], Tensor]
 """Returns its argument, and marks it as worth keeping for the gradient. All are of one shape."""
 Block = Callable[[Tensor, Tensor, Tensor, Tensor, Keep], Tensor]
@@ -39,7 +41,12 @@ class CompiledLoop:
     def built(self, function: Function, *inputs: Tensor) -> Function:
         key = (function, *(tensor.shape for tensor in inputs))
         if key not in self._built:
-            self._built[key] = compiled(function, self.coefficients, *inputs)
+            from torch._inductor import config
+
+            # On a tiny grid, allocating the buffers would take as long as filling them.
+            tiny = inputs[0].numel() <= _STACK_NUMBERS
+            with config.patch({"aot_inductor.allow_stack_allocation": tiny}):
+                self._built[key] = compiled(function, self.coefficients, *inputs)
         return self._built[key]
 
     def forwards(self, numbers: Tensor, state: Tensor, held: Tensor, time: Tensor) -> list[Tensor]:

@@ -37,14 +37,14 @@ class HybridSettings:
         "cnn", "`cnn`, `resnet`, `unet`, `fno` or `deeponet`."
     )
     width: int = setting(16, "Channels in each hidden layer.", between(1, 512))
-    depth: int = setting(3, "Hidden layers.", between(1, 32))
+    depth: int = setting(2, "Hidden layers.", between(1, 32))
     flux: bool = setting(True, "Correct conserved fields by the divergence of a learned flux.")
     steps: int | None = setting(
         None, "Optimizer steps for each mode: 2000, or as many as `--time` allows.", between(1)
     )
-    unroll: int = setting(8, "The steps in a training roll-out grow from 1 to this.", between(1))
+    unroll: int = setting(16, "The steps in a training roll-out grow from 1 to this.", between(1))
     batch: int = setting(16, "Roll-outs in each optimizer step.", between(1, 4096))
-    rate: float = setting(3e-3, "The highest learning rate.", positive)
+    rate: float = setting(1e-2, "The highest learning rate.", positive)
     penalty: float = setting(1e-6, "λ in loss + λ‖θ‖.", between(0))
     checkpoint: bool = setting(False, "Recompute each step for its gradient, to save memory.")
     seed: int = setting(0, "Seeds the starts, the weights and the batches.", between(0, 2**62))

@@ -77,7 +77,7 @@ class Corrector(nn.Module):
         return torch.cat(rates, 1) * self.size.to(state.dtype)
 
     def _divergence(self, fluxes: Tensor) -> Tensor:
-        changes = []
+        changes: list[Tensor] = []
         for index, (axis, flux) in enumerate(zip(self._grid.axes, fluxes.split(1, 1), strict=True)):
             if not axis.periodic:
                 flux = flux * self._grid.along(index, torch.arange(axis.cells) < axis.cells - 1).to(
