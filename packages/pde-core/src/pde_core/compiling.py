@@ -30,6 +30,7 @@ _OPTIONS = {
     "aot_inductor.compile_wrapper_opt_level": "O0",
     "cpp.enable_floating_point_contract_flag": "fast",
     "compile_threads": 1,
+    "pattern_matcher": False,  # it would fuse oneDNN's product into forms for constant weights
 }
 
 
