@@ -90,6 +90,7 @@ def installed(session: nox.Session) -> None:
     with tempfile.TemporaryDirectory() as scratch, session.chdir(scratch):
         session.run("pip", "wheel", "--no-deps", str(ROOT), silent=True)
         (wheel,) = Path(scratch).glob("*.whl")
+        compiled_adam = "--steps=20", "--set=training.optimizer=adam", "--set=training.compile=true"
         no_compiler = {"PATH": session.bin, "CXX": None}
         for name, source in {"wheel": str(wheel), "git": f"git+{ROOT.as_uri()}"}.items():
             install(session, source)
@@ -98,6 +99,7 @@ def installed(session: nox.Session) -> None:
                 env = {"CORRIX_CACHE": str(Path(scratch, f"{out}-cache")), **changes}
                 session.run("corrix", "solve", "allen-cahn", "--time=60", f"--out={out}", env=env)
                 session.run("corrix", "simulate", "allen-cahn", f"--out={out}-grid", env=env)
+                session.run("corrix", "solve", "allen-cahn", *compiled_adam, env=env)
                 session.run("corrix", "export", out)
                 table = str(session.run("corrix", "compare", out, f"{out}-grid", silent=True))
                 if not float(table.splitlines()[-1].split()[1]) < 1e-2:
