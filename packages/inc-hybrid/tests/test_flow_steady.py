@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 
 from inc_hybrid.flow.family import FlowFamily
 from inc_hybrid.flow.jacobian import Unknowns
+from inc_hybrid.flow.newton import Newton
+from inc_hybrid.flow.steady import steady_state
 from inc_hybrid.stepping import Options, Unfit
 from pde_core.errors import Diverged
 from pde_core.problem import read_problem
@@ -106,6 +108,18 @@ def test_a_steady_state_that_is_unstable_in_time_is_found():
     """The cavity sheds from Re 8000 or so. The values at Re 10000 are from Erturk et al. (2005)."""
     found = at(*steady(flow_text(SQUARE, LID, nu=1e-4), (96, 96)), "u", [[0.5, 0.1], [0.5, 0.5]])
     assert found.tolist() == pytest.approx([-0.3899, -0.0268], abs=0.02)
+
+
+def test_pseudo_time_rescues_a_guess_from_which_newton_diverges():
+    family = FlowFamily(read_problem(flow_text(SQUARE, LID, nu=5e-4)))
+    newton = Newton(family.stepper((24, 24), 1.0, Options()).scheme)
+    assert newton.converge(newton.rest(), 1.0, 1e-8, 8) is None
+    # With a Reynolds number this far off, continuation cannot be what finds it.
+    found = steady_state(newton, newton.rest(), reynolds=1e300, turnover=1.0)
+    expected = family.steady((24, 24), None, Options())
+    torch.testing.assert_close(
+        newton.scheme.pack(newton.fields(found)), expected, atol=1e-6, rtol=0
+    )
 
 
 def test_the_heated_cavity_has_the_nusselt_number_of_de_vahl_davis():

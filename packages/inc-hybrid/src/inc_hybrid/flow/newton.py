@@ -20,6 +20,7 @@ from inc_hybrid.flow.staggering import Fields, volumes
 
 _PENALTY = 1e6
 _MEMORY = 12
+_MOST_SECONDS, _LEAST_FACTORISATIONS = 200, 12
 _ROUND_OFF = 1e-5
 
 
@@ -31,6 +32,10 @@ def factorisation_cost(cells: Sequence[int], channels: int) -> tuple[float, floa
         1.2e-5 * unknowns + 1e-9 * cubes * separator**3,
         3000 * unknowns + 170 * cubes * separator**2,
     )
+
+
+def _no_update(residual: Tensor) -> Tensor:
+    return residual * math.nan
 
 
 class Newton:
@@ -47,6 +52,8 @@ class Newton:
         self._length = min(axis.length for axis in staggering.grid.axes)
         self._viscosity = channels[0].diffusivity
         self._compression = self.unknowns.jacobian(self._pressure_force, self.fields(self.rest()))
+        seconds = factorisation_cost(staggering.grid.cells, len(channels))[0]
+        self._allowance = max(_LEAST_FACTORISATIONS, int(_MOST_SECONDS / seconds))
 
     def rest(self) -> Tensor:
         return torch.zeros(self.unknowns.count, dtype=torch.float64)
@@ -73,6 +80,9 @@ class Newton:
         self, vector: Tensor, inertia: float, damping: float
     ) -> Callable[[Tensor], Tensor]:
         """Residual to update, for an implicit step of 1 / `damping` in pseudo-time."""
+        self._allowance -= 1
+        if self._allowance < 0:  # the search then runs through its remaining attempts at once
+            return _no_update
         jacobian = self.unknowns.jacobian(
             lambda fields: self.scheme.rates(fields, self._time, self._values, inertia),
             self.fields(vector),
@@ -90,7 +100,7 @@ class Newton:
                 matrix.tocsc(), "NATURAL", diag_pivot_thresh=0.0, options={"SymmetricMode": True}
             )
         except RuntimeError:  # singular, so this attempt fails as one that diverges does
-            return lambda residual: residual * math.nan
+            return _no_update
         return lambda residual: torch.from_numpy(factors.solve(residual.numpy()))
 
     def metric(self, vector: Tensor, inertia: float) -> Tensor:
