@@ -64,7 +64,7 @@ def cheapest(allowed: float) -> tuple[Cells, int]:
     def enough(cells: Cells, steps: int) -> bool:
         return error(STRETCHED, ending(cells, steps)) <= allowed
 
-    ladder = ((6 * n, 4 * n) for n in itertools.count(4))
+    ladder = ((4 * n, 4 * (n // 2 + 3)) for n in itertools.count(6))
     cells = next(each for each in ladder if enough(each, default_steps(each)))
     return cells, next(n for n in itertools.count(default_steps(cells) // 3) if enough(cells, n))
 
