@@ -19,11 +19,11 @@ PROBLEMS = {
     "ks-large-step": ["ks-chaos", "domain.t=[0, 50]", "dt=0.5", "horizon=100", *_LONG_STEPS],
     "ks-coarse": [
         *("ks-chaos", "definitions.L=32*pi", "domain.t=[0, 150]", "fine_cells=256"),
-        *("dt=0.25", "order=2", "horizon=200", "unroll=12", *_LONG_STEPS),
+        *("dt=0.1", "order=2", "horizon=50", "unroll=8", *_LONG_STEPS),
     ],
-    "burgers": ["burgers-forced"],
+    "burgers": ["burgers-forced", "unroll=32"],
 }
-STEPS = {"ks": 8000, "ks-large-step": 5000, "ks-coarse": 4000, "burgers": 2000}
+STEPS = {"ks": 8000, "ks-large-step": 5000, "ks-coarse": 1000, "burgers": 500}
 MODES = ["indirect", "direct", "scaled", "scaled-before"]
 NETWORKS = ["cnn", "resnet", "unet", "fno", "deeponet"]
 FIGURE = {"ks": "valid_steps", "ks-large-step": "final_r2", "ks-coarse": "valid_steps"}

@@ -189,6 +189,12 @@ def test_the_seed_sets_the_random_values():
     assert end(0) == end(0) != end(1)
 
 
+def test_an_initial_condition_on_a_field_with_no_memory_is_said_to_be_unused():
+    _, *parts, _, _ = SOLVED["stream function"]
+    run = Simulation(problem(*parts, 'initial = ["w = cos(x)", "s = 0"]'))
+    assert "'s = 0' is not used" in run.choices[-1]
+
+
 SQUARE = "x = [0, 1] | y = [0, 1]"
 HOLE = 'region = "box - hole" | [shapes] | hole = { center = [0.5, 0.5], radius = 0.2 }'
 REFUSED = {

@@ -29,6 +29,9 @@ from pde_core.problem import Problem
 from pde_core.running import Solution
 from pde_core.symbols import Partial, partials
 
+_MAX_ENTRIES = 1 << 25
+"""Cells × channels²: the matrices of the modes take about 160 bytes for each."""
+
 
 class FourierFamily:
     description = "de-aliased Fourier modes with exponential time differencing"
@@ -63,6 +66,8 @@ class FourierFamily:
         return Grid.uniform(self._problem.domain, cells)
 
     def cost(self, cells: Cells, dt: float | None) -> float:
+        if not self._fits(cells):
+            return math.inf
         transforms = len(partials(*self._splitting.products)) + len(self._splitting.products)
         points = math.prod(cells) * ((self._splitting.degree + 1) / 2) ** len(cells)
         return 1e-4 + 2.5e-8 * points * max(transforms, 0.5)
@@ -124,7 +129,12 @@ class FourierFamily:
             upper |= wavenumber.abs() > wavenumber.max() / 2
         return torch.stack([power[:, upper].sum(1), power.flatten(1).sum(1)])
 
+    def _fits(self, cells: Cells) -> bool:
+        return math.prod(cells) * len(self.channels) ** 2 <= _MAX_ENTRIES
+
     def _build_operators(self, splitting: Splitting, cells: Cells) -> Operators:
+        if not self._fits(cells):
+            raise ProblemError(f"cells: with Fourier modes, cells × fields² may be {_MAX_ENTRIES}")
         return Operators(self._evolution, splitting, Modes(self.grid(cells)))
 
     def _build_rates(self, cells: Cells) -> tuple[dict[str, np.ndarray], np.ndarray, np.ndarray]:

@@ -24,6 +24,8 @@ from pde_core.errors import Diverged, ProblemError
 from pde_core.problem import Problem
 from pde_core.running import Assessment, Solution
 from pde_core.settings import read_settings
+from pde_core.structure import time_orders
+from pde_core.symbols import partials
 
 _RETRIES = 4
 
@@ -97,6 +99,11 @@ class Simulation:
             said.append(f"Choosing the {' and '.join(free)}, for an error of {ladder.target:g}.")
         if timed and (dt := self.settings.dt) and not math.isclose(self._dt(self._levels[0]), dt):
             said.append(f"The step is {self._dt(self._levels[0]):.6g}, to end at the final time.")
+        orders = time_orders(equation.residual for equation in self.problem.equations)
+        for condition in self.problem.conditions:
+            fields = {symbol.field for symbol in partials(condition.residual)}
+            if condition.place.initial and not any(map(orders.get, fields)):
+                said.append(f"'{condition.text}' is not used: the equations fix that start.")
         return said
 
     def step(self, spent: float = 0.0) -> Mapping[str, float]:

@@ -24,11 +24,15 @@ from inc_hybrid.volumes.meshing import CELLS_PER_LAYER, find_breaks, layered_gri
 from inc_hybrid.volumes.runge_kutta import ExplicitStepper, Method, Rate
 from inc_hybrid.volumes.sources import cell_means
 from inc_hybrid.volumes.walls import read_rules, side_name
+from pde_core.errors import ProblemError
 from pde_core.operators import expanded
 from pde_core.problem import Problem
 from pde_core.running import Solution
 from pde_core.structure import floating_fields
 from pde_core.symbols import coordinate, partial, partials
+
+_MAX_UNKNOWNS = 1 << 21
+"""Of a steady problem, whose sparse factors then take a few GB."""
 
 
 class VolumeFamily:
@@ -78,6 +82,8 @@ class VolumeFamily:
 
     def cost(self, cells: Cells, dt: float | None) -> float:
         size = math.prod(cells) * len(self.channels)
+        if dt is None and size > _MAX_UNKNOWNS:
+            return math.inf
         if dt is None:
             return 0.1 + (1e-5 * size, 2e-5 * size, 3e-7 * size**1.4, 1e-6 * size**1.3)[len(cells)]
         stages = 4
@@ -128,6 +134,8 @@ class VolumeFamily:
         return ExplicitStepper(rates, methods[order], dt, order, rates.grid)
 
     def steady(self, cells: Cells, guess: Tensor | None, options: Options) -> Tensor:
+        if self.cost(cells, None) == math.inf:
+            raise ProblemError(f"cells: in a steady problem, cells × fields may be {_MAX_UNKNOWNS}")
         grid = self.grid(cells)
         rates = Rates(self.balance, grid, options)
         floating = [self.channels.index(field) for field in floating_fields(self.problem)]
