@@ -80,8 +80,12 @@ def test_other_units_and_an_offset_give_the_same_answer():
 
 @pytest.mark.parametrize(
     ("file", "steps"),
-    [(HEAT, 1), (text("u", ["u_xx + pi^2*u = 1e-3"], LINE, ENDS), 60)],
-    ids=["starved", "resonant"],
+    [
+        (HEAT, 1),
+        (text("u", ["u_xx + pi^2*u = 1e-3"], LINE, ENDS), 60),
+        (text("u", ["u_t + u_x = 0"], LINE + TIME, 'initial = "u = sin(3*x)"'), 40),
+    ],
+    ids=["starved", "resonant", "no inflow"],
 )
 def test_a_run_that_cannot_be_right_is_not_trusted_and_says_why(file, steps):
     run = start(file, steps=steps)

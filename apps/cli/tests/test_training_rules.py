@@ -12,6 +12,7 @@ from problem_texts import CAVITY, HEAT, LID, LINE, MOMENTUM, SQUARE, TIME, finis
 
 from corrix import solving
 from corrix.bundled import example, examples
+from pde_core import compiling
 from pde_core.channels import Laplacian
 from pde_core.derivatives import derivatives
 from pde_core.errors import Diverged, ProblemError
@@ -232,6 +233,27 @@ def test_the_previous_iterate_restarts_with_each_window_and_phase():
     rows = finish(start(HEAT, **PHASES))
     assert [row["correction_rms"] < 1e-7 for row in rows] == [True, False, False] * 6
     assert [row["window"] for row in rows] == [0.5] * 9 + [1] * 9
+
+
+@pytest.mark.skipif(not compiling.available(), reason="there is no C++ compiler")
+def test_a_compiled_step_matches_the_eager_one_and_serves_other_coefficients(tmp_path, monkeypatch):
+    monkeypatch.setenv("CORRIX_CACHE", str(tmp_path))
+    network = {"features": 64, "hidden": [64], "trunk": "branched"}
+    for file in (HEAT, HEAT.replace("0.1*", "0.3*")):
+        runs = [start(file, network, optimizer="adam", compile=flag) for flag in (False, True)]
+        for _ in range(2):
+            assert runs[1].step() == pytest.approx(runs[0].step(), rel=1e-3, abs=1e-6)
+        gradients = [run.stage.weights.grad for run in runs]
+        assert (gradients[1] - gradients[0]).norm() < 1e-3 * gradients[0].norm()
+    assert len(list(tmp_path.iterdir())) == 1
+
+
+def test_a_run_ends_when_its_clock_does():
+    run, rates = start(HEAT, **RAW | {"steps": 1000}), []
+    while not run.done:
+        rates.append(run.step(len(rates) / 50)["rate"])
+    assert 25 < len(rates) <= 51
+    assert rates[-1] < rates[0] / 10
 
 
 def test_gauss_newton_lags_by_one_step():

@@ -9,7 +9,7 @@ from typing import TypeAlias
 import attrs
 
 
-@attrs.frozen(order=True)
+@attrs.frozen
 class Laplacian:
     """The sum of the second derivatives along these input columns, carried as one channel."""
 
@@ -22,12 +22,10 @@ Channel: TypeAlias = tuple[int, ...] | Laplacian
 
 def closure(wanted: Iterable[Channel]) -> tuple[Channel, ...]:
     """`wanted` and every lower derivative that is needed to carry them, lowest first."""
-    plain, laplacians = {()}, set[Laplacian]()
+    needed: set[Channel] = {()}
     for channel in wanted:
-        if isinstance(channel, Laplacian):
-            laplacians.add(channel)
-        plain |= {part for _, *parts in product_rule(channel) for part in parts} - laplacians
-    return (*sorted(plain, key=lambda channel: (len(channel), channel)), *sorted(laplacians))
+        needed.update(left for _, left, _ in product_rule(channel))
+    return tuple(sorted(needed, key=lambda channel: (order(channel), repr(channel))))
 
 
 def order(channel: Channel) -> int:

@@ -48,7 +48,8 @@ def _nested(function: Pointwise, channel: Channel) -> Pointwise:
         total = torch.func.jacrev(lambda points: lower(points).sum(0))
         return lambda points: total(points)[..., column].T
 
-    return functools.reduce(along, channel, checked)
+    value: Pointwise = checked
+    return functools.reduce(along, channel, value)
 
 
 def collapse_laplacians(expression: sympy.Expr, space: Sequence[str]) -> sympy.Expr:

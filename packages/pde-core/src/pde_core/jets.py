@@ -35,7 +35,9 @@ class Jet:
         """The jet of `points` `(n, d)` with respect to themselves."""
         channels = closure(wanted)
         eye = torch.eye(points.shape[-1], dtype=points.dtype, device=points.device)
-        slopes = {(c,): eye[c : c + 1] for c in range(len(eye)) if (c,) in channels}
+        slopes: dict[Channel, Tensor] = {
+            (c,): eye[c : c + 1] for c in range(len(eye)) if (c,) in channels
+        }
         return cls(channels, {(): points, **slopes})
 
     def full(self, channel: Channel) -> Tensor:
@@ -92,16 +94,16 @@ class Jet:
         return self.map(operator.neg)
 
     def __sub__(self, other: Any) -> "Jet":
-        return self + -other
+        return self.__add__(-other)
 
     def __rsub__(self, other: Any) -> "Jet":
-        return -self + other
+        return (-self).__add__(other)
 
     def __truediv__(self, other: Any) -> "Jet":
         return self * other**-1 if isinstance(other, Jet) else self.map(lambda part: part / other)
 
     def __rtruediv__(self, other: Any) -> "Jet":
-        return self**-1 * other
+        return (self**-1).__mul__(other)
 
     def __pow__(self, exponent: Any) -> "Jet":
         if not isinstance(exponent, int | float):
@@ -114,16 +116,16 @@ class Jet:
         return _linear(self, matrix.T)
 
     def __gt__(self, other: Any) -> Tensor:
-        return (self - other).parts[()] > 0
+        return self.__sub__(other).parts[()] > 0
 
     def __lt__(self, other: Any) -> Tensor:
-        return (self - other).parts[()] < 0
+        return self.__sub__(other).parts[()] < 0
 
     def __getitem__(self, index: Any) -> "Jet":
         keeps_rows = isinstance(index, tuple) and (index[0] is ... or index[0] == slice(None))
         if keeps_rows and all(part.shape[1:] == self.shape[1:] for part in self.parts.values()):
             return self.map(lambda part: part[index])
-        return _rearranged(operator.getitem)(self, index)
+        return Jet(self.channels, {channel: self.full(channel)[index] for channel in self.parts})
 
     def __len__(self) -> int:
         return len(self.parts[()])

@@ -67,6 +67,11 @@ class Problem:
     def coordinates(self) -> tuple[str, ...]:
         return self.domain.coordinates
 
+    @property
+    def residuals(self) -> list[sympy.Expr]:
+        """Of the equations, and then of the conditions."""
+        return [e.residual for e in self.equations] + [c.residual for c in self.conditions]
+
     def parse(self, text: str) -> sympy.Expr:
         return self.scope.expression(text)
 
@@ -129,7 +134,7 @@ def read_problem(
 
 
 def _texts(value: object, key: str) -> list[str]:
-    texts = value if isinstance(value, list) else [value]
+    texts: list[Any] = value if isinstance(value, list) else [value]
     if not texts or not all(isinstance(text, str) for text in texts):
         raise ProblemError(f"{key}: give a text in quotes, or a list of them")
     return texts

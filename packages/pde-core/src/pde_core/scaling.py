@@ -175,8 +175,8 @@ def _demand(
     if not enough or not enough[0]:
         return 0.0
     rungs = slice(enough[0] - 1, enough[0] + 1)
-    logs = (values[rungs].flatten().clamp(1e-300, 1e300).log() for values in (response, _LADDER))
-    return float(np.exp(np.interp(np.log(imbalance), *(log.tolist() for log in logs))))
+    responses, trials = (r[rungs].flatten().clamp(1e-300, 1e300).log() for r in (response, _LADDER))
+    return float(np.exp(np.interp(np.log(imbalance), responses.tolist(), trials.tolist())))
 
 
 def _coupled(

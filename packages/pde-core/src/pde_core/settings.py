@@ -17,7 +17,7 @@ Validator = Callable[[Any, "attrs.Attribute[Any]", Any], Any]
 
 def setting(default: T, meaning: str, validator: Validator | None = None) -> T:
     """A documented field. A default of None means "derived from the problem"."""
-    check = attrs.validators.optional(validator) if validator else None
+    check: Any = attrs.validators.optional(validator) if validator else None
     return attrs.field(default=default, validator=check, metadata={"meaning": meaning})
 
 

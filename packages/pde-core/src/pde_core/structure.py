@@ -78,8 +78,9 @@ def _expanded_terms(expression: sympy.Expr) -> int:
 
 def floating_fields(problem: "Problem") -> tuple[str, ...]:
     """Fields that only appear differentiated in space, so that nothing fixes their level."""
-    relations = [relation.residual for relation in (*problem.equations, *problem.conditions)]
-    anchored = {symbol.field for symbol in partials(*relations) if not symbol.axes.strip("t")}
+    anchored = {
+        symbol.field for symbol in partials(*problem.residuals) if not symbol.axes.strip("t")
+    }
     anchored |= {measured.field for measured in problem.data}
     return tuple(field for field in problem.fields if field not in anchored)
 

@@ -44,7 +44,7 @@ def _function(name: str, knots: Tensor, coefficients: Tensor) -> Any:
     contents = hash((*knots.tolist(), *coefficients.flatten().tolist()))
     label = f"{name.partition('#')[0]}#{contents:x}"
     members = {"knots": knots, "coefficients": coefficients}
-    return _FUNCTIONS.setdefault(label, type(Interpolated)(label, (Interpolated,), members))
+    return _FUNCTIONS.setdefault(label, sympy.FunctionClass(label, (Interpolated,), members))
 
 
 _FUNCTIONS: dict[str, Any] = {}

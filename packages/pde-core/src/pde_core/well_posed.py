@@ -38,9 +38,8 @@ def _check_fields(problem: "Problem") -> None:
             f"equations: {len(problem.fields)} fields need as many equations, and there are"
             f" {len(problem.equations)}"
         )
-    relations = [relation.residual for relation in (*problem.equations, *problem.conditions)]
     for name in problem.unknowns:
-        if not any(residual.has(variable(name)) for residual in relations):
+        if not any(residual.has(variable(name)) for residual in problem.residuals):
             raise ProblemError(f"unknowns.{name}: it appears in no equation or condition")
 
 
@@ -65,7 +64,7 @@ def _known_parts(expression: sympy.Expr) -> list[sympy.Expr]:
 
 
 def _check_finite(problem: "Problem") -> None:
-    inside = problem.domain.interior(_SAMPLES, Stream(0, 0)), None
+    inside: tuple[Tensor, Tensor | None] = problem.domain.interior(_SAMPLES, Stream(0, 0)), None
     cases = [(f"equations: {e.text!r}", e.residual, inside) for e in problem.equations]
     cases += [(f"exact.{field}", exact, inside) for field, exact in problem.exact.items()]
     for condition in problem.conditions:

@@ -21,12 +21,15 @@ from scale_correction.sides import torn_corners
 
 T = TypeVar("T", TrainingSettings, CorrectionSettings)
 
-INERTIAL_REYNOLDS = 250
+INERTIAL_REYNOLDS = 120
 """Past this, Gauss-Newton from a rough start settles on a wrong steady flow, and SOAP does not."""
+_TAU = {"adam": 0.05, "soap": 0.25, "gauss-newton": 0.5}
+"""τ_sc over the time scale. The better the optimizer follows, the longer the step may be."""
 
 
 def reynolds(plan: Plan) -> float:
-    """Of a steady flow, over the least extent of its box; 0 for any other problem."""
+    """Of a steady flow, from the size of its velocity and the least extent of its box;
+    0 for any other problem."""
     problem, scales = plan.problem, plan.scales
     if problem.domain.timed or not (flow := find_flow(problem)):
         return 0.0
@@ -49,13 +52,8 @@ def _inertial(plan: Plan) -> bool:
 def network_defaults(plan: Plan) -> dict[str, Any]:
     """The size of network that suits the plan's optimizers."""
     if any(phase.optimizer != "gauss-newton" for phase in plan.phases):
-        return {
-            "features": 48,
-            "hidden": [48] * 3,
-            "multiplier": 1.0,
-            "activation": "silu",
-            "output_gain": 1.0,
-        }
+        lively = {"multiplier": 1.0, "output_gain": 1.0} if plan.training.layer else {}
+        return {"features": 48, "hidden": [48] * 3, "activation": "silu", **lively}
     dimensions = min(len(plan.problem.coordinates), 3)
     width = round((8 + 4 * dimensions) * min(len(plan.problem.fields), 8) ** 0.2)
     return {"features": 8 + 8 * dimensions, "hidden": [width] * (2 if dimensions == 1 else 3)}
@@ -94,17 +92,18 @@ def _training(plan: Plan, seconds: float | None) -> TrainingSettings:
     inverse = bool(problem.data)
     marching = problem.domain.timed and "t" not in problem.domain.periodic and not inverse
     weight = 100.0 if newton else 10.0
-    usual = min(25 * (number / 400) ** 0.45, 600) if inertial else 90
-    effort = 0.0 if given.steps else 3 * seconds if seconds else float(round(usual))
+    usual = min(max(16 * (number / 200) ** 0.65, 22), 600) if inertial else 90
+    if seconds and not given.steps:  # the clock decides, on cores up to three times the nominal
+        given = attrs.evolve(given, effort=3 * seconds)
     highest = max(len(s.axes) for e in problem.equations for s in partials(e.residual))
     training = _filled(
         given,
         optimizer=optimizer,
-        effort=effort,
+        effort=0.0 if given.steps else float(round(usual)),
         target=min(problem.tolerance, 1e-2) / 300,
         shares=(1.0,) * len(names),
         points=points if len(points) > 1 else (*points, 0)[0],
-        rate=6e-3 if "adam" not in names else 2e-3,
+        rate=4e-3 if "adam" not in names else 2e-3,
         cluster=0.8 if layered else 0.0 if problem.domain.is_box else 0.6,
         follow=0.5 if newton and given.sampling == "fresh" and not given.lattice else 0.0,
         windows=0 if marching and newton and "initial" not in (given.exact or ()) else 1,
@@ -166,5 +165,10 @@ def _correction(plan: Plan) -> CorrectionSettings:
         gamma[flow.pressure] = 0.0
     if any(gamma.values()) and not problem.domain.space:
         raise ProblemError("correction.gamma: there is no space to take a Laplacian in")
-    tau = time_scale(problem, plan.scales) * (0.1 if plan.phases[0].optimizer == "adam" else 0.5)
+    optimizer = plan.phases[0].optimizer
+    if flow or optimizer == "gauss-newton":
+        tau = _TAU[optimizer]
+    else:  # with no wrong minima to lead past, a short step would only slow diffusion down
+        tau = 0.5 if problem.domain.timed else 2.0
+    tau *= time_scale(problem, plan.scales)
     return attrs.evolve(_filled(given, strength=1.0, tau=tau, tau_alpha=1.0), gamma=gamma)

@@ -29,6 +29,7 @@ from scale_correction.requirements import Sample
 
 _MOST_WEIGHTS = 2000
 _PROBES = 2048
+_DENSE = 1 << 15
 _NUDGE = 1e-6
 """Corrections are applied at this size, where the network is linear in its weights."""
 _CARRY = 1e-4
@@ -63,7 +64,7 @@ class Estimate:
 
 def estimate_cost(weights: int) -> float:
     """In seconds of a nominal core."""
-    return 0.2 + min(weights, _MOST_WEIGHTS) ** 3 / 1e10 + weights / 1e4
+    return 0.4 + min(weights, _MOST_WEIGHTS) ** 3 / 1e10 + weights / 1e4
 
 
 def estimate(formulation: Formulation, ansatz: Ansatz, shadow: Ansatz | None) -> Estimate:
@@ -99,13 +100,17 @@ def estimate(formulation: Formulation, ansatz: Ansatz, shadow: Ansatz | None) ->
     measured = [rows for requirement, rows in named if requirement.kind == "data"]
     # Noise in the measurements is no fault of the network, and shows in `correction` already.
     unmet = max(loss - sum(float(rows.mean()) for rows in measured), 0.0)
+    # A narrow source or a corner can slip between the few points that a Jacobian affords.
+    dense = sampler.interior(_DENSE // max(len(weights) // 2000, 1), stream.child("dense"))
+    squares = objective.misfit(dense).square().nan_to_num(math.inf, math.inf)
+    unmet = max(unmet, float(squares.mean()))
     return Estimate(
         mean=probe.values.mean(0).cpu(),
         variance=probe.values.var(0).cpu(),
         correction=probe.moved(step).square().mean(0).cpu(),
         hidden=(probe.most_moved(solve).square().mean(0) * unmet).cpu(),
-        residuals={"the equations": float(blocks[0].mean()) ** 0.5, **misfits},
-        worst=interior[int(blocks[0].argmax())],
+        residuals={"the equations": float(squares.mean()) ** 0.5, **misfits},
+        worst=dense[int(squares.argmax())].clone(),
         spread=_spread(solve, len(problem.unknowns), measured, formulation),
         shadow=weights.index_add(0, columns, _CARRY * step).cpu(),
     )

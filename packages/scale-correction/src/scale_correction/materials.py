@@ -52,7 +52,8 @@ class Heads(nn.Module):
             (head * flatness + offset) * (region == index)
             for index, (head, flatness, offset) in enumerate(heads)
         )
-        return sum(rest, first)
+        fields: Tensor = sum(rest, first)
+        return fields
 
 
 def find_materials(problem: Problem, scales: Scales) -> Materials:

@@ -98,18 +98,16 @@ class Equations(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """r and M, each `(n, equations)`."""
         residual, *rest = self.both(function, variables, {"points": points}).split(self.count, 1)
-        return residual, self._memory(*rest, stretch=stretch) if rest else torch.zeros_like(
-            residual
-        )
+        return residual, self._memory(stretch, *rest) if rest else torch.zeros_like(residual)
 
     def memory(self, function: Pointwise, points: Tensor, stretch: Tensor) -> Tensor:
         """M alone, which needs fewer derivatives."""
         if self.remembered is None:
             return points.new_zeros(len(points), self.count)
         parts = self.remembered(function, {}, {"points": points}).split(self.count, 1)
-        return self._memory(*parts, stretch=stretch)
+        return self._memory(stretch, *parts)
 
-    def _memory(self, value: Tensor, laplacian: Tensor, stretch: Tensor) -> Tensor:
+    def _memory(self, stretch: Tensor, value: Tensor, laplacian: Tensor) -> Tensor:
         return memory(value, laplacian, self.inertia, self.smoothing) / stretch
 
 
@@ -144,8 +142,16 @@ class Objective(nn.Module):
         residual, current = self.equations(*model, points, stretch)
         term = correction(current, self.equations.memory(self.flat.at(previous), points, stretch))
         blocks = [rows(*model, s) for rows, s in zip(self.conditions, batch[1:], strict=False)]
-        loss = sum(rows.square().sum() / len(rows) for rows in (residual + term, *blocks))
+        loss = torch.stack([r.square().sum() / len(r) for r in (residual + term, *blocks)]).sum()
         return {"loss": loss, **diagnostics(residual, term)}
+
+    @torch.no_grad()
+    def misfit(self, points: Tensor) -> Tensor:
+        """The size `(n,)` of the equations' uncorrected residual at `points` `(n, d)`."""
+        weights = self.flat.vector
+        model, stretch = self.at(weights), weights.new_ones(())
+        chunks = points.to(weights).split(1024)
+        return torch.cat([self.equations(*model, c, stretch)[0].norm(dim=1) for c in chunks])
 
     def terms(self, batch: Sequence[Sample], stretch: Tensor) -> list[Term]:
         """The next iterate's loss as least squares. Its previous iterate is the current one."""
@@ -153,7 +159,7 @@ class Objective(nn.Module):
 
         def corrected(weights: Tensor, sample: Mapping[str, Tensor]) -> Tensor:
             residual, current = self.equations(*self.at(weights), sample["points"], stretch)
-            return residual + correction(current, sample["previous"])
+            return torch.add(residual, correction(current, sample["previous"]))
 
         def condition(rows: nn.Module, weights: Tensor, sample: Mapping[str, Tensor]) -> Tensor:
             result: Tensor = rows(*self.at(weights), sample)

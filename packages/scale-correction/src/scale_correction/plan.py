@@ -44,7 +44,7 @@ class Plan:
         if self.correction.pairs is not None:
             return named_pairs(self.problem, self.scales, self.correction.pairs)
         found = find_pairs(self.problem, self.scales, None if self.training.scale else 1.0)
-        return [*(found or [None] * len(self.problem.equations))]
+        return [found[index] if found else None for index in range(len(self.problem.equations))]
 
     @functools.cached_property
     def diffusivities(self) -> dict[str, float]:

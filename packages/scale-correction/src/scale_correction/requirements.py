@@ -66,7 +66,8 @@ def _on_place(
 
 def handover(problem: Problem, window: Domain, earlier: Pointwise) -> Requirement:
     """A later window starts from the state in which the `earlier` network ended."""
-    orders = time_orders(equation.residual for equation in problem.equations)
+    walls = [condition.residual for condition in problem.conditions if not condition.place.initial]
+    orders = time_orders([equation.residual for equation in problem.equations] + walls)
     state = [partial(field, "t" * n) for field, order in orders.items() for n in range(order)]
     partials_of = Partials(problem.coordinates, problem.fields, state)
 

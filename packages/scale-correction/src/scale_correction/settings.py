@@ -35,7 +35,7 @@ class TrainingSettings:
     steps: int = setting(0, "The most steps in all; 0 for no limit.", between(0))
     effort: float | None = setting(
         None,
-        "The most work, in seconds of a nominal core. It is counted, not timed; 0 for no limit.",
+        "The most work, in counted seconds of a nominal core; 0 for none. `--time` replaces it.",
         between(0),
     )
     target: float | None = setting(None, "A phase stops near this scaled residual.", between(0))

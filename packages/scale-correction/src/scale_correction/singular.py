@@ -63,8 +63,10 @@ def singular_inputs(
 def _rough_starts(
     problem: Problem, scales: Scales
 ) -> Iterator[tuple[str, sympy.Expr, float, sympy.Expr]]:
-    """Where a start is not smooth: the field, the distance from there and its greatest value, and
-    a factor that is 0 for a mere kink."""
+    """Where a start is not smooth.
+
+    Each gives the field, the gap from there, its largest value, and 0 if it is a mere kink.
+    """
     domain, probe = problem.domain, Probe(problem)
     initial = [prescribed(c) for c in problem.conditions if c.place.initial and c.place.whole]
     for field, start in filter(None, initial):

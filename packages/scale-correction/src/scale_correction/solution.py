@@ -57,7 +57,7 @@ class NetworkSolution(nn.Module):
         if not self.gauged:
             return fields
         if "t" not in self.coordinates:
-            return fields - self.floating * window(self.gauge[None])
+            return torch.sub(fields, self.floating * window(self.gauge[None]))
         space = len(self.gauge)
         level: Tensor = window(
             torch.cat([0 * points[:, :space] + self.gauge, points[:, space:]], 1)

@@ -61,18 +61,10 @@ class Stage(abc.ABC):
         else:
             if self._pool is None or self.steps % self.renewal == 0:
                 size = self.points * min(self.renewal, 8)
-                self._pool = sampler.pool(size, stream, training.follow, self._misfit)
+                self._pool = sampler.pool(size, stream, training.follow, self.objective.misfit)
             interior = pick(*self._pool, self.points, stream)
         batch = self.formulation.batch(interior, stream, training.condition_points)
         return [{key: value.to(self.weights) for key, value in sample.items()} for sample in batch]
-
-    @torch.no_grad()
-    def _misfit(self, points: Tensor) -> Tensor:
-        model, stretch = self.objective.at(self.weights), self.weights.new_tensor(self.stretch)
-        chunks = points.to(self.weights).split(1024)
-        return torch.cat(
-            [self.objective.equations(*model, c, stretch)[0].norm(dim=1) for c in chunks]
-        )
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -9,16 +9,17 @@ import torch
 from pde_core.geometry import Stream
 from pde_core.scaling import Scales
 from pde_core.structure import find_flow
+from scale_correction.budget import Allowance
 from scale_correction.newton import MAX_JACOBIAN, Newton
 from scale_correction.settings import MAX_WINDOWS
 from scale_correction.stage import Stage
 
 _WIDER = 1.25
 _DENSER = 1.4
-_STEPS_A_WINDOW = 45
-"""No change is made that would leave the remaining windows fewer steps than this."""
 _PATIENCE = 50
 """A stage struggles when its pace would not reach the target in this many steps."""
+_POOR = 1e-3
+"""A window that ends above this residual spoils all that come after it."""
 _MISJUDGED = 8
 """The run starts over when a field's size is this many times off what was expected."""
 
@@ -56,17 +57,6 @@ class Course:
         return _WIDER**self.widenings
 
 
-@attrs.frozen
-class Allowance:
-    """The steps left at the present cost of a step, and the steps left at any cost."""
-
-    by_work: float
-    by_count: float
-
-    def covers(self, windows: float, dearer: float = 1.0) -> bool:
-        return min(self.by_work / dearer, self.by_count) >= _STEPS_A_WINDOW * windows
-
-
 def review(stage: Newton, course: Course, allowance: Allowance) -> Move:
     training, domain = stage.training, stage.formulation.plan.problem.domain
     start, end = domain.bounds.get("t", (course.start, course.end))
@@ -85,11 +75,12 @@ def review(stage: Newton, course: Course, allowance: Allowance) -> Move:
     if stage.misfit_of_data > residual / 2 and pace < 0.01:
         return Move.DISTRUST if course.trust > 1e-5 else Move.FINISH
     left = (end - course.start) / (course.end - course.start)
+    doubling = 3 + 1.5 * math.log2(left)  # enough windows, if each is longer than the last
     entries = stage.rows * len(stage.weights)
     possible = {
         Move.SHORTEN: training.windows == 0
         and 2 * count <= MAX_WINDOWS
-        and allowance.covers(2 * left),
+        and allowance.covers(min(2 * left, doubling) if residual > _POOR else 2 * left),
         Move.WIDEN: bool(training.grow)
         and 2.5 * entries < MAX_JACOBIAN
         and allowance.covers(left, _WIDER**4.5),
@@ -132,14 +123,13 @@ def stricter(stage: Stage, course: Course, error: float, allowance: Allowance) -
     return None
 
 
-def was_brisk(stage: Stage) -> bool:
-    return isinstance(stage, Newton) and 0.2 < stage.pace() < math.inf
-
-
-def next_window(course: Course, end: float, longer: bool) -> Course:
-    """As long as the last or half as long again, and such that equal ones would fill the rest."""
-    count = round((end - course.end) / (course.end - course.start) / (1.5 if longer else 1))
-    until = course.end + (end - course.end) / count if count > 1 else end
+def next_window(stage: Stage, course: Course, end: float, allowance: Allowance) -> Course:
+    """As long as the last, or longer if that was easy or the budget is short."""
+    count = (end - course.end) / (course.end - course.start)
+    if isinstance(stage, Newton) and stage.training.windows == 0:
+        brisk = 0.2 < stage.pace() < math.inf
+        count = min(count / 1.5 if brisk else count, max(allowance.windows(), count / 2))
+    until = course.end + (end - course.end) / round(count) if round(count) > 1 else end
     return attrs.evolve(course, start=course.end, end=until, phase=0)
 
 

@@ -1,7 +1,6 @@
 """A run: for each time window in turn, a sequence of phases, within one budget."""
 
 import copy
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from pde_core.geometry import Domain
 from pde_core.running import Assessment
 from scale_correction import steering, verdict
 from scale_correction.ansatz import Ansatz, NetworkFactory
+from scale_correction.budget import STEPS_A_WINDOW, Allowance, Budget
 from scale_correction.descent import Descent
 from scale_correction.describing import describe
 from scale_correction.estimate import Estimate, estimate, estimate_cost
@@ -39,12 +39,19 @@ class Trainer:
 
     def __init__(self, plan: Plan, factory: NetworkFactory) -> None:
         self.plan, self._factory = plan, factory
-        self.steps, self.work, self.progress, self.done = 0, 0.0, 0.0, False
+        self.budget, self.done = Budget(plan.training.steps, plan.training.effort or 0.0), False
         self.diagnostics: dict[str, float] = {}
         self.finished: list[Finished] = []
-        self._spent, self._paces = 0.0, list[float]()
         start, end = self._span
         self._enter(Course(start, start + (end - start) / (plan.training.windows or 1)), None)
+
+    @property
+    def steps(self) -> int:
+        return self.budget.steps
+
+    @property
+    def progress(self) -> float:
+        return 1.0 if self.done else self.budget.progress
 
     @property
     def threads(self) -> int:
@@ -61,35 +68,20 @@ class Trainer:
     def step(self, spent: float = 0.0) -> Mapping[str, float]:
         """One optimizer step. `spent` is the share of a wall-clock budget that is gone."""
         training, course, stage = self.plan.training, self.course, self.stage
-        local = (max(self.progress, spent) - course.began) / max(
-            self._deadline - course.began, 1e-300
-        )
-        self.diagnostics = stage.step(self.steps, min(local, 1.0))
-        self.steps += 1
-        self.work += stage.cost()
-        counted = (
-            self.steps / (training.steps or math.inf),
-            self.work / (training.effort or math.inf),
-        )
-        self.progress = min(max(*counted, self._with_verdict(spent), self.progress), 1.0)
-        met = isinstance(stage, Descent) and self.diagnostics["loss"] < (training.target or 0) ** 2
-        move = Move.FINISH if met or self.progress >= self._deadline - 1e-12 else Move.CONTINUE
-        if move is Move.CONTINUE and isinstance(stage, Newton):
-            move = steering.review(stage, course, self._steps_left())
-        self._make(move)
-        return (
-            {**self.diagnostics, "window": course.end}
-            if self.plan.training.windows != 1
-            else self.diagnostics
-        )
-
-    def _with_verdict(self, spent: float) -> float:
-        """`spent`, and what the estimate of the error will take at the quickest pace seen."""
-        if 0 < self._spent < spent:
-            self._paces = [*self._paces[-15:], (spent - self._spent) / self.stage.cost()]
-        self._spent = spent
-        reserve = min(self._paces, default=0.0) * estimate_cost(len(self.stage.weights))
-        return spent / (1 - min(reserve, 0.4)) if len(self._paces) > 2 else spent
+        gone, length = max(self.progress, spent) - course.began, self._deadline - course.began
+        self.diagnostics = stage.step(self.steps, min(gone / max(length, 1e-300), 1.0))
+        if training.windows != 1:
+            self.diagnostics["window"] = course.end
+        self.budget.charge(stage.cost(), spent, estimate_cost(len(stage.weights)))
+        # A window that was shortened beyond its share borrows from the later, longer ones.
+        borrows = training.windows == 0 and stage.steps < STEPS_A_WINDOW
+        if self.budget.reached(1 if borrows else self._deadline):
+            self._make(Move.FINISH)
+        elif isinstance(stage, Newton):
+            self._make(steering.review(stage, course, self._steps_left()))
+        elif self.diagnostics["loss"] < (training.target or 0) ** 2:
+            self._make(Move.FINISH)
+        return self.diagnostics
 
     @property
     def _deadline(self) -> float:
@@ -100,27 +92,15 @@ class Trainer:
         later += sum(phase.share for phase in phases[course.phase + 1 :])
         return course.began + (1 - course.began) * own / (own + later)
 
-    def _steps_left(self) -> steering.Allowance:
-        training, left = self.plan.training, 1 - self.progress
-        by_work = (
-            left / self.progress * self.work / self.stage.cost() if self._by_work else math.inf
-        )
-        return steering.Allowance(
-            by_work, training.steps - self.steps if training.steps else math.inf
-        )
-
-    @property
-    def _by_work(self) -> bool:
-        """Whether effort or the clock limits the run, and not its steps alone."""
-        training = self.plan.training
-        return bool(training.effort) or self.progress > self.steps / training.steps
+    def _steps_left(self) -> Allowance:
+        return self.budget.allowance(self.stage.cost())
 
     def _make(self, move: Move) -> None:
         stage, course = self.stage, attrs.evolve(self.course, began=self.progress)
         if move is Move.CONTINUE:
             return
         if move is Move.FINISH:
-            if course.phase + 1 < len(self.plan.phases) and self.progress < 1:
+            if course.phase + 1 < len(self.plan.phases) and not self.budget.reached(1):
                 self._enter(attrs.evolve(course, phase=course.phase + 1), self._current())
             else:
                 self._close(course)
@@ -142,7 +122,7 @@ class Trainer:
 
     def _close(self, course: Course) -> None:
         ansatz, (_, end) = self._current(), self._span
-        if self.progress >= 1 and course.end < end:  # out of budget: judge it on all that is left
+        if self.budget.reached(1) and course.end < end:  # judge it on all that is left
             course = attrs.evolve(course, end=end)
             self._enter(course, ansatz)
             ansatz = self._current()
@@ -153,10 +133,9 @@ class Trainer:
             return
         self.finished.append(Finished(course, ansatz, found))
         if course.end == end:
-            self.done, self.progress = True, 1.0
+            self.done = True
         else:
-            brisk = self.plan.training.windows == 0 and steering.was_brisk(self.stage)
-            self._enter(steering.next_window(course, end, brisk), ansatz)
+            self._enter(steering.next_window(self.stage, course, end, self._steps_left()), ansatz)
 
     def _window(self, course: Course) -> Domain:
         domain = self.plan.problem.domain
@@ -230,7 +209,7 @@ class Trainer:
     def state_dict(self) -> dict[str, Any]:
         scales = self.plan.scales
         return {
-            "counters": [self.steps, self.work, self.progress, self.done],
+            "counters": [self.steps, self.budget.work, self.budget.progress, self.done],
             "diagnostics": dict(self.diagnostics),
             "scales": [dict(scales.offsets), dict(scales.sizes), [*scales.variables.values()]],
             "finished": [
@@ -244,7 +223,8 @@ class Trainer:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         try:
-            self.steps, self.work, self.progress, self.done = state["counters"]
+            budget = self.budget
+            budget.steps, budget.work, budget.progress, self.done = state["counters"]
             self.diagnostics = dict(state["diagnostics"])
             offsets, sizes, values = state["scales"]
             variables = dict(zip(self.plan.scales.variables, values, strict=True))

@@ -63,8 +63,8 @@ def assess(
         found = {name: variables[variable(name)] for name in problem.unknowns}
         covariance, noise = estimates[-1].spread
         reach = dict(zip(found, covariance.diagonal().abs().sqrt().tolist(), strict=True))
-        errors = {name: abs(found[name]) * reach[name] * noise for name in found}
-        facts |= {"unknowns": found, "standard_errors": errors}
+        deviations = {name: abs(found[name]) * reach[name] * noise for name in found}
+        facts |= {"unknowns": found, "standard_errors": deviations}
         if loose := [name for name in found if not reach[name] < _UNDETERMINED]:
             fault = f"tell {' and '.join(loose)} apart" if loose[1:] else f"determine {loose[0]}"
             advice = f"The data cannot {fault}. Fix a value, or measure something else."
