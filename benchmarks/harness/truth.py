@@ -1,0 +1,54 @@
+"""Classical solutions of the bundled examples, to score networks against."""
+
+import tempfile
+from pathlib import Path
+
+import attrs
+import numpy as np
+from numpy.typing import NDArray
+
+from benchmarks.harness.command import corrix, fields_at
+from benchmarks.harness.timing import ROOT
+from corrix.bundled import example
+from pde_core.problem import read_problem
+
+KEPT = ROOT / "runs" / "truth"
+"""They take minutes, so they are kept. Delete the folder to make them again."""
+_POINTS = 40_000
+_FRAMES = 50
+
+
+@attrs.frozen
+class Truth:
+    coordinates: tuple[str, ...]
+    points: NDArray[np.float64]
+    values: NDArray[np.float64]
+    """The fields, or for a flow its velocity."""
+
+    def error(self, found: NDArray[np.float64]) -> float:
+        """Relative L2 over the whole domain, as the paper measures it."""
+        misfit = found[:, : self.values.shape[1]] - self.values
+        return float(np.linalg.norm(misfit) / np.linalg.norm(self.values))
+
+    def error_of(self, folder: Path) -> float:
+        return self.error(fields_at(folder, self.coordinates, self.points))
+
+
+def truth(name: str) -> Truth:
+    """At random points in space, and for a problem in time at 51 even times, both ends included."""
+    domain, file = read_problem(example(name)).domain, KEPT / f"{name}.npz"
+    if not file.exists():
+        low, high = np.array(list(domain.bounds.values())).T
+        unit = np.random.default_rng(0).random((_POINTS, len(low)))
+        if domain.timed:
+            unit[:, -1] = np.arange(_POINTS) % (_FRAMES + 1) / _FRAMES
+        points = low + unit * (high - low)
+        finer = "--set=simulate.target=1e-7" if len(domain.space) == 1 else "--device=cpu"
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(scratch) / "run"
+            corrix("simulate", name, "--out", folder, finer if domain.timed else "--cells=512x512")
+            values = fields_at(folder, domain.coordinates, points)[:, :2]
+        KEPT.mkdir(parents=True, exist_ok=True)
+        np.savez(file, points=points, values=values)
+    with np.load(file) as arrays:
+        return Truth(domain.coordinates, arrays["points"], arrays["values"])
