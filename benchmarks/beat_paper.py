@@ -36,8 +36,10 @@ TARGETS = {  # the error and share that are owed, then those that are aimed at
     "cavity-3200": (3e-2, 1 / 5, 8e-3, 1 / 4),
     "cavity-400": (1.4e-2, 1 / 10, 3e-3, 1 / 10),
 }
-LONGER = {"allen-cahn": 140}
-"""The effort of further runs, where the aim allows far more time than the example takes."""
+CLOCKED = ("gray-scott",)
+"""These get all the time that they are allowed, through `--time`."""
+LONGER = {"allen-cahn": 135}
+"""The effort of a further run, where the aim allows far more time than the example takes."""
 UNCORRECTED = ("allen-cahn", "cavity-3200")
 DEEPXDE = ("allen-cahn", "cavity-400")
 PLOTTED = ("allen-cahn", "kuramoto-sivashinsky", "cavity-400", "cavity-3200")
@@ -148,12 +150,12 @@ def main() -> None:
     ours = {}
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(truth, names))
-        usual = pool.map(seeds, names)
+        clocks = {
+            n: [f"--time={0.98 * TARGETS[n][1] * costs[n]:.0f}"] for n in CLOCKED if n in names
+        }
+        usual = pool.map(lambda name: seeds(name, *clocks.get(name, [])), names)
         longer = {
-            name: [
-                pool.submit(run, "solve", name, f"--seed={seed}", f"--set=training.effort={effort}")
-                for seed in range(3)
-            ]
+            name: pool.submit(run, "solve", name, f"--set=training.effort={effort}")
             for name, effort in LONGER.items()
             if name in names and "rivals" in cases
         }
@@ -167,8 +169,8 @@ def main() -> None:
                 f"{name}: seconds", found.seconds, share * costs[name], aimed_share * costs[name]
             )
             card.at_most(f"{name}: peak memory, MB", found.megabytes, 4096)
-        for name, jobs in longer.items():
-            card.note(f"{name}: longer, seeds", "; ".join(str(job.result()) for job in jobs))
+        for name, job in longer.items():
+            card.note(f"{name}: a longer run", str(job.result()))
         if "rivals" in cases:
             rivals(card, pool, ours)
     card.finish()

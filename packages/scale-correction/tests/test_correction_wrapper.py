@@ -185,6 +185,17 @@ def test_soap_does_not_care_how_a_layer_is_rotated(device):
     assert plain.abs().max() > 1e-3
 
 
+def test_soap_steps_stay_bounded_when_the_gradient_turns(device):
+    torch.manual_seed(0)
+    weight = nn.Parameter(torch.zeros(16, 1, device=device))
+    optimizer, usual = Soap([weight], lr=1.0, refresh=2), torch.randn_like(weight)
+    for step in range(60):
+        before = weight.detach().clone()
+        weight.grad = usual if step < 29 else torch.randn_like(weight)
+        optimizer.step()
+        assert (weight - before).norm() < 3 * math.sqrt(16)
+
+
 @pytest.mark.parametrize("activation", [nn.Tanh, nn.Mish])
 def test_the_jacobian_matches_autograd_with_or_without_jet_rules(device, activation):
     flat = Flat(mlp(device, activation))

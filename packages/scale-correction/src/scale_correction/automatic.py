@@ -92,7 +92,7 @@ def _training(plan: Plan, seconds: float | None) -> TrainingSettings:
     inverse = bool(problem.data)
     marching = problem.domain.timed and "t" not in problem.domain.periodic and not inverse
     weight = 100.0 if newton else 10.0
-    usual = min(max(16 * (number / 200) ** 0.65, 22), 600) if inertial else 90
+    usual = min(max(16 * (number / 200) ** 0.55, 22), 600) if inertial else 90
     if seconds and not given.steps:  # the clock decides, on cores up to three times the nominal
         given = attrs.evolve(given, effort=3 * seconds)
     highest = max(len(s.axes) for e in problem.equations for s in partials(e.residual))

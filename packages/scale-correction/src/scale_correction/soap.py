@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
+_LARGEST_RATIO = 3.0
+
 
 class Soap(torch.optim.Optimizer):
     """For a weight matrix with gradient G, track L = E[G Gᵀ] and R = E[Gᵀ G], and take Adam's step
@@ -53,6 +55,10 @@ class Soap(torch.optim.Optimizer):
         roots = torch._foreach_sqrt(squares)
         torch._foreach_add_(roots, group["eps"])
         directions = torch._foreach_div(list(map(_rotate, means, states)), roots)
+        # Adam's ratio stays below this. Here a basis can turn the mean into a direction whose
+        # second moment is still nearly zero, and the step would be unbounded.
+        torch._foreach_clamp_min_(directions, -_LARGEST_RATIO)
+        torch._foreach_clamp_max_(directions, _LARGEST_RATIO)
         for weight, state, direction in zip(weights, states, directions, strict=True):
             step = state["step"]
             rate = group["lr"] * math.sqrt(1 - second**step) / (1 - first**step)
