@@ -92,7 +92,7 @@ class _Fingerprint(TorchDispatchMode):
     """A hash of the operations that run, how they are wired, and the constants that they use."""
 
     def __init__(self, inputs: Sequence[Tensor]) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         processor = sorted(torch.cpu.get_capabilities().items())
         machine = (torch.__version__, processor, torch.get_num_threads(), _OPTIONS)
         self.digest = hashlib.sha256(repr(machine).encode())

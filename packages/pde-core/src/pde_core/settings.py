@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeVar
 
 import attrs
+import torch
 
 from pde_core.errors import ProblemError, located, suggestion
 
@@ -36,6 +37,14 @@ def between(low: float, high: float = math.inf, *, exclusive: bool = False) -> V
 
 
 positive = between(0, exclusive=True)
+
+
+def check_device(name: str, key: str) -> None:
+    kind, _, index = name.partition(":")
+    if name != "cpu" and not (kind == "cuda" and (index or "0").isdecimal()):
+        raise ProblemError(f"{key}: {name!r} is neither cpu nor a CUDA device")
+    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
+        raise ProblemError(f"{key}: there is no {name} here; use --device cpu")
 
 
 def read_settings(cls: type[T], table: str, raw: Mapping[str, Any]) -> T:

@@ -1,8 +1,7 @@
 """Combinations of settings that have no rule, refused before training."""
 
-import torch
-
 from pde_core.errors import ProblemError, suggestion
+from pde_core.settings import check_device
 from scale_correction.plan import Plan
 from scale_correction.settings import WEIGHT_KINDS
 
@@ -45,12 +44,4 @@ def check_plan(plan: Plan) -> None:
             raise ProblemError(
                 f"training.weights: nothing is named '{name}'. {suggestion(name, known)}"
             )
-    _check_device(training.device)
-
-
-def _check_device(name: str) -> None:
-    kind, _, index = name.partition(":")
-    if name != "cpu" and not (kind == "cuda" and (index or "0").isdecimal()):
-        raise ProblemError(f"training.device: {name!r} is neither cpu nor a CUDA device")
-    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
-        raise ProblemError(f"training.device: there is no {name} here; use --device cpu")
+    check_device(training.device, "training.device")

@@ -16,12 +16,12 @@ from inc_hybrid.networks.corrector import NETWORKS, Corrector
 from inc_hybrid.networks.layers import padded
 from inc_hybrid.simulation.choice import choose_family
 from inc_hybrid.simulation.schedule import Schedule
-from inc_hybrid.simulation.settings import SimulateSettings, check_device, read_cells
+from inc_hybrid.simulation.settings import SimulateSettings, read_cells
 from inc_hybrid.stepping import Cells, Draws, Options, Stepper, advance
 from inc_hybrid.terms import divergence_form
 from pde_core.errors import Diverged, ProblemError
 from pde_core.problem import Problem
-from pde_core.settings import read_settings
+from pde_core.settings import check_device, read_settings
 from pde_core.structure import find_flow
 from pde_core.symbols import Partial
 

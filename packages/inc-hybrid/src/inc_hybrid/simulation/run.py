@@ -17,13 +17,13 @@ from inc_hybrid.simulation.probes import Probes
 from inc_hybrid.simulation.recording import Recording, SteadyState
 from inc_hybrid.simulation.refinement import Ladder, Level
 from inc_hybrid.simulation.schedule import Schedule
-from inc_hybrid.simulation.settings import MAX_CELLS, SimulateSettings, check_device, read_cells
+from inc_hybrid.simulation.settings import MAX_CELLS, SimulateSettings, read_cells
 from inc_hybrid.stepping import Cells, Options
 from inc_hybrid.volumes.shocks import ShockFamily
 from pde_core.errors import Diverged, ProblemError
 from pde_core.problem import Problem
 from pde_core.running import Assessment, Solution
-from pde_core.settings import read_settings
+from pde_core.settings import check_device, read_settings
 from pde_core.structure import time_orders
 from pde_core.symbols import partials
 

@@ -5,7 +5,6 @@ import re
 from typing import Literal
 
 import attrs
-import torch
 
 from inc_hybrid.stepping import Cells
 from pde_core.errors import ProblemError
@@ -62,11 +61,3 @@ def read_cells(
             f"{key}: the limits are at least {MIN_CELLS} along each axis, and {MAX_CELLS} in all"
         )
     return cells
-
-
-def check_device(name: str, key: str) -> None:
-    kind, _, index = name.partition(":")
-    if name != "cpu" and not (kind == "cuda" and (index or "0").isdecimal()):
-        raise ProblemError(f"{key}: {name!r} is neither cpu nor a CUDA device")
-    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
-        raise ProblemError(f"{key}: there is no {name} here; use --device cpu")
