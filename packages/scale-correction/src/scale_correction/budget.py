@@ -4,9 +4,6 @@ import math
 
 import attrs
 
-STEPS_A_WINDOW = 45
-"""The steps of Gauss-Newton that a time window is expected to need."""
-
 
 @attrs.frozen
 class Allowance:
@@ -14,10 +11,11 @@ class Allowance:
 
     by_work: float
     by_count: float
+    window_steps: int
 
     def windows(self, dearer: float = 1.0) -> float:
         """How many windows it pays for, if a step costs `dearer` times as much."""
-        return min(self.by_work / dearer, self.by_count) / STEPS_A_WINDOW
+        return min(self.by_work / dearer, self.by_count) / self.window_steps
 
     def covers(self, windows: float, dearer: float = 1.0) -> bool:
         return self.windows(dearer) >= windows
@@ -56,8 +54,9 @@ class Budget:
     def reached(self, share: float) -> bool:
         return self.progress >= share - 1e-12
 
-    def allowance(self, cost: float) -> Allowance:
+    def allowance(self, cost: float, window_steps: int) -> Allowance:
         by_count = self.most_steps - self.steps if self.most_steps else math.inf
-        if not (self.most_work or self._spent):
-            return Allowance(math.inf, by_count)
-        return Allowance((1 / self.progress - 1) * self.work / cost, by_count)
+        by_work = (1 / self.progress - 1) * self.work / cost
+        return Allowance(
+            by_work if self.most_work or self._spent else math.inf, by_count, window_steps
+        )

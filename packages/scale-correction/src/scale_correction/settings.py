@@ -73,6 +73,9 @@ class TrainingSettings:
     windows: int | None = setting(
         None, "Equal time windows; 0 lets Gauss-Newton choose them.", between(0, MAX_WINDOWS)
     )
+    window_steps: int = setting(
+        45, "Gauss-Newton adapts only while each window can still have this many steps.", between(1)
+    )
     grow: bool | None = setting(None, "Widen the network when Gauss-Newton stalls.")
     exact: tuple[Exact, ...] | None = setting(
         None, "Conditions built into the network: `initial`, `walls`, `impermeable`."

@@ -12,7 +12,7 @@ from pde_core.geometry import Domain
 from pde_core.running import Assessment
 from scale_correction import steering, verdict
 from scale_correction.ansatz import Ansatz, NetworkFactory
-from scale_correction.budget import STEPS_A_WINDOW, Allowance, Budget
+from scale_correction.budget import Allowance, Budget
 from scale_correction.descent import Descent
 from scale_correction.describing import describe
 from scale_correction.estimate import Estimate, estimate, estimate_cost
@@ -74,7 +74,7 @@ class Trainer:
             self.diagnostics["window"] = course.end
         self.budget.charge(stage.cost(), spent, estimate_cost(len(stage.weights)))
         # A window that was shortened beyond its share borrows from the later, longer ones.
-        borrows = training.windows == 0 and stage.steps < STEPS_A_WINDOW
+        borrows = training.windows == 0 and stage.steps < training.window_steps
         if self.budget.reached(1 if borrows else self._deadline):
             self._make(Move.FINISH)
         elif isinstance(stage, Newton):
@@ -93,7 +93,7 @@ class Trainer:
         return course.began + (1 - course.began) * own / (own + later)
 
     def _steps_left(self) -> Allowance:
-        return self.budget.allowance(self.stage.cost())
+        return self.budget.allowance(self.stage.cost(), self.plan.training.window_steps)
 
     def _make(self, move: Move) -> None:
         stage, course = self.stage, attrs.evolve(self.course, began=self.progress)
