@@ -107,3 +107,7 @@ def test_the_time_is_the_last_unless_given():
 def test_bad_quantities_are_refused_by_name(entry, message):
     with pytest.raises(ProblemError, match=f"quantities.q0.*{message}"):
         measured(PIERCED, "x", entry)
+
+
+def test_arithmetic_may_stand_before_the_quantities_that_it_uses():
+    assert measured(SQUARE, "x", '"4*q1"', '{ mean = "u" }') == pytest.approx([2, 0.5])

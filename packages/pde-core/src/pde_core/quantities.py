@@ -42,7 +42,8 @@ class Quantity:
 
 def read_quantities(problem: "Problem") -> dict[str, Quantity]:
     quantities: dict[str, Quantity] = {}
-    for name, entry in problem.quantities.items():
+    # Arithmetic comes last, as TOML writers put a table's plain values before its subtables.
+    for name, entry in sorted(problem.quantities.items(), key=lambda q: isinstance(q[1], str)):
         with located(f"quantities.{name}"):
             if isinstance(entry, str):
                 quantities[name] = _derived(problem, entry, list(quantities))
@@ -59,7 +60,7 @@ def measure(problem: "Problem", solution: Solution) -> dict[str, float]:
         quantity = attrs.evolve(quantity, expression=quantity.expression.xreplace(earlier))
         with located(f"quantities.{name}"):
             found[name] = _reduce(problem, solution, quantity)
-    return found
+    return {name: found[name] for name in problem.quantities}
 
 
 def _symbol(name: str) -> sympy.Symbol:
