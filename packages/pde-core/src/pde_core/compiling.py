@@ -92,12 +92,12 @@ class _Fingerprint(TorchDispatchMode):
     """A hash of the operations that run, how they are wired, and the constants that they use."""
 
     def __init__(self, inputs: Sequence[Tensor]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         processor = sorted(torch.cpu.get_capabilities().items())
         machine = (torch.__version__, processor, torch.get_num_threads(), _OPTIONS)
         self.digest = hashlib.sha256(repr(machine).encode())
         self.digest.update(Path(__file__).read_bytes())  # how a trace is built is written here
-        self._slots = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+        self._slots = WeakIdKeyDictionary()
         self._count = itertools.count()
         self._remember(inputs)
 

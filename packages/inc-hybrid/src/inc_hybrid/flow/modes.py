@@ -99,7 +99,7 @@ def transform(values: Tensor, matrices: Sequence[Tensor], dims: Sequence[int]) -
 def _along(values: Tensor, matrix: Tensor, dim: int) -> Tensor:
     """Apply `matrix` `(m, n)`, or the blocks `(count, n, n)` on the diagonal of one."""
     if matrix.ndim == 2 and dim == -1:
-        return (values.flatten(0, -2) @ matrix.T).unflatten(0, values.shape[:-1])
+        return torch.unflatten(values.flatten(0, -2) @ matrix.T, 0, values.shape[:-1])
     before, after = values.shape[:dim], values.shape[dim:][1:]
     stack = values.reshape(math.prod(before), -1, matrix.shape[-1], math.prod(after))
     if matrix.ndim == 2:  # from the left, as a transposed copy would cost more than the product
