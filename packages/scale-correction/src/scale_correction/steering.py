@@ -77,10 +77,12 @@ def review(stage: Newton, course: Course, allowance: Allowance) -> Move:
     left = (end - course.start) / (course.end - course.start)
     doubling = 3 + 1.5 * math.log2(left)  # enough windows, if each is longer than the last
     entries = stage.rows * len(stage.weights)
+    stalled = stage.pace(40) < 0.003
+    poor = residual > _POOR or (stalled and residual > 10 * target)
     possible = {
         Move.SHORTEN: training.windows == 0
         and 2 * count <= MAX_WINDOWS
-        and allowance.covers(min(2 * left, doubling) if residual > _POOR else 2 * left),
+        and allowance.covers(min(2 * left, doubling) if poor else 2 * left),
         Move.WIDEN: bool(training.grow)
         and 2.5 * entries < MAX_JACOBIAN
         and allowance.covers(left, _WIDER**4.5),
@@ -94,7 +96,6 @@ def review(stage: Newton, course: Course, allowance: Allowance) -> Move:
     order = [Move.DENSIFY, Move.WIDEN, Move.SHORTEN]
     if not domain.space or count < 6 * 1.5**course.widenings:
         order = [Move.SHORTEN, *order]
-    stalled = stage.pace(40) < 0.003
     return next(filter(possible.get, order), Move.FINISH if stalled else Move.CONTINUE)
 
 
