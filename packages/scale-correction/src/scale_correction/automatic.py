@@ -22,7 +22,7 @@ from scale_correction.sides import torn_corners
 T = TypeVar("T", TrainingSettings, CorrectionSettings)
 
 INERTIAL_REYNOLDS = 120
-"""Past this, Gauss-Newton from a rough start settles on a wrong steady flow, and SOAP does not."""
+"""Past this SOAP is the faster on steady flow, and far past it Gauss-Newton finds a wrong one."""
 _TAU = {"adam": 0.05, "soap": 0.25, "gauss-newton": 0.5}
 """τ_sc over the time scale. The better the optimizer follows, the longer the step may be."""
 
@@ -35,18 +35,9 @@ def reynolds(plan: Plan) -> float:
         return 0.0
     viscosity = plan.diffusivities.get(flow.velocity[0], 0.0)
     speed = max(scales.sizes[component] for component in flow.velocity)
-    return (
-        speed**2 * time_scale(problem, scales) / viscosity if viscosity and _inertial(plan) else 0.0
-    )
-
-
-def _inertial(plan: Plan) -> bool:
-    flow = find_flow(plan.problem)
-    assert flow
-    residual = plan.problem.equations[flow.momentum[0]].residual
-    return any(
-        partials(residual.diff(symbol)) for symbol in partials(residual) if len(symbol.axes) == 1
-    )
+    momentum = problem.equations[flow.momentum[0]].residual
+    advects = any(partials(momentum.diff(s)) for s in partials(momentum) if len(s.axes) == 1)
+    return speed**2 * time_scale(problem, scales) / viscosity if viscosity and advects else 0.0
 
 
 def network_defaults(plan: Plan) -> dict[str, Any]:
@@ -117,7 +108,8 @@ def _training(plan: Plan, seconds: float | None) -> TrainingSettings:
     work = min(training.effort or math.inf, (training.steps or math.inf) * 0.003)
     pays = not newton and work >= 12 and (seconds or math.inf) >= 60 and training.device == "cpu"
     training = attrs.evolve(training, weights=weights | (given.weights or {}))
-    walls = bool(training.layer) and _can_build_in_walls(plan, training.layer or 0.0)
+    # With a second condition on a wall, or a start to meet, a blend would only be in the way.
+    walls = highest == 2 and not problem.domain.timed and _can_blend_walls(plan, training.layer)
     # More threads gain little on small batches, and lose much when another process wants a core.
     large = not newton and isinstance(training.points, int) and training.points >= 900
     return _filled(
@@ -128,14 +120,14 @@ def _training(plan: Plan, seconds: float | None) -> TrainingSettings:
     )
 
 
-def _can_build_in_walls(plan: Plan, layer: float) -> bool:
-    # With a second condition on a wall, or a start to meet, a blend would only be in the way.
-    order = max(len(s.axes) for e in plan.problem.equations for s in partials(e.residual))
+def _can_blend_walls(plan: Plan, layer: float | None) -> bool:
+    if not layer:
+        return False
     try:
         build_in(plan.problem, plan.scales, ["walls"], layer)
     except ProblemError:
         return False
-    return order == 2 and not plan.problem.domain.timed
+    return True
 
 
 def _correction(plan: Plan) -> CorrectionSettings:

@@ -33,6 +33,7 @@ class Descent(Stage):
         precision = formulation.plan.training.precision
         super().__init__(formulation, phase, ansatz, getattr(torch, str(precision)))
         self.weights.grad = self._gradient = torch.zeros_like(self.weights)
+        self._buffers = dict(self.objective.named_buffers())
         self._evaluate: compiling.Function | None = None
 
     @functools.cached_property
@@ -57,11 +58,12 @@ class Descent(Stage):
             training.rate or 0, training.final_rate, training.warmup, self.steps, progress
         )
         self.lag.optimizer.param_groups[0]["lr"] = rate
-        buffers = dict(self.objective.named_buffers()) if self._evaluate is None else self._buffers
         inputs = [self.weights, self.previous_iterate, self.weights.new_tensor(self.stretch)]
-        inputs += [*buffers.values(), *(value for sample in batch for value in sample.values())]
+        inputs += [
+            *self._buffers.values(),
+            *(value for sample in batch for value in sample.values()),
+        ]
         if self._evaluate is None:
-            self._buffers: dict[str, Tensor] = buffers
             self._evaluate = functools.partial(self._loss_and_gradient, batch)
             if training.compile and compiling.available():
                 self._evaluate = compiling.compiled(self._evaluate, *inputs)

@@ -87,15 +87,11 @@ class Formulation:
         batch = [{"points": interior}]
         for requirement in self.requirements:
             sample = requirement.draw(max(round(count * requirement.share), 4 + 4 * timed), stream)
-            if requirement.place:
-                sample["points"] = self._arranged(requirement, sample["points"])
+            # Moving points along a wall could carry them out of a place that is part of one.
+            if requirement.place and requirement.place.whole:
+                sample["points"] = self.sampler.arranged(sample["points"])
             batch.append(sample)
         return batch
-
-    def _arranged(self, requirement: Requirement, points: Tensor) -> Tensor:
-        # Moving points along a wall could carry them out of a place that is part of one.
-        whole = requirement.place is not None and requirement.place.whole
-        return self.sampler.arranged(points) if whole else points
 
     def _rows(self, requirement: Requirement) -> Rows:
         probe, root = Probe(self.problem, requirement.place), math.sqrt(self.weight(requirement))

@@ -1,6 +1,7 @@
 """One phase of one time window: what its two kinds of optimizer have in common."""
 
 import abc
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -38,7 +39,7 @@ class Stage(abc.ABC):
     def points(self) -> int:
         return self.phase.points
 
-    @property
+    @functools.cached_property
     def pass_cost(self) -> float:
         """Multiplications in one forward pass over the interior points."""
         channels = len(closure(self.objective.equations.both.partials.channels))
