@@ -14,6 +14,9 @@ class _Printer(StrPrinter):  # type: ignore[misc]
     def _print_Symbol(self, symbol: sympy.Symbol) -> str:
         return str(getattr(symbol, "label", re.sub(r"[][{}]", "", symbol.name)))
 
+    def _print_Exp(self, call: sympy.Expr) -> str:
+        return f"exp({self._print(call.args[0])})"
+
     def _print_Float(self, number: sympy.Float) -> str:
         return f"{float(number):.6g}"
 

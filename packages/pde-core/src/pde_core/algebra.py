@@ -8,7 +8,7 @@ from typing import TypeAlias
 import sympy
 
 from pde_core.errors import ProblemError
-from pde_core.symbols import Where
+from pde_core.symbols import Exp, Where
 
 MAX_TERMS = 20_000
 MAX_EXPONENT = 1000
@@ -123,6 +123,7 @@ def dot(a: Value, b: Value) -> Value:
 
 FUNCTIONS: dict[str, Callable[..., sympy.Expr]] = {
     **{name: getattr(sympy, name) for name in SMOOTH},
+    "exp": Exp,
     **{f"arc{name}": getattr(sympy, f"a{name}") for name in ("sin", "cos", "tan")},
     "sqrt": sympy.sqrt,
     "ln": sympy.log,

@@ -12,7 +12,7 @@ from torch import Tensor
 from pde_core.algebra import SMOOTH
 from pde_core.errors import ProblemError
 from pde_core.running import Solution
-from pde_core.symbols import Where, coordinate, normal, partials
+from pde_core.symbols import Exp, Where, coordinate, normal, partials
 from pde_core.tables import Interpolated
 
 if TYPE_CHECKING:
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **{getattr(sympy, name): getattr(torch, name) for name in (*SMOOTH, "atan2", "sign")},
+    Exp: torch.exp,
     sympy.Abs: torch.abs,
     sympy.cot: lambda a: 1 / torch.tan(a),
     sympy.Add: lambda *terms: functools.reduce(operator.add, terms),

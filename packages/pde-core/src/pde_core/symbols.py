@@ -86,3 +86,20 @@ class Where(sympy.Function):  # type: ignore[misc]
     def _eval_derivative(self, symbol: sympy.Symbol) -> sympy.Expr:
         level, a, b = self.args
         return Where(level, a.diff(symbol), b.diff(symbol))
+
+
+class Exp(sympy.Function):  # type: ignore[misc]
+    """An exponential that keeps a large constant in its exponent.
+
+    sympy writes exp(1000 x − 1000) as a product whose factors underflow and overflow.
+    """
+
+    is_positive = True
+
+    @classmethod
+    def eval(cls, exponent: sympy.Expr) -> sympy.Expr | None:
+        mild = exponent.is_number or abs(exponent.as_coeff_Add()[0]) < 20
+        return sympy.exp(exponent) if mild else None
+
+    def fdiff(self, argindex: int = 1) -> sympy.Expr:
+        return self
