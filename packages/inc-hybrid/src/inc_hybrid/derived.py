@@ -8,11 +8,11 @@ from torch import Tensor
 
 from inc_hybrid.pointwise import TIME
 from inc_hybrid.stepping import Options
-from inc_hybrid.terms import substituted
 from pde_core.formulas import Formulas, located_values
 from pde_core.problem import Problem
 from pde_core.running import Solution
 from pde_core.symbols import Partial, partials
+from pde_core.terms import substituted
 
 
 @attrs.frozen

@@ -6,10 +6,10 @@ import attrs
 import sympy
 
 from inc_hybrid.stepping import Unfit
-from inc_hybrid.terms import substituted
 from pde_core.operators import Slope, expanded
 from pde_core.problem import Problem
 from pde_core.symbols import Partial, partial, partials
+from pde_core.terms import substituted
 
 
 @attrs.frozen

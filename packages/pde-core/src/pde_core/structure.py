@@ -12,7 +12,7 @@ from pde_core.symbols import Partial, coordinate, partial, partials
 if TYPE_CHECKING:
     from pde_core.problem import Problem
 
-_MOST_TERMS = 2000
+MOST_TERMS = 2000
 
 
 @attrs.frozen
@@ -65,14 +65,14 @@ def _divergence_of(residual: sympy.Expr, problem: "Problem") -> tuple[str, ...]:
 
 def same(a: sympy.Expr, b: sympy.Expr) -> bool:
     """Whether two expressions have the same terms, with coefficients equal up to round-off."""
-    if _expanded_terms(a) + _expanded_terms(b) > _MOST_TERMS:
+    if expanded_terms(a) + expanded_terms(b) > MOST_TERMS:
         return bool(a == b)
     left, right = (sympy.expand_mul(side).as_coefficients_dict() for side in (a, b))
     return all(math.isclose(left[term], right[term], rel_tol=1e-12) for term in {*left, *right})
 
 
-def _expanded_terms(expression: sympy.Expr) -> int:
-    counts = [*map(_expanded_terms, expression.args)] or [1]
+def expanded_terms(expression: sympy.Expr) -> int:
+    counts = [*map(expanded_terms, expression.args)] or [1]
     return sum(counts) if expression.is_Add else math.prod(counts)
 
 

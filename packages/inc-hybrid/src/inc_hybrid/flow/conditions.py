@@ -7,10 +7,10 @@ import sympy
 
 from inc_hybrid.flow.equations import FlowEquations
 from inc_hybrid.stepping import Unfit
-from inc_hybrid.terms import substituted
 from pde_core.problem import Condition
 from pde_core.structure import same
 from pde_core.symbols import Partial, coordinate, normal, partial, partials
+from pde_core.terms import substituted
 
 ZERO, ONE = sympy.S.Zero, sympy.S.One
 

@@ -10,11 +10,11 @@ import sympy
 from inc_hybrid.evolution import Evolution
 from inc_hybrid.pointwise import Pointwise, is_static
 from inc_hybrid.stepping import Unfit
-from inc_hybrid.terms import Term, divergence_form, summands
 from pde_core.operators import expanded
 from pde_core.problem import Problem
 from pde_core.structure import Flow, find_flow
 from pde_core.symbols import SPACE, Partial, coordinate, partial, partials
+from pde_core.terms import Term, divergence_form, summands
 
 
 @attrs.frozen

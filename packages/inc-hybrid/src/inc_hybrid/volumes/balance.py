@@ -10,12 +10,12 @@ from torch import Tensor
 from inc_hybrid.grid import Grid
 from inc_hybrid.pointwise import Evaluation, Pointwise, stacked
 from inc_hybrid.stepping import Options, Unfit
-from inc_hybrid.terms import summands
 from inc_hybrid.volumes.differences import Differences, Line
 from inc_hybrid.volumes.sources import Sources
 from inc_hybrid.volumes.walls import Rule, Side, Wall
 from pde_core.operators import Slope, interfaces
 from pde_core.symbols import Partial, partial, partials
+from pde_core.terms import summands
 
 FaceValues = Callable[[Differences], Tensor]
 

@@ -17,7 +17,6 @@ from inc_hybrid.interpolation import GridSolution
 from inc_hybrid.pointwise import Pointwise, stacked
 from inc_hybrid.stepping import Cells, Options, Unfit
 from inc_hybrid.stiffness import Linearisation, largest
-from inc_hybrid.terms import Term, divergence_form, substituted
 from inc_hybrid.volumes import runge_kutta, weno
 from inc_hybrid.volumes.balance import Balance, Rates
 from inc_hybrid.volumes.differences import Line
@@ -28,6 +27,7 @@ from pde_core.operators import Slope, expanded, interfaces
 from pde_core.problem import Problem
 from pde_core.running import Solution
 from pde_core.symbols import Partial, Where, coordinate, differentiate, partial, partials
+from pde_core.terms import Term, divergence_form, substituted
 
 _THIN_SHOCKS = {True: 1000, False: 100}
 """The Péclet number from which viscous shocks are captured, by whether the box is periodic."""
