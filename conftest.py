@@ -8,6 +8,8 @@ os.environ["OMP_NUM_THREADS"] = "1"
 import hypothesis
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 torch.set_num_threads(1)
 
@@ -29,3 +31,29 @@ def pytest_addoption(parser):
 @pytest.fixture(scope="session")
 def device(request):
     return torch.device(request.config.getoption("--device"))
+
+
+class _NoHost(TorchDispatchMode):
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+        copies = op is torch.ops.aten._to_copy.default
+        assert not any(t.is_cpu and (t.ndim or copies) for t in tensors), f"{op} reads the host"
+        return op(*args, **kwargs or {})
+
+
+@pytest.fixture
+def rehearsed_capture():
+    """Stands in for `captured` on meta tensors, and fails on what a CUDA graph could not record.
+
+    A meta tensor has no values, so reading one on the host fails too.
+    """
+
+    def capture(function, *examples):
+        function(*examples)
+        with _NoHost():
+            function(*examples)
+        capture.count += 1
+        return function
+
+    capture.count = 0
+    return capture

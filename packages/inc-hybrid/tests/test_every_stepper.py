@@ -9,6 +9,7 @@ from grid_cases import FLOW, RING, TORUS, family, noise
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from inc_hybrid import wrapping
 from inc_hybrid.stepping import Options, advance
 
 CHANNEL = 'x = [0, "2*pi"] | y = [0, 3] | periodic = ["x"] | t = [0, 1]'
@@ -143,12 +144,28 @@ def test_a_batch_in_single_precision_steps_as_its_members_do(device, name):
     torch.testing.assert_close(together.double(), apart, rtol=0, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["fourier", "fourier flow", "weno", "weno system"])
-def test_no_tensor_of_a_step_stays_on_the_cpu(name):
-    _, start = prepared(name, "cpu")
-    stepper = solver(name).stepper(CASES[name][2], 0.02, Options(device="meta"))
-    state = start.to("meta")
-    assert stepper(state, 0.0, state).is_meta
+@pytest.mark.parametrize("name", CASES)
+def test_a_step_and_its_gradient_could_be_cuda_graphs(monkeypatch, rehearsed_capture, name):
+    monkeypatch.setattr(wrapping, "captured", rehearsed_capture)
+    stepper = solver(name).stepper(
+        CASES[name][2], 0.02, Options(4 if name == "volumes" else None, device="meta")
+    )
+    state = prepared(name, "cpu")[1].to("meta").requires_grad_()
+    wrapping.quickest(stepper, state.device, False)(state, 0.0, state).sum().backward()
+    assert state.grad.is_meta and rehearsed_capture.count == 2
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_graphed_stepper_has_the_values_and_gradients_of_its_own(monkeypatch, device, name):
+    if device.type == "cpu":
+        monkeypatch.setattr(wrapping, "captured", lambda function, *_: function)
+    stepper, start = prepared(name, device, order=4 if name == "volumes" else None)
+    results = []
+    for each in (stepper, wrapping.Graphed(stepper)):
+        inputs = [start.clone().requires_grad_(), (start / 3).requires_grad_()]
+        end = advance(each, inputs[0], 0.1, 3, inputs[1])
+        results.append([end, *torch.autograd.grad(end.square().sum(), inputs)])
+    torch.testing.assert_close(*results)
 
 
 @pytest.mark.parametrize("name", ["fourier", "weno", "volumes"])

@@ -18,6 +18,9 @@ Cells = tuple[int, ...]
 Draws = Mapping[sympy.Symbol, Tensor]
 """The values of a problem's `[random]` symbols, each `(batch,)`."""
 
+STEP_BYTES = 200
+"""About what a step holds for each number of its state."""
+
 
 class Unfit(ProblemError):
     """A family cannot solve this problem. The message is a clause that says why."""

@@ -51,6 +51,7 @@ class FlowFamily:
         self._scales = flow_scales(self._surfaces, self._equations, self._starts)
         self.stretch = self._default_stretch() if stretch is None else stretch
         self._spacing = Spacing(self._surfaces, self.stretch)
+        self._grid = functools.lru_cache(maxsize=8)(self._spacing.grid)
         self._layout = functools.lru_cache(maxsize=4)(self._new_layout)
 
     @property
@@ -80,7 +81,7 @@ class FlowFamily:
         return self._spacing.cells(across, 8, least)
 
     def grid(self, cells: Cells) -> Grid:
-        return self._spacing.grid(cells)
+        return self._grid(tuple(cells))
 
     def cost(self, cells: Cells, dt: float | None) -> float:
         count, channels = math.prod(cells), len(self.channels)

@@ -50,6 +50,8 @@ def choose_family(
 def _refuse_what_none_does(problem: Problem) -> None:
     if problem.unknowns or problem.data:
         raise Unfit("it is an inverse problem, with [unknowns] or [data]")
+    if names := problem.domain.parameters:
+        raise Unfit(f"it has [parameters], and needs one value of each, as in --set {names[0]}=...")
     if "t" in problem.domain.periodic:
         raise Unfit("it is periodic in time")
     if len(problem.equations) != len(problem.fields):

@@ -12,7 +12,8 @@ from inc_hybrid.interpolation import lagrange_weights
 from inc_hybrid.simulation.recording import STENCIL
 from inc_hybrid.simulation.refinement import Level
 from inc_hybrid.simulation.schedule import MAX_STEPS, Schedule
-from inc_hybrid.stepping import Cells, Family, Options, Stepper, advance, compiled
+from inc_hybrid.stepping import Cells, Family, Options, Stepper, advance
+from inc_hybrid.wrapping import quickest
 from pde_core.errors import Diverged, ProblemError
 
 _PIECE_SECONDS = 0.3
@@ -97,7 +98,7 @@ class Marcher:
     def _build(self, cells: Cells, dt: float) -> Stepper:
         stepper = self.family.stepper(cells, dt, self.options)
         seconds = (self.schedule.end - self.schedule.start) / dt * self.family.cost(cells, dt)
-        return compiled(stepper) if seconds > _WORTH_COMPILING else stepper
+        return quickest(stepper, self.options.device, seconds > _WORTH_COMPILING)
 
     def _enter(self, level: Level, at: Position, adapt: bool) -> float:
         interval, size = at.interval, float(at.state.abs().max())

@@ -18,9 +18,10 @@ from inc_hybrid.simulation.recording import Recording, SteadyState
 from inc_hybrid.simulation.refinement import Ladder, Level
 from inc_hybrid.simulation.schedule import Schedule
 from inc_hybrid.simulation.settings import MAX_CELLS, SimulateSettings, read_cells
-from inc_hybrid.stepping import Cells, Options
+from inc_hybrid.stepping import STEP_BYTES, Cells, Options
 from inc_hybrid.volumes.shocks import ShockFamily
 from pde_core.errors import Diverged, ProblemError
+from pde_core.memory import require_memory
 from pde_core.problem import Problem
 from pde_core.running import Assessment, Solution
 from pde_core.settings import check_device, read_settings
@@ -182,6 +183,8 @@ class Simulation:
             cells = first = tuple(count // 2 if count == max(cells) else count for count in cells)
         if given.cells is not None:
             cells = read_cells(given.cells, len(domain.space))
+            needed = STEP_BYTES * len(self.family.channels) * math.prod(cells)
+            require_memory(needed, str(self._options.device), "simulate.cells", "Take fewer.")
         if not domain.timed or given.dt is not None:
             return Level(cells, list(self._schedule.ticks) if domain.timed else [])
         # Given cells get the steps that doubling would have brought them to.

@@ -131,7 +131,7 @@ class VolumeFamily:
             )
 
         methods: dict[int, Method] = {1: runge_kutta.euler, 2: stabilised, 4: runge_kutta.rk4}
-        return ExplicitStepper(rates, methods[order], dt, order, rates.grid)
+        return ExplicitStepper(rates, methods[order], dt, order, rates.grid, adaptive=order == 2)
 
     def steady(self, cells: Cells, guess: Tensor | None, options: Options) -> Tensor:
         if self.cost(cells, None) == math.inf:

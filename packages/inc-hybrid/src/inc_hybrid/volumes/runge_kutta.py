@@ -82,6 +82,8 @@ class ExplicitStepper:
     dt: float
     order: int
     grid: Grid
+    adaptive: bool = False
+    """Whether its work depends on the values of the state."""
 
     def __call__(self, state: Tensor, time: float | Tensor, source: Tensor | None = None) -> Tensor:
         if source is None:
