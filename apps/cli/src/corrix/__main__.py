@@ -1,6 +1,7 @@
 """The `corrix` process."""
 
 import gc
+import os
 import signal
 import sys
 import time
@@ -19,7 +20,12 @@ def main() -> None:
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     from corrix.cli import run
 
-    status = run(sys.argv[1:], started)
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "TORCHELASTIC_RUN_ID" in os.environ:
+        from corrix.sharing import run_shared
+
+        status = run_shared(lambda: run(sys.argv[1:], started))
+    else:
+        status = run(sys.argv[1:], started)
     gc.freeze()
     sys.exit(status)
 

@@ -11,9 +11,11 @@ from corrix.job import Job
 from corrix.messages import say
 from corrix.progress import progress_bar
 from corrix.record import Record
+from corrix.sharing import invite
 from corrix.stopping import deferred_signals, stop
 from corrix.summary import describe, summarise, write_summary
 from pde_core.errors import Diverged
+from pde_core.ranks import Ranks
 
 CHECKPOINT_SECONDS = 2.0
 CHECKPOINT_SHARE = 0.01
@@ -28,7 +30,7 @@ def drive(job: Job, started: float) -> None:
         return earlier + time.monotonic() - started
 
     say(f"{job.problem.title}: {job.record.method.name}, in {job.folder}")
-    with _threads(job.run.threads):
+    with threads(job.run.threads):
         _advance(job, clock)
         summary = summarise(job)
         try:
@@ -42,15 +44,16 @@ def drive(job: Job, started: float) -> None:
 
 
 def _advance(job: Job, clock: Callable[[], float]) -> None:
-    run, record = job.run, job.record
+    run, record, ranks = job.run, job.record, Ranks.of_group()
     share_spent = _schedule(record, clock())
     record.seconds = clock()
     with deferred_signals() as signals, progress_bar(job) as show_progress:
         due = _checkpoint(job, clock)
+        invite(job, ranks)
         while not (job.finished or signals):
             record.spent = share_spent(record.seconds)
             try:
-                row = run.step(record.spent)
+                row = run.step(ranks.told(record.spent))
             except Diverged as error:
                 record.failure = str(error) or "The numbers are no longer finite."
                 break
@@ -60,7 +63,8 @@ def _advance(job: Job, clock: Callable[[], float]) -> None:
                     _stop(job, signals[0])
                 raise
             record.seconds = clock()
-            record.history.add({"step": run.steps, "seconds": round(record.seconds, 3), **row})
+            if row:
+                record.history.add({"step": run.steps, "seconds": round(record.seconds, 3), **row})
             show_progress()
             if record.seconds >= due:
                 due = _checkpoint(job, clock)
@@ -92,7 +96,7 @@ def _schedule(record: Record, now: float) -> Callable[[float], float]:
 
 
 @contextmanager
-def _threads(count: int) -> Iterator[None]:
+def threads(count: int) -> Iterator[None]:
     previous = torch.get_num_threads()
     torch.set_num_threads(count)
     try:

@@ -11,6 +11,7 @@ from torch import nn
 
 from affine_fourier import NetworkSettings, build_network, continue_from
 from pde_core.problem import Problem
+from pde_core.ranks import Ranks
 from pde_core.settings import as_table, read_settings
 from scale_correction.automatic import make_plan, network_defaults
 from scale_correction.plan import Plan
@@ -26,7 +27,9 @@ def expand(problem: Problem, seconds: float | None) -> dict[str, dict[str, Any]]
 
 def start(problem: Problem, folder: Path) -> Trainer:
     plan, network = _settle(problem, None)
-    return Trainer(plan, functools.partial(_network, problem, network))
+    return Trainer(
+        attrs.evolve(plan, ranks=Ranks.of_group()), functools.partial(_network, problem, network)
+    )
 
 
 def _settle(problem: Problem, seconds: float | None) -> tuple[Plan, NetworkSettings]:

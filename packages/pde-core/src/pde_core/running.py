@@ -50,7 +50,7 @@ class Run(Protocol):
         """Sentences that tell the user what the run chose."""
 
     def step(self, spent: float = 0.0) -> Mapping[str, float]:
-        """Advance once and return a row of history, or raise `Diverged`.
+        """Advance once and return a row of history, which may be empty, or raise `Diverged`.
 
         `spent` is the share of a wall-clock budget that is gone, and 0 without one. The run plans
         to be `done` when it reaches 1.

@@ -2,13 +2,16 @@
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from pde_core import compiling
+from pde_core.capturing import captured
+from pde_core.memory import require_memory
+from pde_core.ranks import Ranks
 from scale_correction.ansatz import Ansatz
 from scale_correction.formulation import Formulation
 from scale_correction.lag import Lag
@@ -18,12 +21,20 @@ from scale_correction.soap import Soap
 from scale_correction.stage import Stage
 
 HISTORY = ("loss", "physical_mse", "corrected_mse", "correction_rms")
+_COPIES = 8
+"""About so many numbers are held for each unit, derivative and point."""
 
 
 def learning_rate(peak: float, final: float, warmup: int, step: int, progress: float) -> float:
     """A linear rise over `warmup` steps, times half a cosine from `peak` down to `final`."""
     decayed = final + (peak - final) * (1 + math.cos(math.pi * progress)) / 2
     return decayed * min((step + 1) / max(warmup, 1), 1)
+
+
+def _pooled(row: Tensor, share: float, ranks: Ranks) -> Tensor:
+    """`HISTORY` over all the points, from this process's, which has `share` of the interior."""
+    total = ranks.summed(torch.cat([row[:1], share * row[1:3], share * row[3:].square()]))
+    return torch.cat([total[:3], total[3:].sqrt()])
 
 
 class Descent(Stage):
@@ -35,6 +46,12 @@ class Descent(Stage):
         self.weights.grad = self._gradient = torch.zeros_like(self.weights)
         self._buffers = dict(self.objective.named_buffers())
         self._evaluate: compiling.Function | None = None
+        units = sum(len(weight) for weight in self.objective.flat.named.values() if weight.ndim > 1)
+        numbers = (
+            _COPIES * units * self.pass_cost / len(self.weights) / formulation.plan.ranks.count
+        )
+        needed = numbers * self.weights.itemsize
+        require_memory(needed, self.training.device, "training.points", "Take fewer points.")
 
     @functools.cached_property
     def lag(self) -> Lag:
@@ -53,7 +70,9 @@ class Descent(Stage):
         return 6e-4 + 8 * self.pass_cost / 6e10
 
     def step(self, index: int, progress: float) -> dict[str, float]:
-        training, batch = self.training, self.draw(index)
+        training, ranks, batch = self.training, self.formulation.plan.ranks, self.draw(index)
+        parts, shares = zip(*(ranks.cut(len(sample["points"])) for sample in batch), strict=True)
+        batch = [{key: s[key][own] for key in s} for s, own in zip(batch, parts, strict=True)]
         rate = learning_rate(
             training.rate or 0, training.final_rate, training.warmup, self.steps, progress
         )
@@ -64,18 +83,24 @@ class Descent(Stage):
             *(value for sample in batch for value in sample.values()),
         ]
         if self._evaluate is None:
-            self._evaluate = functools.partial(self._loss_and_gradient, batch)
-            if training.compile and compiling.available():
+            self._evaluate = functools.partial(self._loss_and_gradient, batch, shares)
+            if not self.weights.is_cpu:
+                self._evaluate = captured(self._evaluate, *inputs)
+            elif training.compile and compiling.available():
                 self._evaluate = compiling.compiled(self._evaluate, *inputs)
         gradient, row = self._evaluate(*inputs)
+        if ranks.count > 1:
+            gradient, row = ranks.summed(gradient), _pooled(row, shares[0], ranks)
         self._gradient.copy_(gradient)
         self.lag.step(lambda: row[0])
+        ranks.agree(self.weights)
         self.steps += 1
         return {**dict(zip(HISTORY, row.tolist(), strict=True)), "rate": rate}
 
     def _loss_and_gradient(
         self,
         layout: list[Sample],
+        shares: Sequence[float],
         weights: Tensor,
         previous: Tensor,
         stretch: Tensor,
@@ -88,7 +113,7 @@ class Descent(Stage):
         with torch.enable_grad():
             weights = weights.detach().requires_grad_()
             row = torch.func.functional_call(
-                self.objective, buffers, (weights, previous, batch, stretch)
+                self.objective, buffers, (weights, previous, batch, stretch, shares)
             )
             (gradient,) = torch.autograd.grad(row["loss"], weights)
         return gradient, torch.stack([row[name].detach() for name in HISTORY])

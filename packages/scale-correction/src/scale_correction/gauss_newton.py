@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from pde_core.errors import Diverged
+from pde_core.ranks import ALONE, Ranks
 
 _CHUNK = 1 << 21
 _FLOOR = 0.1
@@ -26,14 +27,25 @@ class Term:
 
     rows: Callable[[Tensor, Mapping[str, Tensor]], Tensor]
     sample: Mapping[str, Tensor]
+    weight: float = 1.0
 
     def __len__(self) -> int:
         return len(next(iter(self.sample.values())))
 
+    @property
+    def divisor(self) -> float:
+        return math.sqrt(len(self) / self.weight)
+
+    def part(self, ranks: Ranks) -> "Term":
+        """This process's points. The losses of all the parts add up to the term's."""
+        own, weight = ranks.cut(len(self))
+        sample = {key: value[own] for key, value in self.sample.items()}
+        return Term(self.rows, sample, self.weight * weight)
+
 
 def residuals(terms: Sequence[Term], weights: Tensor) -> Tensor:
     """One vector `(m,)`, whose square is the loss."""
-    return torch.cat([t.rows(weights, t.sample).flatten() / math.sqrt(len(t)) for t in terms])
+    return torch.cat([t.rows(weights, t.sample).flatten() / t.divisor for t in terms])
 
 
 def linearize(
@@ -48,7 +60,7 @@ def linearize(
         rows = term.rows(weights, {key: value[None] for key, value in point.items()})
         if rows.ndim != 2 or len(rows) != 1:
             raise ValueError(f"a term must give one row a point, (n, k), not {tuple(rows.shape)}")
-        return (rows[0] / math.sqrt(len(term)),) * 2
+        return (rows[0] / term.divisor,) * 2
 
     jacobians, rows, chunk = [], [], max(_CHUNK // len(weights), 16)
     for term in terms:
@@ -81,10 +93,11 @@ _thread_pools = functools.cache(threadpoolctl.ThreadpoolController)
 class Damped:
     """Solves min ‖J δ − r‖² + λ‖δ‖², among the samples or the weights, whichever are fewer."""
 
-    def __init__(self, jacobian: Tensor) -> None:
+    def __init__(self, jacobian: Tensor, ranks: Ranks = ALONE) -> None:
         self.jacobian = jacobian
         self.dual = len(jacobian) < jacobian.shape[1]
-        self.gram = gram(jacobian if self.dual else jacobian.T)
+        wide = jacobian if self.dual else jacobian.T
+        self.gram = ranks.summed(gram(wide.tensor_split(ranks.count, 1)[ranks.index]))
         self.trace = float(self.gram.trace())
 
     def factor(self, damping: float) -> float:
@@ -130,10 +143,16 @@ class GaussNewton:
     """The loss after the last step, on that step's own points."""
 
     @torch.no_grad()
-    def step(self, weights: Tensor, terms: Sequence[Term]) -> float:
+    def step(self, weights: Tensor, terms: Sequence[Term], ranks: Ranks = ALONE) -> float:
         """Returns the loss before the step, or raises `Diverged` with nothing changed."""
-        residual, jacobian = linearize(terms, weights)
-        solve = Damped(jacobian)
+        terms = [term.part(ranks) for term in terms]
+        residual, jacobian = map(ranks.joined, linearize(terms, weights))
+        solve = Damped(jacobian, ranks)
+
+        def evaluate(trial: Tensor) -> Tensor:
+            ranks.agree(trial)
+            return ranks.joined(residuals(terms, trial))
+
         loss = float(residual @ residual)
         if not math.isfinite(loss + solve.trace):
             raise Diverged("the residual or its Jacobian is not finite")
@@ -145,7 +164,7 @@ class GaussNewton:
         change = jacobian @ step
         for halvings in range(6):
             target = residual + change / 2**halvings
-            trial, reached = self._bend(terms, solve, weights + step / 2**halvings, target)
+            trial, reached = self._bend(evaluate, solve, weights + step / 2**halvings, target)
             gain = (loss - reached) / max(loss - float(target @ target), 1e-300)
             if not halvings:
                 self.gain = gain
@@ -164,15 +183,15 @@ class GaussNewton:
             setattr(self, name, state[name])
 
     def _bend(
-        self, terms: Sequence[Term], solve: Damped, trial: Tensor, target: Tensor
+        self, evaluate: Callable[[Tensor], Tensor], solve: Damped, trial: Tensor, target: Tensor
     ) -> tuple[Tensor, float]:
-        found = residuals(terms, trial)
+        found = evaluate(trial)
         loss = float((found @ found).nan_to_num(math.inf, math.inf))
         for _ in range(self.bends):
             if not 1.03 * float(target @ target) < loss < math.inf:
                 break
             bent = trial - solve(found - target)
-            found = residuals(terms, bent)
+            found = evaluate(bent)
             if not float(found @ found) < loss:
                 break
             trial, loss = bent, float(found @ found)

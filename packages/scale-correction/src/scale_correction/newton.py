@@ -9,6 +9,7 @@ import torch
 
 from pde_core.errors import ProblemError
 from scale_correction.ansatz import Ansatz
+from scale_correction.correction import diagnostics
 from scale_correction.formulation import Formulation
 from scale_correction.gauss_newton import GaussNewton, residuals
 from scale_correction.lag import restore
@@ -58,17 +59,18 @@ class Newton(Stage):
         batch, stretch = self.draw(index), self.weights.new_tensor(self.stretch)
         before = self.weights.clone()
         with torch.no_grad():
-            row = self.objective(before, self.previous_iterate, batch[:1], stretch)
+            model, points = self.objective.at(before), batch[0]["points"]
+            row = diagnostics(*self.objective.inside(model, self.previous_iterate, points, stretch))
         terms = self.objective.terms(batch, stretch)
         kinds = zip(self.formulation.requirements, terms[1:], strict=True)
         if measured := [term for requirement, term in kinds if requirement.kind == "data"]:
             self.misfit_of_data = float(residuals(measured, before).norm())
-        loss = self.optimizer.step(self.weights, terms)
+        loss = self.optimizer.step(self.weights, terms, self.formulation.plan.ranks)
         self.previous_iterate.copy_(before)
         self.residuals.append(math.sqrt(loss) + 1e-300)
         self.overfits.append((loss + 1e-300) / (self.optimizer.reached + 1e-300))
-        history = {key: float(value) for key, value in row.items()}
-        history |= {"loss": loss, "stretch": self.stretch, "damping": self.optimizer.damping}
+        history = {"loss": loss} | {key: float(value) for key, value in row.items()}
+        history |= {"stretch": self.stretch, "damping": self.optimizer.damping}
         if self.optimizer.gain > 0.5:  # the step was foreseen well, so a longer one is safe
             self.stretch = min(1.5 * self.stretch, 1e9)
         self.steps += 1

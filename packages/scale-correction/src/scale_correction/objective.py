@@ -135,15 +135,28 @@ class Objective(nn.Module):
         return self.flat.at(weights), self.ansatz.variables(unknowns)
 
     def forward(
-        self, weights: Tensor, previous: Tensor, batch: Sequence[Sample], stretch: Tensor
+        self,
+        weights: Tensor,
+        previous: Tensor,
+        batch: Sequence[Sample],
+        stretch: Tensor,
+        shares: Sequence[float],
     ) -> dict[str, Tensor]:
-        """The loss, and the three diagnostics."""
-        model, points = self.at(weights), batch[0]["points"]
+        """The loss, in which each sample counts by its share, and the three diagnostics."""
+        model = self.at(weights)
+        residual, term = self.inside(model, previous, batch[0]["points"], stretch)
+        blocks = [rows(*model, s) for rows, s in zip(self.conditions, batch[1:], strict=True)]
+        parts = zip((residual + term, *blocks), shares, strict=True)
+        loss = torch.stack([rows.square().sum() / (len(rows) / share) for rows, share in parts])
+        return {"loss": loss.sum(), **diagnostics(residual, term)}
+
+    def inside(
+        self, model: tuple[Pointwise, Variables], previous: Tensor, points: Tensor, stretch: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The residual and its correction, both `(n, equations)`."""
         residual, current = self.equations(*model, points, stretch)
-        term = correction(current, self.equations.memory(self.flat.at(previous), points, stretch))
-        blocks = [rows(*model, s) for rows, s in zip(self.conditions, batch[1:], strict=False)]
-        loss = torch.stack([r.square().sum() / len(r) for r in (residual + term, *blocks)]).sum()
-        return {"loss": loss, **diagnostics(residual, term)}
+        before = self.equations.memory(self.flat.at(previous), points, stretch)
+        return residual, correction(current, before)
 
     @torch.no_grad()
     def misfit(self, points: Tensor) -> Tensor:
