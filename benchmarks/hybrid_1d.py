@@ -23,8 +23,8 @@ PROBLEMS = {
     ],
     "burgers": ["burgers-forced", "unroll=32"],
 }
-STEPS = {"ks": 8000, "ks-large-step": 5000, "ks-coarse": 1000, "burgers": 500}
-MODES = ["indirect", "direct", "scaled", "scaled-before"]
+STEPS = {"ks": 8000, "ks-large-step": 5000, "ks-coarse": 7000, "burgers": 500}
+MODES = ["indirect", "direct", "direct-before", "scaled", "scaled-before"]
 NETWORKS = ["cnn", "resnet", "unet", "fno", "deeponet"]
 FIGURE = {"ks": "valid_steps", "ks-large-step": "final_r2", "ks-coarse": "valid_steps"}
 

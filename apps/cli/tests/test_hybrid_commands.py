@@ -3,6 +3,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from corrix.simulating import FrameFolder
+
 WAVE = """
 fields = ["u"]
 equations = ["u_t + u*u_x = nu*u_xx"]
@@ -72,3 +74,23 @@ def test_noise_reports_a_ratio_near_one_over_the_step(corrix):
     Path("wave.toml").write_text(WAVE)
     rows = [line.split() for line in corrix("hybrid", "noise", "wave.toml").out.splitlines()[2:6]]
     assert [float(row[0]) * float(row[1]) for row in rows] == pytest.approx([1] * 4, abs=0.15)
+
+
+def test_a_paraview_series_and_an_earlier_run_serve_as_data(corrix, train):
+    Path("wave.toml").write_text(WAVE)
+    corrix("simulate", "wave.toml", "--set=domain.t=[0, 1]", "--out=grid")
+    corrix("export", "grid", "--frames=41", "--cells=64")
+    train("--data=grid/export/solution.pvd")
+    data = FrameFolder(Path("net/frames"))["data"]
+    assert data.shape == (5, 4, 1, 16)
+    assert data[0, 0, 0].numpy() == pytest.approx(
+        np.sin((np.arange(16) + 0.5) * np.pi / 8), abs=1e-4
+    )
+
+    again = "hybrid", "train", "wave.toml", "--steps=2", "--data=net"
+    corrix(*again, "--set=hybrid.network=fno", "--out=other")
+    assert FrameFolder(Path("other/frames"))["data"].equal(data)
+    assert "other equations" in corrix(*again, "--set=nu=0.3", code=2).err
+    corrix("hybrid", "run", "net", "--start=grid/export/solution.pvd", "--out=later")
+    corrix("export", "grid", "--frames=8")
+    assert "must divide" in train("--data=grid/export/solution.pvd", "--overwrite", code=2).err

@@ -7,8 +7,10 @@ from grid_cases import FLOW, RING, problem
 from inc_hybrid.hybrid.comparison import compare
 from inc_hybrid.hybrid.noise import study
 from inc_hybrid.hybrid.rollout import Rollout
+from inc_hybrid.hybrid.starts import starts
 from inc_hybrid.hybrid.testbed import Testbed
 from inc_hybrid.hybrid.training import Training
+from inc_hybrid.stepping import advance
 from pde_core.errors import ProblemError
 
 
@@ -46,7 +48,8 @@ def test_training_resumed_at_every_step_ends_bitwise_equal():
     testbed = bed(**settings)
     run = Training(testbed, store)
     while not run.done:
-        run.step()
+        while not (run.step() or run.done):  # data are saved only in whole groups
+            pass
         saved, run = copy.deepcopy(run.state_dict()), Training(testbed, store)
         run.load_state_dict(saved)
     torch.testing.assert_close(run.trained.weights, whole.trained.weights, rtol=0, atol=0)
@@ -54,9 +57,91 @@ def test_training_resumed_at_every_step_ends_bitwise_equal():
 
 
 def test_training_validation_and_test_starts_all_differ():
-    testbed = bed()
-    starts = torch.cat([testbed.starts(10, "data", 0)[0], testbed.starts(10, "test", 0)[0]])
-    assert torch.pdist(starts.flatten(1)).min() > 0.01
+    testbed, store = bed(end=0.1, steps=1, fine_cells=16), {}
+    Training(testbed, store).run()
+    every = torch.cat([store["data"][:, 0], starts(testbed, 10, "test", 0)[0]])
+    assert len(every) == 20 and torch.pdist(every.flatten(1)).min() > 0.01
+
+
+def test_data_that_were_made_before_a_stop_are_not_made_again():
+    settings = {"end": 0.1, "steps": 1, "fine_cells": 40000, "trajectories": 2}
+    whole, store = {}, {}
+    Training(bed(**settings), whole).run()
+    run = Training(bed(**settings), store)
+    while not store:
+        run.step()
+    (first,) = store.values()
+    first += 1
+    Training(bed(**settings), store).run()
+    assert torch.equal(store["data"], torch.cat([first, whole["data"][1:]]))
+
+
+def test_substeps_hold_one_source_over_shorter_steps():
+    held, short = bed(substeps=3).coarse({}), bed(dt=0.05 / 3).coarse({})
+    state = starts(bed(), 2, "test", cells=(16,))[0]
+    expected = advance(short, state, 0.0, 3, state / 2)
+    torch.testing.assert_close(held(state, 0.0, state / 2), expected)
+
+
+def test_the_data_fit_a_time_budget():
+    flow = (
+        'initial = ["u = 0", "v = 0"] | y_max = ["u = 1", "v = 0"] | boundary = ["u = 0", "v = 0"]'
+    )
+    stated = problem("u v p", FLOW, "x = [0, 1] | y = [0, 1] | t = [0, 20]", flow)
+    brief, long = (Testbed(stated, seconds).settings for seconds in (10, 10_000))
+    assert (brief.trajectories, long.trajectories) == (2, 32)
+    assert brief.horizon < 20 and long.horizon is None
+    assert starts(Testbed(stated), 2, "test", cells=(8, 8))[0].diff(dim=0).abs().max() > 0.01
+
+
+SHEET = 'x = [0, "2*pi"] | y = [0, 1] | periodic = ["x"] | t = [0, 3]'
+
+
+def stirred(statistics, **settings):
+    """A wave that a force keeps up, between walls."""
+    given = {
+        "cells": 8,
+        "fine_cells": 8,
+        "dt": 0.1,
+        "trajectories": 2,
+        "horizon": 0.2,
+        "steps": 150,
+    }
+    given |= {"unroll": 3, "lead": 2, "batch": 1, "width": 4, "depth": 1, "rate": 0.03} | settings
+    table = " | ".join(["[hybrid]", *(f"{key} = {value!r}" for key, value in given.items())])
+    equation = "u_t = lap(u)/50 - 3*u + 3 + 3*sin(x)"
+    conditions = 'initial = "u = 1 + sin(x)" | boundary = "u_n = 0"'
+    more = f"{table} | [hybrid.statistics] | {statistics}"
+    return Testbed(problem("u", equation, SHEET, conditions, more=more))
+
+
+def test_a_corrector_learns_given_statistics():
+    testbed = stirred('y = [0, 1] | u = [1.1, 1.3] | u_rms = "0.5 + 0.1*y"')
+    run = Training(testbed).run()
+    scores = compare(testbed, run.trained, rivals=False).scores
+    assert scores["none"].mean_error > 0.2 and scores["none"].rms_error > 0.2
+    assert scores["indirect"].mean_error < 0.08 and scores["indirect"].rms_error < 0.08
+    assert run.assess().estimated_error is None
+
+
+def test_learning_statistics_resumes_bitwise():
+    testbed, store = stirred("u = 1.2", steps=4), {}
+    whole, run = Training(testbed).run(), Training(testbed, store)
+    while run.steps < 4:
+        while not (run.step() or run.done):  # data are saved only in whole groups
+            pass
+        saved, run = copy.deepcopy(run.state_dict()), Training(testbed, store)
+        run.load_state_dict(saved)
+    torch.testing.assert_close(run.trained.weights, whole.trained.weights, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("statistics", "cause"),
+    [("u_rsm = 1", "u_rms"), ('u = "x"', "not periodic"), ("u = [1, 2]", "says where")],
+)
+def test_faulty_statistics_are_refused_before_training(statistics, cause):
+    with pytest.raises(ProblemError, match=cause):
+        Training(stirred(statistics))
 
 
 @pytest.mark.parametrize(
@@ -90,5 +175,9 @@ def test_a_flow_between_walls_trains_and_stays_finite():
     domain = 'x = [0, 2] | y = [0, 1] | periodic = ["x"] | t = [0, 0.05]'
     stated = problem("u v p", FLOW, domain, conditions, more=f"{table} | unroll = 1 | width = 4")
     run = Training(Testbed(stated)).run()
-    scores = compare(run.testbed, run.trained, starts=4, rivals=False).scores
+    scores = compare(run.testbed, run.trained, count=4, rivals=False).scores
     assert scores["indirect"].mse.mean() < scores["none"].mse.mean()
+    # In flux form, only the walls and the solver change the momentum.
+    state = starts(run.testbed, 1, "test", cells=(8, 8))[0]
+    source = run.trained.stepper(run.testbed, "indirect", {}).network(state)
+    assert source[0, 0].sum().abs() < 1e-12 * source.abs().max() > 0

@@ -34,8 +34,8 @@ def train(
     seconds: options.Seconds = None,
     steps: Annotated[int | None, Option(metavar="N", help="Optimizer steps for each mode.")] = None,
     data: Annotated[
-        Path | None,
-        Option(metavar="FILE.npz", help="Your own (starts, times, channels, cells...), dt apart."),
+        list[Path] | None,
+        Option(metavar="FILE", help="Your own trajectories (.npz, .pvd), or an earlier run's."),
     ] = None,
     device: options.Device = None,
     overwrite: options.Overwrite = False,
@@ -45,7 +45,8 @@ def train(
     from corrix.launching import Request, begin
     from corrix.methods import HYBRID
 
-    flags = {"seed": seed, "steps": steps, "data": _quoted(data), "device": device}
+    files = f"[{', '.join(str(_quoted(path)) for path in data)}]" if data else None
+    flags = {"seed": seed, "steps": steps, "data": files, "device": device}
     overrides = options.overrides(sets, {f"hybrid.{key}": value for key, value in flags.items()})
     exit_by_verdict(
         begin(Request(HYBRID, problem, overrides, out, seconds, overwrite), context.obj)
@@ -58,7 +59,7 @@ def run(
     folder: options.RunFolder,
     start: Annotated[
         Path | None,
-        Option(metavar="FILE.npy", help="A state (channels, cells...), or a finer one."),
+        Option(metavar="FILE", help="A state (.npy), or the last frame of a series (.pvd)."),
     ] = None,
     sets: options.Sets = None,
     until: Annotated[float | None, Option(metavar="T", help="The final time.")] = None,
@@ -96,21 +97,28 @@ def run(
 
 @app.command()
 def compare(
-    folder: options.RunFolder, seed: options.Seed = 0, device: options.Device = "cpu"
+    folder: options.RunFolder,
+    seed: options.Seed = 0,
+    starts: Annotated[
+        int | None, Option(metavar="N", min=1, max=256, help="By default 16, or 1 for statistics.")
+    ] = None,
+    device: options.Device = "cpu",
 ) -> None:
     """On fresh starts: the fine solver, plain coarser ones, and each trained mode."""
     from corrix.cli import FAILED
     from corrix.hybrid_reports import compare_modes
 
     try:
-        print(compare_modes(folder, seed or 0, device))
+        print(compare_modes(folder, seed or 0, starts, device))
     except Diverged as failure:
         say(f"error: {failure}")
         raise typer.Exit(FAILED) from None
 
 
 @app.command()
-def noise(problem: options.ProblemName, sets: options.Sets = None) -> None:
+def noise(
+    problem: options.ProblemName, sets: options.Sets = None, device: options.Device = None
+) -> None:
     """Inject equal noise into the state and into the right-hand side."""
     from corrix.cli import FAILED
     from corrix.hybrid_reports import noise_table
@@ -119,7 +127,7 @@ def noise(problem: options.ProblemName, sets: options.Sets = None) -> None:
     source = find_source(problem)
     try:
         with located(problem):
-            print(noise_table(source.read(options.overrides(sets, {}))))
+            print(noise_table(source.read(options.overrides(sets, {"hybrid.device": device}))))
     except Diverged as failure:
         say(f"error: {failure}")
         raise typer.Exit(FAILED) from None

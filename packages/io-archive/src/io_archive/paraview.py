@@ -1,6 +1,7 @@
 """Series of rectilinear grids as ParaView collections (`.pvd`), through the vtk library."""
 
 import html
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,8 @@ from vtkmodules.vtkCommonDataModel import vtkDataObject, vtkRectilinearGrid
 
 from io_archive.atomic import write_file
 from io_archive.errors import FormatError
+
+_RESAMPLE = "only points on a lattice (.vtr, .vti, .vtu) are read. Resample it to an image."
 
 
 @attrs.frozen(eq=False)
@@ -95,10 +98,11 @@ def _cells_inside(grid: Any, inside: np.ndarray) -> Any:
     return cells
 
 
-def read_series(path: Path) -> Iterator[Frame]:
-    """The frames of a collection of `.vtr` or `.vti` files, in order of time.
+def read_series(path: Path, backwards: bool = False) -> Iterator[Frame]:
+    """The frames of a collection of `.vtr`, `.vti` or `.vtu` files, in order of time.
 
     Trailing axes of one point are dropped. Files with only cell data give it at the cell centres.
+    The points of a `.vtu` must lie on a lattice, whose other points are then NaN.
     """
     try:
         entries = ElementTree.parse(path).getroot().iter("DataSet")
@@ -107,14 +111,18 @@ def read_series(path: Path) -> Iterator[Frame]:
         raise FormatError(f"{path}: this is not a ParaView collection ({error})") from None
     if not files:
         raise FormatError(f"{path}: the collection lists no frames")
-    for time, name in files:
+    for time, name in reversed(files) if backwards else files:
         yield _read_frame(time, path.parent / name)
 
 
 def _read_frame(time: float, path: Path) -> Frame:
-    readers = {".vtr": vtkIOXML.vtkXMLRectilinearGridReader, ".vti": vtkIOXML.vtkXMLImageDataReader}
+    readers = {
+        ".vtr": vtkIOXML.vtkXMLRectilinearGridReader,
+        ".vti": vtkIOXML.vtkXMLImageDataReader,
+        ".vtu": vtkIOXML.vtkXMLUnstructuredGridReader,
+    }
     if path.suffix not in readers:
-        raise FormatError(f"{path}: only grids (.vtr, .vti) are read. Resample it to an image.")
+        raise FormatError(f"{path}: {_RESAMPLE}")
     reader = readers[path.suffix]()
     faults = []
     for reporter in (reader, reader.GetExecutive()):
@@ -124,15 +132,34 @@ def _read_frame(time: float, path: Path) -> Frame:
     grid = reader.GetOutput()
     if faults or not grid.GetNumberOfPoints():
         raise FormatError(f"{path}: the file is missing or damaged")
+    if path.suffix == ".vtu":
+        return _on_lattice(time, path, grid)
     axes, data = _axes(grid), grid.GetPointData()
     if not data.GetNumberOfArrays():
         axes = [(axis[1:] + axis[:-1]) / 2 if len(axis) > 1 else axis for axis in axes]
         data = grid.GetCellData()
-    fields = {}
-    for array in filter(None, map(data.GetArray, range(data.GetNumberOfArrays()))):
-        flat = vtk_to_numpy(array)
-        fields[array.GetName()] = flat.reshape((*map(len, axes), *flat.shape[1:]), order="F").copy()
+    fields = {
+        name: flat.reshape((*map(len, axes), *flat.shape[1:]), order="F").copy()
+        for name, flat in _arrays(data)
+    }
     return Frame(time, axes, fields)
+
+
+def _arrays(data: Any) -> Iterator[tuple[str, np.ndarray]]:
+    for array in filter(None, map(data.GetArray, range(data.GetNumberOfArrays()))):
+        yield array.GetName(), vtk_to_numpy(array)
+
+
+def _on_lattice(time: float, path: Path, grid: Any) -> Frame:
+    points = vtk_to_numpy(grid.GetPoints().GetData())
+    lines = [np.unique(column, return_inverse=True) for column in points.T if np.ptp(column)]
+    shape, fields = [len(ticks) for ticks, _ in lines], {}
+    if math.prod(shape) > 8 * len(points):
+        raise FormatError(f"{path}: {_RESAMPLE}")
+    for name, flat in _arrays(grid.GetPointData()):
+        fields[name] = np.full((*shape, *flat.shape[1:]), np.nan)
+        fields[name][tuple(index for _, index in lines)] = flat
+    return Frame(time, [ticks for ticks, _ in lines], fields)
 
 
 def _axes(grid: Any) -> list[np.ndarray]:

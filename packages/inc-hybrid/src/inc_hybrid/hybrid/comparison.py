@@ -1,97 +1,139 @@
 """Trained correctors against plain solvers, on starts that training never saw."""
 
+import contextlib
+import functools
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import attrs
 import torch
 from torch import Tensor
 
 from inc_hybrid.correction import Corrected, Step
+from inc_hybrid.hybrid.scores import Score, StatisticsScore, score_states, score_statistics
+from inc_hybrid.hybrid.starts import starts
+from inc_hybrid.hybrid.statistics import moments, read_targets
 from inc_hybrid.hybrid.testbed import Testbed
 from inc_hybrid.hybrid.trained import Trained
 from inc_hybrid.simulation.schedule import Schedule
+from inc_hybrid.stepping import Cells, Draws
 from pde_core.errors import Diverged
 
-VALID = 0.8
-"""A roll-out is valid until its R², averaged over the starts, falls below this."""
+Solver = Callable[[], Iterator[Tensor]]
+"""Gives its state after each stride."""
 
-
-@attrs.frozen
-class Score:
-    """Curves have one entry for each sampled step, and are infinite after a blow-up."""
-
-    mse: Tensor
-    r2: Tensor
-    valid_steps: int
-    drift: float
-    """The largest error in the mean of the first channel."""
-    seconds: float
-    """Processor time for all the starts together."""
+_SAMPLES = 200
+_SAMPLED_NUMBERS = 1 << 26
 
 
 @attrs.frozen
 class Comparison:
-    steps: Tensor
     times: Tensor
-    fine_seconds: float
-    scores: dict[str, Score]
+    fine_seconds: float | None
+    """None where the reference is a table."""
+    scores: dict[str, Score | StatisticsScore]
     """By mode, with "none" for the plain coarse solver; then the other plain solvers."""
 
 
 @torch.no_grad()
 def compare(
-    testbed: Testbed, trained: Trained, seed: int = 0, starts: int = 16, rivals: bool = True
+    testbed: Testbed, trained: Trained, seed: int = 0, count: int | None = None, rivals: bool = True
 ) -> Comparison:
-    """With `rivals`, also the plain solver at its other orders and on grids up to the fine one."""
-    family, cells, dt = testbed.family, testbed.cells, testbed.dt
-    start, draws = testbed.starts(starts, "test", seed)
-    strides = list(Schedule.dividing((0, testbed.steps), 200, 1).ticks)
+    """On `count` starts. `rivals` are the plain solver at other orders and on finer grids."""
+    if testbed.settings.loss == "statistics":
+        return _by_statistics(testbed, trained, seed, count or 1, rivals)
+    family, cells = testbed.family, testbed.cells
+    start, draws = starts(testbed, count or 16, "test", seed)
+    coarse = family.restrict(start, cells)
+    samples = min(max(_SAMPLED_NUMBERS // coarse.numel(), 2), _SAMPLES)
+    strides = Schedule.dividing((0, testbed.steps), samples, 1).ticks
     steps = torch.tensor(strides).cumsum(0)
 
-    def sampled(states: Iterator[Tensor]) -> tuple[Tensor, float]:
-        began, found = time.process_time(), []
-        for state in states:
-            found.append(state if state.shape[2:] == cells else family.restrict(state, cells))
-        return torch.stack(found), time.process_time() - began
+    def filtered(state: Tensor) -> Tensor:
+        return (state if state.shape[2:] == cells else family.restrict(state, cells)).cpu()
 
+    reference, seconds = _sampled(lambda: testbed.fine(start, draws, strides), filtered)
+    solvers = _on_the_coarse_grid(testbed, trained, coarse, draws, strides, rivals)
+    for finer in _finer(cells, (2, 3, 4) * rivals):
+        if math.prod(finer) < math.prod(testbed.fine_cells):
+            state = family.restrict(start, finer)
+            solvers[_name(finer)] = functools.partial(testbed.fine, state, draws, strides)
+    fluid = getattr(family.stepper(cells, testbed.dt, testbed.options(draws, None)), "fluid", None)
+    scores: dict[str, Score | StatisticsScore] = {}
+    for name, solver in solvers.items():
+        with contextlib.suppress(Diverged):
+            scores[name] = score_states(*_sampled(solver, filtered), reference, steps, fluid)
+    return Comparison(testbed.time(steps), seconds, scores)
+
+
+def _by_statistics(
+    testbed: Testbed, trained: Trained, seed: int, count: int, rivals: bool
+) -> Comparison:
+    """Each solver first settles for the whole interval, and is then averaged over as long."""
+    family, cells = testbed.family, testbed.cells
+    strides = Schedule.dividing((0, testbed.steps), _SAMPLES, 1).ticks * 2
+    start, draws = starts(testbed, count, "test", seed)
+    coarse, settled = family.restrict(start, cells), slice(len(strides) // 2, None)
+    grids = {cells: coarse}
+    solvers = _on_the_coarse_grid(testbed, trained, coarse, draws, strides, rivals=False)
+    grid_of, fine_seconds = dict.fromkeys(solvers, cells), None
+    if not testbed.settings.statistics:
+        found, fine_seconds = _sampled(
+            lambda: testbed.fine(start, draws, strides), lambda state: family.restrict(state, cells)
+        )
+        grids[cells] = found[settled].flatten(0, 1)
+    for finer in _finer(cells, (1.5,) * (rivals and bool(testbed.settings.statistics))):
+        grids[finer] = starts(testbed, count, "test", seed, cells=finer)[0]
+        solvers[_name(finer)] = functools.partial(testbed.fine, grids[finer], draws, strides)
+        grid_of[_name(finer)] = finer
+    scores: dict[str, Score | StatisticsScore] = {}
+    for name, solver in solvers.items():
+        with contextlib.suppress(Diverged):
+            found, seconds = _sampled(solver, lambda state: moments(state, testbed).mean(0))
+            targets = read_targets(testbed, grids[grid_of[name]])
+            scores[name] = score_statistics(found[settled], seconds, targets)
+    return Comparison(testbed.time(torch.tensor(strides[settled]).cumsum(0)), fine_seconds, scores)
+
+
+def _on_the_coarse_grid(
+    testbed: Testbed,
+    trained: Trained,
+    start: Tensor,
+    draws: Draws,
+    strides: Sequence[int],
+    rivals: bool,
+) -> dict[str, Solver]:
     def marched(stepper: Step) -> Iterator[Tensor]:
-        state = family.restrict(start, cells)
-        for stride, goal in zip(strides, steps.tolist(), strict=True):
-            for index in range(goal - stride, goal) if state.isfinite().any() else ():
-                state = stepper(state, testbed.start + index * dt, None)
+        state, done = start, 0
+        for stride in strides:
+            for index in range(done, done + stride) if state.isfinite().any() else ():
+                state = stepper(state, testbed.time(index), None)
+            done += stride
             yield state
 
-    reference, fine_seconds = sampled(testbed.fine(start, draws, strides))
-
-    def scored(states: Iterator[Tensor]) -> Score:
-        return _score(*sampled(states), reference, steps)
-
-    plain = Corrected(testbed.coarse(draws), torch.zeros_like, "none")
-    scores = {"none": scored(marched(plain))}
-    scores |= {
-        mode: scored(marched(trained.stepper(testbed, mode, draws))) for mode in trained.weights
-    }
-    for order in family.orders if rivals else ():
-        if order != testbed.coarse(draws).order:
-            scores[f"order {order}"] = scored(marched(testbed.stepper(cells, dt, order, draws)))
-    for factor in (2, 4) if rivals else ():
-        finer = tuple(factor * count for count in cells)
-        if math.prod(finer) < math.prod(testbed.fine_cells):
-            states = testbed.resolved(family.restrict(start, finer), draws, strides, None, dt)
-            try:
-                scores[f"{'x'.join(map(str, finer))} cells"] = scored(states)
-            except Diverged:
-                continue
-    return Comparison(steps, testbed.start + dt * steps.double(), fine_seconds, scores)
+    plain = testbed.coarse(draws)
+    steppers: dict[str, Step] = {"none": Corrected(plain, torch.zeros_like, "none")}
+    steppers |= {mode: trained.stepper(testbed, mode, draws) for mode in trained.weights}
+    for order in (order for order in testbed.family.orders if rivals and order != plain.order):
+        steppers[f"order {order}"] = testbed.coarse(draws, order)
+    return {name: functools.partial(marched, stepper) for name, stepper in steppers.items()}
 
 
-def _score(states: Tensor, seconds: float, reference: Tensor, steps: Tensor) -> Score:
-    """Both are `(times, starts, channels, *cells)`."""
-    found, true = states.flatten(3).cpu(), reference.flatten(3).cpu()
-    squares = (found - true).square().nan_to_num(math.inf, math.inf).mean((2, 3))
-    r2 = (1 - squares / true.var(3, correction=0).mean(2)).mean(1)
-    valid = int((r2 >= VALID).int().cumprod(0).sum())
-    drift = (found - true)[:, :, 0].mean(2).abs().nan_to_num(math.inf, math.inf).max()
-    return Score(squares.mean(1), r2, int(steps[valid - 1]) if valid else 0, float(drift), seconds)
+def _finer(cells: Cells, factors: Sequence[float]) -> list[Cells]:
+    return [tuple(round(factor * count) for count in cells) for factor in factors]
+
+
+def _name(cells: Cells) -> str:
+    return f"{'x'.join(map(str, cells))} cells"
+
+
+def _sampled(solver: Solver, keep: Callable[[Tensor], Tensor]) -> tuple[Tensor, float]:
+    """What `keep` makes of each state, and the processor time of the solver alone."""
+    next(solver())  # its first step may build a library
+    kept, seconds, began = [], 0.0, time.process_time()
+    for state in solver():
+        seconds += time.process_time() - began
+        kept.append(keep(state))
+        began = time.process_time()
+    return torch.stack(kept), seconds

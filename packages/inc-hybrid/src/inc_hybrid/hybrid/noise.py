@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from inc_hybrid.correction import Corrected, Mode, Step
+from inc_hybrid.hybrid.starts import starts
 from inc_hybrid.hybrid.testbed import Testbed, seeded
-from inc_hybrid.stepping import Stepper, advance
+from inc_hybrid.stepping import Options, Stepper, advance
 from pde_core.errors import Diverged
 
 
@@ -34,23 +35,19 @@ def response(stepper: Step, mode: Mode, state: Tensor, time: float, noises: Tens
     return state - clean
 
 
-def study(testbed: Testbed, steps: int = 20, starts: int = 8) -> Study:
-    """On the coarse grid, halfway through the interval, with the step and its halves."""
-    given, generator, half = (
-        testbed.settings,
-        seeded("noise", testbed.settings.seed),
-        testbed.steps // 2,
-    )
-    start, draws = testbed.starts(starts, "test", given.seed)
-    (state,) = testbed.fine(start, draws, [min(half, 500)])
-    state, time = (
-        testbed.family.restrict(state, testbed.cells),
-        testbed.start + min(half, 500) * testbed.dt,
-    )
-    noises = torch.randn(steps, *state.shape, generator=generator).to(state) * 1e-6 * state.std()
+def study(testbed: Testbed, steps: int = 20) -> Study:
+    """On the coarse grid in float64, well into the interval, with the step and its halves."""
+    given, step = testbed.settings, testbed.dt / testbed.settings.substeps
+    half, lead = testbed.steps * given.substeps // 2, min(testbed.steps // 2, 500 // given.substeps)
+    start, draws = starts(testbed, min(given.batch or 1, 8), "test", given.seed)
+    (state,) = testbed.fine(start, draws, [lead])
+    state, time = testbed.family.restrict(state, testbed.cells).double(), testbed.time(lead)
+    noises = torch.randn(steps, *state.shape, generator=seeded("noise", given.seed))
+    noises = noises.to(state) * 1e-6 * state.std()
 
     def stepper(dt: float) -> Stepper:
-        return testbed.stepper(testbed.cells, dt, given.order, draws)
+        options = Options(given.order, draws, device=given.device)
+        return testbed.family.stepper(testbed.cells, dt, options)
 
     def ratio(dt: float, count: int) -> float:
         direct, indirect = (
@@ -59,10 +56,10 @@ def study(testbed: Testbed, steps: int = 20, starts: int = 8) -> Study:
         )
         return float(direct / indirect)
 
-    sizes = [testbed.dt / 2**halvings for halvings in range(4)]
+    sizes = [step / 2**halvings for halvings in range(4)]
     found = Study(
-        _lipschitz(stepper(testbed.dt * 1e-4), state, time, noises[0]),
-        _lyapunov(stepper(testbed.dt), state, time, noises[0], max(half, 1)),
+        _lipschitz(stepper(step * 1e-4), state, time, noises[0]),
+        _lyapunov(stepper(step), state, time, noises[0], max(half, 1)),
         {dt: (ratio(dt, 1), ratio(dt, steps)) for dt in sizes},
     )
     if not math.isfinite(found.lipschitz + found.lyapunov + sum(map(sum, found.ratios.values()))):

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from inc_hybrid.correction import Corrected
+from inc_hybrid.hybrid.starts import starts
 from inc_hybrid.hybrid.testbed import Testbed, seeded
 from inc_hybrid.hybrid.trained import Trained
 from inc_hybrid.simulation.recording import Recording
@@ -32,7 +33,7 @@ class Rollout:
         self.testbed, self._fetch, self._store = testbed, fetch, store
         self.mode, self._purpose = testbed.settings.modes[0], ("shown", testbed.settings.seed)
         # A corrector knows one step only, so the run ends on the first step at or after the end.
-        end = testbed.start + testbed.steps * testbed.dt
+        end = testbed.time(testbed.steps)
         frames = (100, 50, 20)[len(testbed.cells) - 1]
         self._schedule = Schedule.dividing((testbed.start, end), frames, testbed.dt)
         self._draws = testbed.problem.drawn(seeded(*self._purpose), 1)
@@ -63,7 +64,9 @@ class Rollout:
             trained, start = self._fetch()
             trained.require_fit(testbed)
             if start is None:
-                start = testbed.starts(1, *self._purpose, perturb=False)[0]
+                start = starts(testbed, 1, *self._purpose, perturb=bool(testbed.settings.spin_up))[
+                    0
+                ]
                 start = testbed.family.restrict(start, testbed.cells)
             self._store["frame-0"] = start.cpu()
             self.trained, self._state = trained, start
@@ -71,7 +74,7 @@ class Rollout:
         goal = sum(self._schedule.ticks[: self._frames + 1])
         steps = min(goal - self.steps, _PIECE)
         state = self._advance(self._state, 0, self.steps, steps)
-        time = testbed.start + (self.steps + steps) * testbed.dt
+        time = testbed.time(self.steps + steps)
         if not state.abs().max() < 1e6 * (self.trained.extremes.abs().max() + 1e-300):
             raise Diverged(f"The corrected solver blew up before t = {time:.6g}.")
         if self.steps + steps == goal:
@@ -92,7 +95,7 @@ class Rollout:
             self.testbed.cells,
             lambda frame: self._store[f"frame-{frame}"].to(self.testbed.settings.device),
             self._advance,
-            lambda state, time: family.solution(state.cpu(), time, options),
+            lambda state, time: family.solution(state.cpu().double(), time, options),
             self._draws,
         )
 
@@ -102,6 +105,12 @@ class Rollout:
         if self.trained is None or not self.done:
             return Assessment(None, ("The roll-out has not finished.",), facts)
         errors = self.trained.errors[self.mode]
+        if not len(errors):
+            reason = (
+                "The corrector learned statistics, and follows no single trajectory. See"
+                " `corrix hybrid compare`."
+            )
+            return Assessment(None, (reason,), facts)
         if self._left_range is not None:
             reason = f"At t = {self._left_range:.4g} the state left the range of the training data."
             return Assessment(None, (reason,), facts)
@@ -122,7 +131,9 @@ class Rollout:
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.trained = state["trained"] and Trained(**state["trained"])
+        # It has been found to fit this very problem.
+        trained = state["trained"] and {**state["trained"], "signature": self.testbed.signature()}
+        self.trained = trained and Trained(**trained)
         self._state = state["state"].to(self.testbed.settings.device)
         self.steps, self._frames, self._left_range = state["counts"]
 
@@ -134,5 +145,5 @@ class Rollout:
     def _advance(self, state: Tensor, interval: int, step: int, steps: int) -> Tensor:
         first = sum(self._schedule.ticks[:interval]) + step
         for index in range(first, first + steps):
-            state = self._stepper(state, self.testbed.start + index * self.testbed.dt)
+            state = self._stepper(state, self.testbed.time(index))
         return state

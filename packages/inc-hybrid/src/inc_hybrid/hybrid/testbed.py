@@ -2,28 +2,31 @@
 
 import hashlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
-import attrs
 import sympy
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate
 
 from inc_hybrid.evolution import read_evolution
+from inc_hybrid.flow.family import FlowFamily
+from inc_hybrid.hybrid.defaults import filled_settings
 from inc_hybrid.hybrid.settings import HybridSettings
 from inc_hybrid.networks.corrector import NETWORKS, Corrector
-from inc_hybrid.networks.layers import padded
 from inc_hybrid.simulation.choice import choose_family
 from inc_hybrid.simulation.schedule import Schedule
 from inc_hybrid.simulation.settings import SimulateSettings, read_cells
 from inc_hybrid.stepping import Cells, Draws, Options, Stepper, advance
-from inc_hybrid.terms import divergence_form
+from inc_hybrid.wrapping import Substepped, quickest
 from pde_core.errors import Diverged, ProblemError
 from pde_core.problem import Problem
 from pde_core.settings import check_device, read_settings
 from pde_core.structure import find_flow
-from pde_core.symbols import Partial
+from pde_core.symbols import Partial, coordinate
+from pde_core.terms import divergence_form
+
+Steps = TypeVar("Steps", float, Tensor)
 
 _RECHECK = 10
 """Coarse steps between two looks at the fine solver's stable step."""
@@ -36,11 +39,11 @@ def seeded(*purpose: object) -> torch.Generator:
 
 
 class Testbed:
-    """States are float64. `settings` has every default filled in."""
+    """`settings` has its defaults filled in, to suit a budget of `seconds` if there is one."""
 
     __test__ = False
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, seconds: float | None = None) -> None:
         self.problem, domain = problem, problem.domain
         given = read_settings(HybridSettings, "hybrid", problem.settings["hybrid"])
         if not (domain.timed and domain.space):
@@ -48,56 +51,54 @@ class Testbed:
         check_device(given.device, "hybrid.device")
         simulate = read_settings(SimulateSettings, "simulate", problem.settings["simulate"])
         self.family = choose_family(problem, simulate.solver, simulate.stretch)
-        for key, order in (("order", given.order), ("fine_order", given.fine_order)):
-            if order is not None and order not in self.family.orders:
-                raise ProblemError(f"hybrid.{key}: this solver has the orders {self.family.orders}")
-        if not given.modes or "none" in given.modes or len({*given.modes}) < len(given.modes):
-            raise ProblemError("hybrid.modes: name each once, and leave out 'none'")
-        count = len(domain.space)
-        cells = self.family.first_cells() if given.cells is None else given.cells
-        self.cells = read_cells(cells, count, "hybrid.cells")
-        fine = tuple(4 * n for n in self.cells) if given.fine_cells is None else given.fine_cells
-        self.fine_cells = read_cells(fine, count, "hybrid.fine_cells")
-        if any(fine < coarse for fine, coarse in zip(self.fine_cells, self.cells, strict=True)):
-            raise ProblemError("hybrid.fine_cells: give at least as many as hybrid.cells")
-        self.settings = given
+        self.settings = given = filled_settings(problem, self.family, given, seconds)
+        self.cells, self.fine_cells = (
+            read_cells(cells or (), len(domain.space)) for cells in (given.cells, given.fine_cells)
+        )
+        self.grid, self.dt = self.family.grid(self.cells), given.dt or 0.0
+        self.dtype: torch.dtype = getattr(torch, given.precision)
         self.start, self.end = domain.bounds["t"]
-        dt = given.dt or self._default_dt()
-        self.steps = sum(Schedule.dividing((self.start, self.end), 1, dt).ticks)
-        self.dt = dt
-        perturbation = (
-            0.2 * (not problem.random) if given.perturbation is None else given.perturbation
-        )
-        self.settings = attrs.evolve(
-            given, cells=self.cells, fine_cells=self.fine_cells, dt=dt, perturbation=perturbation
-        )
-        stated = [each.residual for each in problem.equations]
-        stated += [each.residual for each in problem.conditions if not each.place.initial]
-        self._laws = stated
+        self.steps = sum(Schedule.dividing((self.start, self.end), 1, self.dt).ticks)
+        self._laws = [each.residual for each in problem.equations]
+        self._laws += [each.residual for each in problem.conditions if not each.place.initial]
         symbols = [symbol for draw in problem.random.values() for symbol in draw.symbols]
-        self.forced = any(law.has(*symbols) for law in stated)
+        self.forced = any(law.has(*symbols) for law in self._laws)
+        self.timed = any(law.has(coordinate("t")) for law in self._laws)
         self._steppers: dict[object, Stepper] = {}
 
+    def time(self, steps: Steps) -> Steps:
+        """After so many coarse steps."""
+        return self.start + self.dt * (steps.double() if isinstance(steps, Tensor) else steps)
+
     def options(self, draws: Draws, order: int | None) -> Options:
-        return Options(order, draws, device=self.settings.device)
+        return Options(order, draws, self.dtype, self.settings.device)
 
     def stepper(self, cells: Cells, dt: float, order: int | None, draws: Draws) -> Stepper:
         key = (cells, dt, order)
         if self.forced or key not in self._steppers:
-            self._steppers[key] = self.family.stepper(cells, dt, self.options(draws, order))
+            options = self.options(draws if self.forced else {}, order)
+            stepper = self.family.stepper(cells, dt, options)
+            self._steppers[key] = quickest(stepper, options.device, bool(self.settings.compile))
         return self._steppers[key]
 
-    def coarse(self, draws: Draws) -> Stepper:
-        return self.stepper(self.cells, self.dt, self.settings.order, draws)
+    def coarse(self, draws: Draws, order: int | None = None) -> Stepper:
+        count = self.settings.substeps
+        inner = self.stepper(self.cells, self.dt / count, order or self.settings.order, draws)
+        return Substepped(inner, count)
+
+    def nodes(self, cells: Cells, channel: int) -> list[Tensor]:
+        """Along each axis, where the entries of a channel lie."""
+        staggered = channel if isinstance(self.family, FlowFamily) else -1
+        axes = enumerate(self.family.grid(cells).axes)
+        return [axis.faces[:-1] if a == staggered else axis.centres for a, axis in axes]
 
     def corrector(self) -> Corrector:
         """Untrained, and the same for every mode."""
-        given, grid = self.settings, self.family.grid(self.cells)
+        given = self.settings
+        sizes = given.width, given.depth, given.embedding or 0
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(given.seed)
-            made = Corrector(
-                NETWORKS[given.network], grid, self._conserved(), given.width, given.depth
-            )
+            made = Corrector(NETWORKS[given.network], self.grid, self._conserved(), *sizes)
         return made.to(given.device)
 
     def signature(self) -> dict[str, str]:
@@ -105,103 +106,51 @@ class Testbed:
         given, domain = self.settings, self.problem.domain
         places = [each.place.name for each in self.problem.conditions if not each.place.initial]
         space = {key: value for key, value in self.problem.document["domain"].items() if key != "t"}
-        grid = [axis.faces.tolist() for axis in self.family.grid(self.cells).axes]
         return {
             "equations or conditions": repr([*map(sympy.srepr, self._laws), places]),
             "domain": repr([space, self.problem.document.get("shapes"), domain.volume]),
-            "grid": repr(grid),
+            "grid": repr([axis.faces.tolist() for axis in self.grid.axes]),
             "step": repr([self.dt, given.order, self.family.description]),
+            "substeps": repr(given.substeps),
             "network": repr([given.network, given.width, given.depth, given.flux]),
+            "embedding": repr(given.embedding),
         }
 
-    def starts(self, count: int, *purpose: object, perturb: bool = True) -> tuple[Tensor, Draws]:
-        """`count` states on the fine grid at the first time, and their random values."""
-        generator, given = seeded(*purpose), self.settings
-        draws = self.problem.drawn(generator, count)
-        state = self.family.initial(self.fine_cells, self.options(draws, given.fine_order))
-        state = state.expand(count, *state.shape[1:]).clone()
-        if perturb and given.perturbation:
-            spread = state.std(tuple(range(2, state.ndim)), keepdim=True)
-            spread = torch.where(spread > 0, spread, spread.amax(1, keepdim=True))
-            if not spread.all():
-                raise ProblemError(
-                    "hybrid.perturbation: the start is uniform, so noise has no scale. Vary the"
-                    " start with [random], or set hybrid.perturbation = 0."
-                )
-            state += given.perturbation * spread * self._noise(state, generator)
-            if project := getattr(
-                self.stepper(self.fine_cells, self.dt, None, draws), "project", None
-            ):
-                state = project(state, self.start)
-        if steps := round(given.spin_up / self.dt):
-            *_, state = self.fine(state, draws, [steps], self.start - steps * self.dt)
-        return state, draws
-
     def fine(
-        self, state: Tensor, draws: Draws, strides: list[int], start: float | None = None
+        self, state: Tensor, draws: Draws, strides: Sequence[int], start: float | None = None
     ) -> Iterator[Tensor]:
-        """The fine solver's states after each stride of coarse steps."""
-        given = self.settings
-        return self.resolved(
-            state, draws, strides, given.fine_order, given.fine_dt or self.dt, start
-        )
+        """The fine solver's states after each stride of coarse steps, on the grid of `state`.
 
-    def resolved(
-        self,
-        state: Tensor,
-        draws: Draws,
-        strides: list[int],
-        order: int | None,
-        longest: float,
-        start: float | None = None,
-    ) -> Iterator[Tensor]:
-        """The same on the grid of `state`, with as many substeps as stability asks for."""
-        cells, start, done, parts = (
-            tuple(state.shape[2:]),
-            self.start if start is None else start,
-            0,
-            0,
-        )
+        It takes as many steps for each coarse one as `fine_dt` and its stability ask for.
+        """
+        cells, order = tuple(state.shape[2:]), self.settings.fine_order
+        start, done, parts = self.start if start is None else start, 0, 0
         for stride in strides:
             goal = done + stride
             while done < goal:
                 time = start + done * self.dt
-                if done % _RECHECK == 0:
-                    stable = self.family.stable_dt(state, time, self.options(draws, order))
-                    if not (state.isfinite().all() and stable > 1e-5 * self.dt):
-                        raise Diverged(
-                            f"The fine solver blew up at t = {time:.6g}. Lower hybrid.fine_dt."
-                        )
-                    if (needed := math.ceil(self.dt / min(longest, stable) - 1e-9)) > parts:
-                        parts, stepper = needed, self.stepper(cells, self.dt / needed, order, draws)
+                if done % _RECHECK == 0 and (needed := self._parts(state, time, draws)) > parts:
+                    parts, stepper = needed, self.stepper(cells, self.dt / needed, order, draws)
                 steps = min(goal - done, _RECHECK - done % _RECHECK)
                 state, done = advance(stepper, state, time, steps * parts), done + steps
             yield state
 
-    def _default_dt(self) -> float:
-        options = self.options(self.problem.drawn(seeded("dt"), 1), self.settings.order)
-        stable = self.family.stable_dt(
-            self.family.initial(self.cells, options), self.start, options
-        )
-        span = self.end - self.start
-        return span / max(100, math.ceil(2 * span / stable))
-
-    def _noise(self, state: Tensor, generator: torch.Generator) -> Tensor:
-        """About four waves along each axis, with a mean of zero and a spread of about one."""
-        axes = self.family.grid(self.fine_cells).axes
-        knots = torch.randn(*state.shape[:2], *[8] * len(axes), generator=generator).double()
-        knots = padded(knots, [4] * len(axes), [axis.periodic for axis in axes])
-        mode = ("linear", "bilinear", "trilinear")[len(axes) - 1]
-        noise = interpolate(knots, [2 * axis.cells for axis in axes], mode=mode)
-        for dim, axis in enumerate(axes, 2):
-            noise = noise.narrow(dim, axis.cells // 2, axis.cells)
-        return (noise - noise.mean(tuple(range(2, state.ndim)), keepdim=True)).to(state)
+    def _parts(self, state: Tensor, time: float, draws: Draws) -> int:
+        given = self.settings
+        stable = self.family.stable_dt(state, time, self.options(draws, given.fine_order))
+        if not (state.isfinite().all() and stable > 1e-5 * self.dt):
+            raise Diverged(f"The fine solver blew up at t = {time:.6g}. Lower hybrid.fine_dt.")
+        longest = given.fine_dt or self.dt / given.substeps
+        return math.ceil(self.dt / min(longest, stable) - 1e-9)
 
     def _conserved(self) -> list[bool]:
         """Whether each channel's rate is a divergence, but for a given source."""
-        domain = self.problem.domain
-        if not self.settings.flux or domain.axisymmetric or find_flow(self.problem):
-            return [False] * len(self.family.channels)
+        domain, count = self.problem.domain, len(self.family.channels)
+        if not self.settings.flux or domain.axisymmetric:
+            return [False] * count
+        if find_flow(self.problem):
+            # Obstacles and outlets take up momentum, at a rate that a coarse grid gets wrong.
+            return [domain.is_box and bool(domain.periodic)] * count
         return [
             all(
                 term.axes or not term.body.has(Partial) or getattr(term.body, "axes", "")

@@ -25,7 +25,10 @@ class Trained:
     signature: Mapping[str, str]
     weights: Mapping[Mode, Mapping[str, Any]]
     errors: Mapping[Mode, Tensor]
-    """On the validation starts, the relative error of a roll-out up to each step."""
+    """On the validation starts, the relative error of a roll-out up to each step.
+
+    It is empty for a corrector that learned statistics.
+    """
     extremes: Tensor
     """Of the training data."""
 

@@ -8,13 +8,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from inc_hybrid.correction import Corrected, Mode
+from inc_hybrid.correction import Mode
+from inc_hybrid.hybrid.adopting import adopted, for_training
 from inc_hybrid.hybrid.fitting import Fit, OptimizerFactory
 from inc_hybrid.hybrid.rollout import Rollout
-from inc_hybrid.hybrid.testbed import Testbed, seeded
+from inc_hybrid.hybrid.statistics import stated_profiles
+from inc_hybrid.hybrid.testbed import Testbed
 from inc_hybrid.hybrid.trained import Trained, extremes
-from inc_hybrid.hybrid.trajectories import Trajectories, adopted, generate, horizon_steps
+from inc_hybrid.hybrid.trajectories import Trajectories, data_draws, generate, horizon_steps
 from pde_core.errors import ProblemError
+from pde_core.ranks import ALONE, Ranks
 from pde_core.running import Assessment, Solution
 
 DEFAULT_STEPS = 2000
@@ -32,21 +35,24 @@ class Training:
         testbed: Testbed,
         store: MutableMapping[str, Tensor] | None = None,
         optimizer: OptimizerFactory = torch.optim.Adam,
-        data: Callable[[], Tensor] | None = None,
+        data: Callable[[], Sequence[Tensor]] | None = None,
         timed: bool = False,
+        ranks: Ranks = ALONE,
     ) -> None:
-        """`data` gives the user's own trajectories. If `timed`, `spent` ends the training."""
+        """`data` gives sets of the user's own trajectories. If `timed`, `spent` ends training."""
+        self._ranks = ranks
         self.testbed, self._optimizer, self._data = testbed, optimizer, data
         self._store = {} if store is None else store
         given = testbed.settings
         self._length = given.steps or (math.inf if timed else DEFAULT_STEPS)
-        self._count = given.trajectories + math.ceil(given.trajectories / 4)
+        stated_profiles(testbed, testbed.cells)
         if data is None:
             horizon_steps(testbed)
         elif testbed.forced:
             raise ProblemError("hybrid.data: the [random] values of these trajectories are unknown")
         self._rollout = Rollout(testbed, lambda: (self.trained, None), self._store)
         self._making: Generator[float, None, Tensor] | None = None
+        self._made = 0.0
         self._fit: Fit | None = None
         self._weights: dict[Mode, Mapping[str, Any]] = {}
         self._errors: dict[Mode, Tensor] = {}
@@ -59,7 +65,9 @@ class Training:
     @property
     def progress(self) -> float:
         trained = (len(self._weights) + self._share) / len(self.testbed.settings.modes)
-        return 0.95 * trained + 0.05 * self._rollout.progress
+        return (
+            0.2 * max(self._made, self._has_data) + 0.75 * trained + 0.05 * self._rollout.progress
+        )
 
     @property
     def choices(self) -> Sequence[str]:
@@ -78,14 +86,23 @@ class Training:
             raise ProblemError("the training has not finished. Carry on with `corrix resume`.")
         if self._rollout.trained is not None:
             return self._rollout.trained
-        covered = extremes(self._splits[0].states.flatten(0, 1))
+        covered = extremes(self._splits[0].states.flatten(0, 1)).double()
         return Trained(self.testbed.signature(), self._weights, self._errors, covered)
+
+    def data_for(self, other: Testbed) -> Tensor:
+        """This run's trajectories, for another run on the same problem, grid and step."""
+        own = self.testbed.signature()
+        for part in ("equations or conditions", "domain", "grid"):
+            if own[part] != other.signature()[part] or self.testbed.dt != other.dt:
+                raise ProblemError("its data are of other equations, or another grid or hybrid.dt")
+        return torch.cat([split.states for split in self._splits])
 
     def step(self, spent: float = 0.0) -> Mapping[str, float]:
         modes = self.testbed.settings.modes
         if not self._has_data:
             self._began = spent
-            return {"data": self._make_data()}
+            self._make_data()
+            return {}
         if not (left := len(modes) - len(self._weights)):
             return self._rollout.step()
         fit = self._fit = self._fit or self._new_fit()
@@ -128,33 +145,29 @@ class Training:
         if self._fit:
             self._fit.load_state_dict(state["fit"])
 
-    def _make_data(self) -> float:
-        """It depends on nothing but the seed, so a run that stops here makes it again."""
-        if self._data:
-            states = adopted(self.testbed, self._data())
-            if len(states) < 2 or states.shape[1] <= self.testbed.settings.unroll:
-                raise ProblemError(
-                    "hybrid.data: give two trajectories or more, longer than the unroll"
-                )
-        else:
-            purpose = ("data", self.testbed.settings.seed)
-            self._making = self._making or generate(self.testbed, self._count, *purpose)
+    def _make_data(self) -> None:
+        if self._making is None and "data" not in self._store:
+            self._making = generate(self.testbed, self._store, self._ranks)
+        if self._making and self._data:
+            sets = [adopted(self.testbed, states) for states in self._ranks.fetched(self._data)]
+            self._store["data"] = for_training(self.testbed, sets).cpu()
+        elif self._making:
             try:
-                return next(self._making)
+                self._made = next(self._making)
+                return
             except StopIteration as finished:
-                states = finished.value
-        self._store["data"] = states.cpu()
+                self._store["data"] = finished.value
+        for name in [name for name in self._store if name.startswith("data-")]:
+            del self._store[name]
         self._has_data = True
-        return 1.0
 
     @functools.cached_property
     def _splits(self) -> tuple[Trajectories, ...]:
-        given = self.testbed.settings
         try:
-            states = self._store["data"].to(given.device)
+            states = self._store["data"].to(self.testbed.settings.device, self.testbed.dtype)
         except KeyError:
             raise ProblemError("the run has lost its training data") from None
-        draws = self.testbed.problem.drawn(seeded("data", given.seed), len(states))
+        draws = data_draws(self.testbed, len(states))
         cut = len(states) - math.ceil(len(states) / 5)
         return tuple(
             Trajectories(states[part], {symbol: values[part] for symbol, values in draws.items()})
@@ -162,20 +175,21 @@ class Training:
         )
 
     def _new_fit(self) -> Fit:
-        training, validation = self._splits
         mode = self.testbed.settings.modes[len(self._weights)]
-        return Fit(self.testbed, mode, training, validation, self._optimizer)
+        return Fit(self.testbed, mode, self._splits, self._optimizer, self._ranks)
 
     @torch.no_grad()
     def _validated(self, fit: Fit) -> Tensor:
         """For each step, the error so far of the worst channel, on the worst validation start."""
         testbed, validation = self.testbed, self._splits[1]
-        stepper = Corrected(testbed.coarse(validation.draws), fit.corrector, fit.mode)
+        if testbed.settings.loss == "statistics":
+            return torch.zeros(0)
+        stepper = fit.hybrid(validation.draws)
         (state, *targets), squares = validation.states.unbind(1), []
         for index, target in enumerate(targets):
-            state = stepper(state, testbed.start + index * testbed.dt)
-            squares.append((state - target).square().flatten(2).mean(2))
+            state = stepper(state, testbed.time(index))
+            squares.append((state - target).square().flatten(2).mean(2).double())
         variances = validation.states.transpose(1, 2).flatten(2).var(2)
-        counts = torch.arange(1, len(targets) + 1).to(state)[:, None, None]
+        counts = torch.arange(1, len(targets) + 1).to(squares[0])[:, None, None]
         errors = torch.stack(squares).nan_to_num(1e300, 1e300).cumsum(0) / counts
         return torch.where(errors > 0, errors / variances, 0).amax((1, 2)).sqrt().cpu()

@@ -1,17 +1,21 @@
 """Reference trajectories on the coarse grid, and the windows that training cuts from them."""
 
 import math
-from collections.abc import Generator
+from collections.abc import Generator, Iterator, MutableMapping
 
 import attrs
 import torch
 from torch import Tensor
 
-from inc_hybrid.hybrid.testbed import Testbed
+from inc_hybrid.hybrid.settings import MAX_BYTES
+from inc_hybrid.hybrid.starts import spinning_up
+from inc_hybrid.hybrid.testbed import Testbed, seeded
 from inc_hybrid.stepping import Draws
 from pde_core.errors import Diverged, ProblemError
+from pde_core.ranks import Ranks
 
-MAX_BYTES = 1 << 30
+_GROUP_CELLS = 1 << 16
+_PIECE = 20
 
 
 @attrs.frozen(eq=False)
@@ -33,42 +37,55 @@ class Trajectories:
 def horizon_steps(testbed: Testbed) -> int:
     given = testbed.settings
     steps = math.ceil(given.horizon / testbed.dt - 1e-9) if given.horizon else testbed.steps
-    size = 8 * given.trajectories * steps * len(testbed.family.channels) * math.prod(testbed.cells)
-    if size > MAX_BYTES:
+    size = testbed.dtype.itemsize * len(testbed.family.channels) * math.prod(testbed.cells)
+    if (size := size * steps * (given.trajectories or 1)) > MAX_BYTES:
         raise ProblemError(
             f"hybrid.horizon: the training data would take {size >> 20} MB, and the limit is"
             f" {MAX_BYTES >> 20}. Shorten it, or lower hybrid.trajectories."
         )
-    if steps < given.unroll:
+    if steps < given.unroll and given.loss == "states":
         raise ProblemError(f"hybrid.unroll: a trajectory has only {steps} steps")
     return steps
 
 
-def generate(testbed: Testbed, count: int, *purpose: object) -> Generator[float, None, Tensor]:
-    """Yields the share that is done now and then, and returns the states."""
-    steps = horizon_steps(testbed)
-    start, draws = testbed.starts(count, *purpose)
-    states = [testbed.family.restrict(start, testbed.cells)]
-    for state in testbed.fine(start, draws, [1] * steps):
-        states.append(testbed.family.restrict(state, testbed.cells))
-        if len(states) % 20 == 0:
-            yield len(states) / (steps + 1)
-    if not states[-1].isfinite().all():
-        raise Diverged("The fine solver blew up in its last steps. Lower hybrid.fine_dt.")
-    return torch.stack(states, 1)
+def data_draws(testbed: Testbed, count: int) -> Draws:
+    return testbed.problem.drawn(seeded("data", testbed.settings.seed), count)
 
 
-def adopted(testbed: Testbed, states: Tensor) -> Tensor:
-    """A user's trajectories `(starts, times, channels, *cells)`, checked and on the coarse grid."""
-    expected = f"(starts, times, {len(testbed.family.channels)}, at least {testbed.cells})"
-    if states.ndim != 3 + len(testbed.cells) or not (
-        states.shape[2] == len(testbed.family.channels)
-        and all(given >= n for given, n in zip(states.shape[3:], testbed.cells, strict=True))
-    ):
-        raise ProblemError(f"the states have the shape {tuple(states.shape)}, not {expected}")
-    if not states.numel() or not states.isfinite().all():
-        raise ProblemError("the states are empty, or not all finite")
-    states = states.to(testbed.settings.device, torch.float64)
-    if states.shape[3:] == testbed.cells:
-        return states
-    return torch.stack([testbed.family.restrict(each, testbed.cells) for each in states])
+def generate(
+    testbed: Testbed, store: MutableMapping[str, Tensor], ranks: Ranks
+) -> Generator[float, None, Tensor]:
+    """Yields the share that is done now and then, and returns the states.
+
+    They are made in groups, which depend on nothing but the seed. Each goes to `store` when it is
+    done, and is not made again.
+    """
+    count = math.ceil(1.25 * (testbed.settings.trajectories or 1))
+    size = max(_GROUP_CELLS // math.prod(testbed.fine_cells), 1)
+    groups = [range(count)[first : first + size] for first in range(0, count, size)]
+    draws, names = data_draws(testbed, count), []
+    for first in range(0, len(groups), ranks.count):
+        together = groups[first : first + ranks.count]
+        names.append(f"data-{together[0][0]}-{together[-1][-1]}")
+        if names[-1] in store:
+            continue
+        own, states = together[ranks.index % len(together)], []
+        for state in _group(testbed, own, {s: v[own.start : own.stop] for s, v in draws.items()}):
+            states += [] if state is None else [state]
+            if state is None or len(states) % _PIECE == 0:
+                yield (first + len(together) * len(states) / horizon_steps(testbed)) / len(groups)
+        joined = ranks.joined(torch.stack(states, 1))[: sum(map(len, together))]
+        if not joined.isfinite().all():
+            raise Diverged("The fine solver blew up in its last steps. Lower hybrid.fine_dt.")
+        store[names[-1]] = joined.cpu()
+    return torch.cat([store[name] for name in names])
+
+
+def _group(testbed: Testbed, members: range, draws: Draws) -> Iterator[Tensor | None]:
+    """None now and then while they spin up, and then their coarse states."""
+    generator = seeded("noise of the data", testbed.settings.seed, members.start)
+    for start in spinning_up(testbed, testbed.fine_cells, len(members), draws, True, generator):  # noqa: B007
+        yield None
+    yield testbed.family.restrict(start, testbed.cells)
+    for state in testbed.fine(start, draws, [1] * horizon_steps(testbed)):
+        yield testbed.family.restrict(state, testbed.cells)

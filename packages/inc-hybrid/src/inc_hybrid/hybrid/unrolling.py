@@ -10,6 +10,21 @@ from torch.utils.checkpoint import checkpoint
 from inc_hybrid.correction import Corrected
 
 
+def unrolled(
+    stepper: Corrected, state: Tensor, time: float | Tensor, steps: int, recompute: bool = False
+) -> list[Tensor]:
+    """The state after each step. With `recompute`, the backward pass keeps those and no more."""
+    states = [state]
+    for index in range(steps):
+        arguments = states[-1], time + index * stepper.dt
+        states.append(
+            checkpoint(stepper, *arguments, use_reentrant=False)
+            if recompute
+            else stepper(*arguments)
+        )
+    return states[1:]
+
+
 def unrolled_loss(
     stepper: Corrected,
     reference: Tensor,
@@ -17,23 +32,14 @@ def unrolled_loss(
     scale: Tensor | float = 1.0,
     recompute: bool = False,
 ) -> Tensor:
-    """The mean over the steps of the root-mean-square error, in units of `scale`.
+    """The mean over the steps and the batch of the root-mean-square error, in units of `scale`.
 
-    `reference` is `(steps + 1, batch, channels, *cells)`, and starts at `time`. With `recompute`,
-    the backward pass keeps one state per step and nothing else.
+    `reference` is `(steps + 1, batch, channels, *cells)`, and starts at `time`.
     """
-    state, errors = reference[0], []
-    for index, target in enumerate(reference[1:]):
-        now = time + index * stepper.dt
-        state = (
-            checkpoint(stepper, state, now, use_reentrant=False)
-            if recompute
-            else stepper(state, now)
-        )
-        errors.append(state - target)
-    scaled = (torch.stack(errors) / scale).flatten(1)
-    norms: Tensor = scaled.norm(dim=1)
-    return norms.mean() / math.sqrt(scaled.shape[1])
+    states = torch.stack(unrolled(stepper, reference[0], time, len(reference) - 1, recompute))
+    scaled = ((states - reference[1:]) / scale).flatten(2)
+    norms: Tensor = scaled.norm(dim=2)
+    return norms.mean() / math.sqrt(scaled.shape[2])
 
 
 def weight_norm(parameters: Iterable[Tensor]) -> Tensor:

@@ -24,9 +24,17 @@ def padded(values: Tensor, margins: Sequence[int], periodic: Sequence[bool]) -> 
     """Wrapped around along periodic axes, and continued with the last cell at walls."""
     for dim, (margin, wraps) in enumerate(zip(margins, periodic, strict=True), 2):
         count = values.shape[dim]
-        if margin:
-            index = torch.arange(-margin, count + margin, device=values.device)
-            values = values.index_select(dim, index % count if wraps else index.clamp(0, count - 1))
+        if not margin:
+            continue
+        if wraps and margin <= count:
+            ends = [values.narrow(dim, start, margin) for start in (count - margin, 0)]
+        elif wraps:
+            index = torch.arange(-margin, count + margin, device=values.device) % count
+            ends = [values.index_select(dim, part) for part in (index[:margin], index[-margin:])]
+        else:
+            sizes = [margin if each == dim else -1 for each in range(values.ndim)]
+            ends = [values.narrow(dim, start, 1).expand(sizes) for start in (0, count - 1)]
+        values = torch.cat([ends[0], values, ends[1]], dim)
     return values
 
 
@@ -42,8 +50,13 @@ class Convolution(nn.Module):
         self._margins, self._periodic = [size // 2 * dilation] * len(periodic), periodic
 
     def forward(self, values: Tensor) -> Tensor:
-        result: Tensor = self.kernel(padded(values, self._margins, self._periodic))
-        return result
+        count, values = values.shape[2], padded(values, self._margins, self._periodic)
+        if len(values) > 1 or values.ndim == 3:
+            return self.kernel.forward(values)
+        # For a batch of one, torch's CPU kernels are ten times slower. So cut it in two.
+        length = values.shape[2] - count // 2
+        halves = self.kernel(torch.cat([values[:, :, :length], values[:, :, -length:]]))
+        return torch.cat([halves[:1], halves[1:, :, count % 2 :]], 2)
 
 
 class Gate(nn.Module):

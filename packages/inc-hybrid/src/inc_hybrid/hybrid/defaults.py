@@ -1,0 +1,109 @@
+"""Settings of `[hybrid]` from the problem and its cost, for every key that the user left out."""
+
+import math
+from typing import Any
+
+import attrs
+import torch
+
+from inc_hybrid.flow.family import FlowFamily
+from inc_hybrid.hybrid.settings import MAX_BYTES, HybridSettings
+from inc_hybrid.simulation.settings import read_cells
+from inc_hybrid.stepping import STEP_BYTES, Cells, Family, Options
+from pde_core import compiling
+from pde_core.errors import ProblemError
+from pde_core.memory import require_memory
+from pde_core.problem import Problem
+
+_DATA_SECONDS = 120.0
+"""Of a nominal core, for the data. With a time budget they get a third of it."""
+_MOST_TRAJECTORIES = 32
+_WORTH_COMPILING = 240.0
+
+
+def filled_settings(
+    problem: Problem, family: Family, given: HybridSettings, seconds: float | None
+) -> HybridSettings:
+    """Given its own result back, it returns the same."""
+    _refuse_what_has_no_rule(problem, family, given)
+    domain, (start, end) = problem.domain, problem.domain.bounds["t"]
+    count = len(domain.space)
+    cells = family.first_cells() if given.cells is None else given.cells
+    cells = read_cells(cells, count, "hybrid.cells")
+    fine = tuple(4 * n for n in cells) if given.fine_cells is None else given.fine_cells
+    fine = read_cells(fine, count, "hybrid.fine_cells")
+    if any(many < few for many, few in zip(fine, cells, strict=True)):
+        raise ProblemError("hybrid.fine_cells: give at least as many as hybrid.cells")
+    dt = given.dt or (end - start) / max(
+        100,
+        math.ceil(
+            2 * (end - start) / _stable(problem, family, cells, given.order) / given.substeps
+        ),
+    )
+    given = _filled(
+        attrs.evolve(given, cells=cells, fine_cells=fine, dt=dt),
+        perturbation=0.2 * (not problem.random),
+        loss="statistics" if given.statistics else "states",
+        embedding=4 * (count > 1 and len(domain.periodic) < count),
+        batch=min(max(8192 // math.prod(cells), 1), 16),
+        compile=isinstance(family, FlowFamily)
+        and (seconds or math.inf) >= _WORTH_COMPILING
+        and (given.steps or math.inf) > 200
+        and compiling.available(),
+    )
+    _require_memory(given, len(family.channels), math.prod(cells))
+    if given.trajectories is None:
+        given = _affordable(
+            problem, family, given, fine, dt, seconds / 3 if seconds else _DATA_SECONDS
+        )
+    return given
+
+
+def _require_memory(given: HybridSettings, channels: int, cells: int) -> None:
+    network = 4 * 6 * given.width * given.depth
+    step = network + channels * STEP_BYTES * (1 if given.compile else given.substeps)
+    kept = given.unroll * (8 * channels if given.checkpoint else step)
+    advice = "Lower it, hybrid.unroll or hybrid.width, or set hybrid.checkpoint."
+    require_memory((given.batch or 1) * cells * (step + kept), given.device, "hybrid.batch", advice)
+
+
+def _filled(settings: HybridSettings, **defaults: Any) -> HybridSettings:
+    left_open = {key: value for key, value in defaults.items() if getattr(settings, key) is None}
+    return attrs.evolve(settings, **left_open)
+
+
+def _stable(problem: Problem, family: Family, cells: Cells, order: int | None) -> float:
+    options = Options(order, problem.drawn(torch.Generator().manual_seed(0), 1))
+    return family.stable_dt(family.initial(cells, options), problem.domain.bounds["t"][0], options)
+
+
+def _affordable(
+    problem: Problem, family: Family, given: HybridSettings, fine: Cells, dt: float, seconds: float
+) -> HybridSettings:
+    """As many trajectories as time and memory allow. If two are too many, shorter ones."""
+    start, end = problem.domain.bounds["t"]
+    longest = min(_stable(problem, family, fine, given.fine_order), given.fine_dt or dt, dt)
+    overhead = family.cost((4,) * len(fine), longest) * dt / longest
+    each = 1.25 * max(family.cost(fine, longest) * dt / longest - overhead, 1e-9)
+    steps, spin_up = (given.horizon or end - start) / dt, given.spin_up / dt
+    size = 8 * len(family.channels) * math.prod(read_cells(given.cells or (), len(fine)))
+    count = min((seconds / (steps + spin_up) - overhead) / each, MAX_BYTES / 2 / size / steps)
+    if count < 2 and given.horizon is None:
+        fitting = min(seconds / (overhead + 2 * each) - spin_up, MAX_BYTES / 4 / size)
+        if (fitting := max(math.floor(fitting), 4 * given.unroll)) < steps:
+            given = attrs.evolve(given, horizon=fitting * dt)
+    return attrs.evolve(given, trajectories=int(min(max(count, 2), _MOST_TRAJECTORIES)))
+
+
+def _refuse_what_has_no_rule(problem: Problem, family: Family, given: HybridSettings) -> None:
+    for key, order in (("order", given.order), ("fine_order", given.fine_order)):
+        if order is not None and order not in family.orders:
+            raise ProblemError(f"hybrid.{key}: this solver has the orders {family.orders}")
+    if not given.modes or "none" in given.modes or len({*given.modes}) < len(given.modes):
+        raise ProblemError("hybrid.modes: name each once, and leave out 'none'")
+    if given.statistics and given.loss == "states":
+        raise ProblemError('hybrid.statistics: they are of no use with loss = "states"')
+    if (given.statistics or given.loss == "statistics") and not problem.domain.periodic:
+        raise ProblemError(
+            "hybrid.loss: statistics are means along periodic axes, and there is none"
+        )
