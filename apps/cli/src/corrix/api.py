@@ -30,6 +30,7 @@ def solve(
     seed: int | None = None,
     steps: int | None = None,
     time: float | None = None,
+    start: Location | None = None,
     device: str | None = None,
     overwrite: bool = False,
 ) -> nn.Module:
@@ -39,7 +40,7 @@ def solve(
     that fails raises `Diverged`, and a doubtful one warns.
     """
     flags = {"training.seed": seed, "training.steps": steps, "training.device": device}
-    return _run(SOLVE, problem, out, overrides, flags, time, overwrite)
+    return _run(SOLVE, problem, out, overrides, flags, time, overwrite, start)
 
 
 def simulate(
@@ -49,12 +50,13 @@ def simulate(
     overrides: Mapping[str, Any] | None = None,
     cells: int | str | Sequence[int] | None = None,
     dt: float | None = None,
+    start: Location | None = None,
     device: str | None = None,
     overwrite: bool = False,
 ) -> nn.Module:
     """Do what `corrix simulate` does, in the manner of `solve`."""
     flags = {"simulate.cells": cells, "simulate.dt": dt, "simulate.device": device}
-    return _run(SIMULATE, problem, out, overrides, flags, None, overwrite)
+    return _run(SIMULATE, problem, out, overrides, flags, None, overwrite, start)
 
 
 def load(folder: Location) -> nn.Module:
@@ -95,11 +97,12 @@ def _run(
     flags: Mapping[str, Any],
     seconds: float | None,
     overwrite: bool,
+    start: Location | None,
 ) -> nn.Module:
     given = {**(overrides or {}), **{key: v for key, v in flags.items() if v is not None}}
     texts = {key: _as_on_the_command_line(value) for key, value in given.items()}
-    folder = None if out is None else Path(out)
-    request = Request(method, os.fspath(problem), texts, folder, seconds, overwrite)
+    folder, earlier = (None if path is None else Path(path) for path in (out, start))
+    request = Request(method, os.fspath(problem), texts, folder, seconds, overwrite, earlier)
     job = begin(request, clock.monotonic())
     if job.record.failure is not None:
         raise Diverged(f"{job.record.failure} The last good state is in {job.folder}.")

@@ -6,7 +6,7 @@ from typing import Any
 import attrs
 import tomli_w
 
-from corrix.launching import read_checked, rehearse
+from corrix.launching import rehearse
 from corrix.methods import HYBRID, SIMULATE, SOLVE, Method
 from corrix.notation import understood
 from corrix.sources import expanded, find_source
@@ -26,7 +26,7 @@ def check(name: str, overrides: Mapping[str, str]) -> Checked:
     """A problem passes if some method takes it, and no method finds fault with its own settings."""
     source = find_source(name)
     with located(name):
-        problem = read_checked(source, overrides)
+        problem = source.read(overrides)
         settings: dict[str, Any] = {}
         lines, refusals = [problem.title, *understood(problem)], []
         methods = [SOLVE, SIMULATE, HYBRID] if problem.settings["hybrid"] else [SOLVE, SIMULATE]

@@ -81,6 +81,7 @@ def solve(
     seeds: Annotated[
         int | None, Option(metavar="N", min=2, max=64, help="Run N seeds and report their spread.")
     ] = None,
+    start: options.Start = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Train a network on the equations (Scale-PINN)."""
@@ -88,7 +89,9 @@ def solve(
     from corrix.methods import SOLVE
 
     flags = {"training.seed": seed, "training.steps": steps, "training.device": device}
-    request = Request(SOLVE, problem, options.overrides(sets, flags), out, seconds, overwrite)
+    request = Request(
+        SOLVE, problem, options.overrides(sets, flags), out, seconds, overwrite, start
+    )
     if seeds:
         from corrix.seeds import begin_seeds
 
@@ -104,6 +107,7 @@ def simulate(
     sets: options.Sets = None,
     cells: options.Cells = None,
     dt: Annotated[float | None, Option(metavar="STEP", help="The time step.")] = None,
+    start: options.Start = None,
     device: options.Device = None,
     overwrite: options.Overwrite = False,
 ) -> None:
@@ -112,7 +116,9 @@ def simulate(
     from corrix.methods import SIMULATE
 
     flags = {"simulate.cells": cells, "simulate.dt": dt, "simulate.device": device}
-    request = Request(SIMULATE, problem, options.overrides(sets, flags), out, None, overwrite)
+    request = Request(
+        SIMULATE, problem, options.overrides(sets, flags), out, None, overwrite, start
+    )
     exit_by_verdict(begin(request, context.obj))
 
 
@@ -147,12 +153,16 @@ def export(
     folder: options.RunFolder,
     cells: options.Cells = None,
     frames: Annotated[int | None, Option(metavar="N", help="The number of times.")] = None,
+    sets: Annotated[
+        list[str] | None, Option("--set", metavar="NAME=VALUE", help="Choose a parameter's value.")
+    ] = None,
     device: options.Device = "cpu",
 ) -> None:
     """Write the solution for ParaView and as CSV."""
     from corrix import exporting
 
-    say(*(f"Wrote {path}" for path in exporting.export(folder, cells, frames, device)))
+    paths = exporting.export(folder, cells, frames, options.overrides(sets, {}), device)
+    say(*(f"Wrote {path}" for path in paths))
 
 
 @app.command()

@@ -7,9 +7,9 @@ import attrs
 import torch
 from torch import Tensor
 
-from corrix.job import result_in
+from corrix.job import Job, result_in
 from corrix.sampling import field_values, frame_times
-from pde_core.errors import ProblemError
+from pde_core.errors import ProblemError, located
 from pde_core.formulas import evaluate
 from pde_core.geometry import Domain, Stream
 from pde_core.problem import Problem
@@ -59,10 +59,19 @@ def compare(problems: Sequence[Problem], solutions: Sequence[Solution]) -> dict[
 
 def compare_folders(first: Path, second: Path, device: str | None) -> str:
     jobs = [result_in(first, device), result_in(second, device)]
-    differences = compare([job.problem for job in jobs], [job.run.solution() for job in jobs])
+    results = [(job.problem, job.run.solution()) for job in jobs]
+    if jobs[0].problem.coordinates != jobs[1].problem.coordinates:
+        results = [job.pinned(_values(job, other)) for job, other in (jobs, jobs[::-1])]
+    differences = compare([each[0] for each in results], [each[1] for each in results])
     width = max(map(len, ["field", *differences]))
     rows = [f"{name:{width}}  {d.relative:.3e}  {d.largest:.3e}" for name, d in differences.items()]
     return "\n".join([f"{'field':{width}}  relative   largest", *rows])
+
+
+def _values(job: Job, other: Job) -> dict[str, float]:
+    """The numbers that `other` gives to the parameters of `job`."""
+    with located(str(other.folder)):
+        return {name: other.problem.number(name) for name in job.problem.domain.parameters}
 
 
 def _points(domain: Domain, solutions: Sequence[Solution]) -> Tensor:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -25,10 +25,15 @@ _USUAL_POINTS = (1, 512, 128**2, 48**3)
 _USUAL_ROWS = 1_000_000
 
 
-def export(path: Path, cells: str | None, frames: int | None, device: str | None) -> list[Path]:
+def export(
+    path: Path, cells: str | None, frames: int | None, sets: Mapping[str, str], device: str | None
+) -> list[Path]:
     """Write the series and the table, and return their paths."""
     job = result_in(path, device)
-    problem, domain, solution = job.problem, job.problem.domain, job.run.solution()
+    if strays := set(sets) - set(job.problem.domain.parameters):
+        raise ProblemError(f"--set {min(strays)}: the run has no such entry in [parameters]")
+    problem, solution = job.pinned({name: job.problem.number(text) for name, text in sets.items()})
+    domain = problem.domain
     space = _space(domain, _counts(cells, domain) if cells else getattr(solution, "cells", None))
     shape = tuple(map(len, space.values()))
     inside = domain.contains(nodes(space))

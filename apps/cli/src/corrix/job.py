@@ -1,5 +1,6 @@
 """A run together with its problem, its record and its folder."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import attrs
@@ -9,8 +10,9 @@ from corrix.messages import say
 from corrix.record import Record
 from io_archive.atomic import write_file
 from pde_core.errors import ProblemError, located
+from pde_core.parameters import Pinned, middles
 from pde_core.problem import Problem
-from pde_core.running import Run
+from pde_core.running import Run, Solution
 
 
 @attrs.frozen
@@ -35,6 +37,15 @@ class Job:
     @property
     def finished(self) -> bool:
         return self.run.done or self.record.failure is not None
+
+    def pinned(self, values: Mapping[str, float] | None = None) -> tuple[Problem, Solution]:
+        """The result with each of `[parameters]` at one value: by default, the middle one."""
+        domain, solution = self.problem.domain, self.run.solution()
+        if not domain.parameters:
+            return self.problem, solution
+        held = middles(domain) | dict(values or {})
+        pinned = Pinned(solution, domain, held)
+        return self.record.source.read({name: repr(value) for name, value in held.items()}), pinned
 
     def save(self) -> None:
         self.record.state = self.run.state_dict()

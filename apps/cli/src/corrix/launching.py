@@ -13,11 +13,10 @@ from corrix.job import Job, reopen
 from corrix.messages import say
 from corrix.methods import Method
 from corrix.record import Record
-from corrix.sources import Source, expanded, find_source
+from corrix.sources import expanded, find_source
 from pde_core.document import METHOD_TABLES
 from pde_core.errors import ProblemError, located
 from pde_core.problem import Problem
-from pde_core.quantities import read_quantities
 
 
 @attrs.frozen
@@ -30,6 +29,7 @@ class Request:
     out: Path | None = None
     seconds: float | None = attrs.field(default=None)
     overwrite: bool = False
+    start: Path | None = None
 
     @seconds.validator
     def _check_seconds(self, _: object, seconds: float | None) -> None:
@@ -43,18 +43,17 @@ class Request:
                 raise ProblemError(f"--set {key}: `{self.method.name}` does not use [{table}]")
         source = find_source(self.problem)
         with located(self.problem):
-            problem = read_checked(source, self.overrides)
+            overrides = self.overrides
+            if self.start:
+                from corrix.starting import started_from
+
+                overrides = started_from(self.start, source, overrides)
+            problem = source.read(overrides)
             document = expanded(problem, self.method.expand(problem, self.seconds))
         return Record(self.method, source.self_contained(document), self.seconds)
 
     def folder(self) -> Folder:
         return Folder(self.out) if self.out else Folder.fresh(self.problem)
-
-
-def read_checked(source: Source, overrides: Mapping[str, str]) -> Problem:
-    problem = source.read(overrides)
-    read_quantities(problem)
-    return problem
 
 
 def rehearse(method: Method, problem: Problem) -> list[str]:

@@ -25,6 +25,7 @@ Seconds = Annotated[
 ]
 Device = Annotated[str | None, Option(metavar="D", help="cpu, cuda, cuda:1...")]
 Cells = Annotated[str | None, Option(metavar="256x64", help="The cells along each space axis.")]
+Start = Annotated[Path | None, Option(metavar="DIR", help="Begin where that run ended.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the run that --out holds.")]
 
 

@@ -65,16 +65,17 @@ def _kept(job: Job, name: str, png: bytes) -> str:
 
 def _fields(job: Job) -> str:
     shown = {field: partial(field) for field in job.problem.fields}
-    png = draw_fields(job.problem, job.run.solution(), shown, _FIELD_POINTS)
+    png = draw_fields(*job.pinned(), shown, _FIELD_POINTS)
     return _kept(job, FIELDS_PICTURE, png)
 
 
 def _residual(job: Job) -> str:
+    problem, solution = job.pinned()
     shown = {
         f"|residual {number}|": sympy.Abs(equation.residual, evaluate=False)
-        for number, equation in enumerate(job.problem.equations, 1)
+        for number, equation in enumerate(problem.equations, 1)
     }
-    png = draw_fields(job.problem, job.run.solution(), shown, _RESIDUAL_POINTS, logarithmic=True)
+    png = draw_fields(problem, solution, shown, _RESIDUAL_POINTS, logarithmic=True)
     return _kept(job, RESIDUAL_PICTURE, png)
 
 
@@ -87,7 +88,7 @@ def _history(job: Job) -> str:
 def _animation(job: Job) -> str:
     if not (job.problem.domain.timed and job.problem.domain.space):
         return ""
-    frames = animation.frames(job.problem, job.run.solution())
+    frames = animation.frames(*job.pinned())
     return (
         '<h2>In time</h2><p><button id="play" type="button">Pause</button> '
         f'<input id="instant" aria-label="time" type="range" max="{len(frames) - 1}" value="0"></p>'

@@ -120,7 +120,11 @@ class _Loader:
         # Only a measurement may be missing from a row.
         gaps = fields if not tables else ()
         with reading(name):
-            return read_csv(self.source.fetch(name), {*AXES, *fields, *tables}, gaps)
+            return read_csv(
+                self.source.fetch(name),
+                {*AXES, *fields, *tables, *document.get("parameters", {})},
+                gaps,
+            )
 
     def triangles(self, name: str) -> np.ndarray:
         with reading(name):

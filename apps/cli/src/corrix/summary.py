@@ -13,6 +13,7 @@ from corrix.job import Job
 from corrix.sources import reading
 from io_archive.atomic import write_file
 from pde_core.errors import Diverged, ProblemError
+from pde_core.parameters import middles
 from pde_core.quantities import measure
 
 VERDICTS = ("trusted", "doubtful", "failed")
@@ -58,13 +59,14 @@ def _judgement(job: Job) -> dict[str, Any]:
             0,
             f"The estimated error, {estimate:.2g}, is {side} the tolerance, {problem.tolerance:g}.",
         )
-    solution = job.run.solution()
+    if problem.domain.parameters:
+        judgement["shown_at"] = middles(problem.domain)
     for key, wanted, find in (
-        ("error", problem.exact, error_against_exact),
-        ("quantities", problem.quantities, measure),
+        ("error", problem.exact, lambda: error_against_exact(problem, job.run.solution())),
+        ("quantities", problem.quantities, lambda: measure(*job.pinned())),
     ):
         try:
-            judgement |= {key: find(problem, solution)} if wanted else {}
+            judgement |= {key: find()} if wanted else {}
         except ProblemError as refusal:
             reasons.append(f"The {key} could not be measured: {refusal}")
     for field, error in judgement.get("error", {}).items():

@@ -11,7 +11,7 @@ from torch import Tensor
 from pde_core.channels import Channel, Laplacian
 from pde_core.jets import Jet, NoJetRule
 from pde_core.structure import same
-from pde_core.symbols import LAPLACIAN, Partial, in_order, laplacian, partial, partials
+from pde_core.symbols import LAPLACIAN, SPACE, Partial, in_order, laplacian, partial, partials
 
 Pointwise: TypeAlias = Callable[[Any], Any]
 """Points `(n, d)` to fields `(n, f)`, where each row depends on its own point alone."""
@@ -74,7 +74,7 @@ class Partials:
         self, coordinates: Sequence[str], fields: Sequence[str], wanted: Iterable[Partial]
     ) -> None:
         self.fields, wanted = list(fields), in_order(wanted)
-        space = tuple(n for n, axis in enumerate(coordinates) if axis != "t")
+        space = tuple(n for n, axis in enumerate(coordinates) if axis in SPACE)
         columns = {
             symbol: tuple(map(list(coordinates).index, symbol.axes))
             for symbol in wanted

@@ -1,6 +1,7 @@
 """The problem file as a TOML document: its keys, overrides and recipes."""
 
 import copy
+import itertools
 import re
 import tomllib
 from collections.abc import Mapping
@@ -49,10 +50,14 @@ def _override(document: dict[str, Any], key: str, text: str) -> None:
     except (ValueError, RecursionError):
         value = text
     *path, last = key.split(".")
+    if not path and key in document.get("parameters", {}):
+        del document["parameters"][key]
+        path = ["parameters" if isinstance(value, list) else "definitions"]
     if not path:
+        tables = [document.get(table, {}) for table in ("definitions", "unknowns", "parameters")]
         owners = [table for table in ("definitions", "unknowns") if key in document.get(table, {})]
         if not owners and key not in VALUES:
-            known = [*document.get("definitions", {}), *document.get("unknowns", {}), "tolerance"]
+            known = [*itertools.chain(*tables), "tolerance"]
             raise ProblemError(
                 f"--set {key}: there is no such definition. {suggestion(key, known)}"
                 " A setting is named with its table, as in training.steps."

@@ -13,7 +13,7 @@ from pde_core import algebra
 from pde_core.algebra import BINARY_FUNCTIONS, FUNCTIONS, Value, checked, scalar
 from pde_core.errors import ProblemError, located, suggestion
 from pde_core.operators import MAX_ORDER, Operators, expanded
-from pde_core.symbols import AXES, Where, coordinate, normal
+from pde_core.symbols import AXES, SPACE, Where, coordinate, normal
 from pde_core.syntax import Tree, parse_tree
 
 _CONSTANTS = {"pi": math.pi, "π": math.pi, "e": math.e}
@@ -37,7 +37,7 @@ class Scope:
 
     @property
     def operators(self) -> Operators:
-        return Operators(tuple(a for a in self.coordinates if a != "t"), self.axisymmetric)
+        return Operators(tuple(a for a in self.coordinates if a in SPACE), self.axisymmetric)
 
     def expression(self, text: str) -> sympy.Expr:
         return checked(expanded(scalar(self._define(text))))
@@ -138,6 +138,8 @@ class Scope:
     def _diff(self, value: Value, axis: str) -> Value:
         if axis == "n":
             return self.operators.along_normal(value)
+        if axis in set(self.coordinates) - set(AXES):
+            raise ProblemError(f"cannot differentiate along the parameter '{axis}'")
         if axis not in self.coordinates:
             raise ProblemError(f"cannot differentiate along '{axis}': [domain] has no such axis")
         return self.operators.diff(value, axis)

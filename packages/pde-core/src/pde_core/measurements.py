@@ -74,9 +74,9 @@ def points_in(columns: Mapping[str, Tensor], domain: Domain) -> Tensor:
         raise ProblemError(f"the column '{missing[0]}' is missing")
     points = torch.stack([columns[axis] for axis in domain.coordinates], 1)
     inside = points.isfinite().all(1) & domain.contains(points)
-    if "t" in domain.coordinates:
-        start, end = domain.bounds["t"]
-        inside &= (points[:, -1] - (start + end) / 2).abs() <= (end - start) * (0.5 + 1e-9)
+    for column in range(len(domain.space), len(domain.coordinates)):
+        start, end = domain.bounds[domain.coordinates[column]]
+        inside &= (points[:, column] - (start + end) / 2).abs() <= (end - start) * (0.5 + 1e-9)
     if not inside.all():
         raise ProblemError(f"the point {points[~inside][0].tolist()} lies outside the domain")
     return points

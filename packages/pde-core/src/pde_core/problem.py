@@ -17,13 +17,15 @@ from pde_core.geometry.predicates import predicate_in
 from pde_core.loading import Loader
 from pde_core.measurements import Measurements, read_measurements, read_points
 from pde_core.operators import expanded
+from pde_core.parameters import middles
 from pde_core.quantities import read_quantities
-from pde_core.symbols import SPACE, coordinate, normal, partial, partials, variable
+from pde_core.symbols import AXES, SPACE, coordinate, normal, partial, partials, variable
 from pde_core.syntax import NAME
 from pde_core.tables import read_table
 from pde_core.well_posed import check_well_posed
 
 MAX_FIELDS = 64
+MAX_PARAMETERS = 4
 
 
 @attrs.frozen
@@ -53,6 +55,8 @@ class Problem:
     tolerance: float
     unknowns: Mapping[str, float]
     """Starting guesses. Expressions hold `variable(name)`."""
+    unknown_fields: Mapping[str, float]
+    """Starting guesses for the last of `fields`, which only the data determine."""
     data: tuple[Measurements, ...]
     points: Tensor | None
     """Collocation points `(n, d)` from `training.points_file`."""
@@ -89,22 +93,27 @@ def read_problem(
 ) -> Problem:
     """Read and check a problem file. Any fault is a `ProblemError` that names its key."""
     document = read_document(text, overrides or {})
-    if "parameters" in document:
-        raise ProblemError("[parameters] is not supported; run each value with --set NAME=VALUE")
-    fields = tuple(_texts(document.get("fields"), "fields"))
     definitions = document.get("definitions", {})
-    constants = Scope(definitions=definitions)
+    ranges = {name: coordinate(name) for name in document.get("parameters", {})}
+    constants = Scope(symbols=ranges, definitions=definitions)
     domain = read_domain(
         document.get("domain", {}), document.get("shapes", {}), constants.number, loader
     )
+    fields = tuple(_texts(document.get("fields"), "fields"))
     _check_names(fields, document, domain)
-    unknowns = _entries(document, "unknowns", lambda _, guess: constants.number(guess))
+    domain = domain.over(_entries(document, "parameters", lambda _, v: _range(v, constants)))
+    if len(domain.parameters) > MAX_PARAMETERS:
+        raise ProblemError(f"[parameters]: the limit is {MAX_PARAMETERS}")
+    guesses = _entries(document, "unknowns", lambda _, entry: _unknown(entry, constants, domain))
+    unknowns = {name: guess for name, (guess, axes) in guesses.items() if not axes}
+    varying = {name: axes for name, (_, axes) in guesses.items() if axes}
+    fields += tuple(varying)
     random = _entries(document, "random", lambda n, entry: read_draw(n, entry, constants.number))
     series = {name: draw.symbols for name, draw in random.items() if draw.count}
     if len(set(map(len, series.values()))) > 1:
         raise ProblemError("[random]: every count must be the same, as sum(...) runs over them all")
     symbols = {name: variable(name) for name in (*unknowns, *random) if name not in series}
-    symbols |= {field: partial(field) for field in fields}
+    symbols |= {field: partial(field) for field in fields} | ranges
     scope = Scope(domain.coordinates, domain.axisymmetric, symbols, definitions, series)
     symbols |= _entries(document, "tables", lambda name, file: _table(name, file, scope, loader))
     scope.check_definitions()
@@ -115,11 +124,12 @@ def read_problem(
         title=str(document.get("title", "Untitled problem")),
         fields=fields,
         domain=domain,
-        equations=_equations(document, scope),
+        equations=_equations(document, scope) + _constancies(varying, domain),
         conditions=_conditions(document.get("conditions", {}), scope, domain),
         exact=_entries(document, "exact", lambda name, value: _exact(name, value, fields, scope)),
         tolerance=tolerance,
         unknowns=unknowns,
+        unknown_fields={name: guesses[name][0] for name in varying},
         data=read_measurements(document.get("data"), fields, domain, loader),
         points=read_points(document.get("training", {}).get("points_file"), domain, loader),
         random=random,
@@ -129,8 +139,43 @@ def read_problem(
         scope=scope,
     )
     check_well_posed(problem)
-    read_quantities(problem)
+    if domain.parameters and problem.quantities:  # they are measured at one value of each
+        held = {name: repr(value) for name, value in middles(domain).items()}
+        read_problem(text, {**(overrides or {}), **held}, loader)
+    else:
+        read_quantities(problem)
     return problem
+
+
+def _range(value: object, constants: Scope) -> tuple[float, float]:
+    match [*map(constants.number, value)] if isinstance(value, list) else []:
+        case [low, high] if low < high:
+            return low, high
+    raise ProblemError("give a range, [low, high]")
+
+
+def _unknown(entry: object, constants: Scope, domain: Domain) -> tuple[float, list[str]]:
+    """Its guess, and the axes along which it varies."""
+    if not isinstance(entry, dict):
+        return constants.number(entry), []
+    axes = entry.get("varies")
+    known = [axis for axis in AXES if axis in domain.bounds]
+    if set(entry) != {"guess", "varies"} or not isinstance(axes, list) or not axes:
+        raise ProblemError(f'write a number, or {{ guess = 1, varies = ["{known[0]}"] }}')
+    if domain.parameters or not all(axis in known for axis in axes):
+        raise ProblemError(f"it may vary along {', '.join(known)}, and not with [parameters]")
+    return constants.number(entry["guess"]), axes
+
+
+def _constancies(varying: Mapping[str, list[str]], domain: Domain) -> tuple[Equation, ...]:
+    """That each unknown field is constant along its other axes."""
+    slopes = (
+        partial(name, axis)
+        for name, axes in varying.items()
+        for axis in domain.coordinates
+        if axis not in axes
+    )
+    return tuple(Equation(f"{slope.label} = 0", slope, slope) for slope in slopes)
 
 
 def _texts(value: object, key: str) -> list[str]:
@@ -154,11 +199,13 @@ def _check_names(fields: tuple[str, ...], document: Mapping[str, Any], domain: D
     if len(fields) > MAX_FIELDS:
         raise ProblemError(f"fields: the limit is {MAX_FIELDS}")
     owners = dict.fromkeys(domain.coordinates, "domain")
-    tables = ("fields", "definitions", "unknowns", "tables", "random")
+    tables = ("fields", "definitions", "unknowns", "tables", "random", "parameters")
     for table in tables:
         for name in fields if table == "fields" else document.get(table, {}):
             if not NAME.fullmatch(name) or name in ("and", "or"):
                 raise ProblemError(f"{table}: {name!r} is no name; use letters, digits and '_'")
+            if table == "parameters" and name in AXES:
+                raise ProblemError(f"parameters: '{name}' is kept for a coordinate")
             if name in owners:
                 raise ProblemError(f"{table}: '{name}' is already named in {owners[name]}")
             owners[name] = table
@@ -169,9 +216,12 @@ def _table(name: str, file: object, scope: Scope, loader: Loader | None) -> symp
         raise ProblemError("give the name of a CSV file, and a loader to read it")
     with located(file):
         names = [*scope.coordinates, *scope.symbols, *scope.definitions]
-        header, function = read_table(name, loader.table(file), names)
-        alike = [known for known in names if known.lower() == header.lower()]
-        return function(scope.expression(alike[0] if len(alike) == 1 else header))
+        headers, function = read_table(name, loader.table(file), names)
+        arguments = []
+        for header in headers:
+            alike = [known for known in dict.fromkeys(names) if known.lower() == header.lower()]
+            arguments.append(scope.expression(alike[0] if len(alike) == 1 else header))
+        return function(*arguments)
 
 
 def _equations(document: Mapping[str, Any], scope: Scope) -> tuple[Equation, ...]:
@@ -215,5 +265,5 @@ def _exact(name: str, value: object, fields: tuple[str, ...], scope: Scope) -> s
         raise ProblemError(f"'{name}' is not a field. {suggestion(name, fields)}")
     exact = scope.expression(value) if isinstance(value, str) else sympy.Float(scope.number(value))
     if not exact.free_symbols <= set(map(coordinate, scope.coordinates)):
-        raise ProblemError("an exact solution may use only coordinates and constants")
+        raise ProblemError("an exact solution may use only coordinates, parameters and constants")
     return exact

@@ -105,6 +105,8 @@ def find_scales(problem: Problem, seed: int = 0) -> Scales:
     offsets = {f: statistics.fmean(float(v.mean()) for v in values) for f, values in levels.items()}
     scales = attrs.evolve(scales, offsets={**scales.offsets, **offsets})
     sizes = {}
+    scales = attrs.evolve(scales, offsets={**scales.offsets, **problem.unknown_fields})
+    sizes |= {field: abs(guess) / 2 for field, guess in problem.unknown_fields.items() if guess}
     for field, values in levels.items():
         spread = float(torch.cat(values).sub(offsets[field]).abs().max())
         if spread > 1e-10 * abs(offsets[field]):

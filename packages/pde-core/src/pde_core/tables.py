@@ -1,6 +1,9 @@
 """Measured properties from `[tables]`, as functions that can be differentiated."""
 
-from collections.abc import Collection, Mapping
+import functools
+import hashlib
+import math
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,38 +14,47 @@ from torch import Tensor
 
 from pde_core.errors import ProblemError
 
+MAX_COEFFICIENTS = 1 << 24
+
 
 class Interpolated(sympy.Function):  # type: ignore[misc]
-    """A piecewise polynomial of one argument. Each table and derivative is a subclass."""
+    """A piecewise polynomial of its arguments. Each table and derivative is a subclass."""
 
     is_real = True
-    knots: ClassVar[Tensor]
-    """`(k + 1,)`"""
+    knots: ClassVar[tuple[Tensor, ...]]
+    """`(k + 1,)` for each argument."""
     coefficients: ClassVar[Tensor]
-    """`(degree + 1, k + 2)`, highest power first; the outer pieces hold the end values."""
+    """`(*(k + 2), *(degree + 1))`, highest power first; the outer pieces hold the end values."""
 
     @classmethod
-    def on_tensors(cls, argument: Tensor) -> Tensor:
-        knots = cls.knots.to(argument)
-        piece = torch.bucketize(argument.detach().contiguous(), knots)
-        offset = argument - knots[(piece - 1).clamp(min=0)]
-        value = torch.zeros_like(argument)
-        for coefficient in cls.coefficients.to(argument)[:, piece]:
-            value = value * offset + coefficient
+    def on_tensors(cls, *arguments: Tensor) -> Tensor:
+        arguments = torch.broadcast_tensors(*arguments)
+        *knots, coefficients = _moved(cls, arguments[0].device, arguments[0].dtype)
+        pieces = [torch.bucketize(a.detach().contiguous(), k) for a, k in zip(arguments, knots)]
+        value: Tensor = coefficients[tuple(pieces)]
+        for index in reversed(range(len(arguments))):
+            offset = arguments[index] - knots[index][(pieces[index] - 1).clamp(min=0)]
+            offset = offset[(..., *[None] * index)]
+            value = functools.reduce(lambda total, c: total * offset + c, value.unbind(-1))
         return value
 
     def fdiff(self, argindex: int = 1) -> sympy.Expr:
-        if len(self.coefficients) == 1:
+        axis = len(self.knots) + argindex - 1
+        if (count := self.coefficients.shape[axis]) == 1:
             return sympy.S.Zero
-        powers = torch.arange(len(self.coefficients) - 1, 0, -1)[:, None]
-        slope = _function(f"{type(self).__name__}'", self.knots, self.coefficients[:-1] * powers)
-        return slope(*self.args)
+        slopes = self.coefficients.movedim(axis, -1)[..., :-1] * torch.arange(count - 1, 0, -1)
+        return _function(type(self).__name__, self.knots, slopes.movedim(-1, axis))(*self.args)
 
 
-def _function(name: str, knots: Tensor, coefficients: Tensor) -> Any:
+@functools.lru_cache(maxsize=64)
+def _moved(table: Any, device: torch.device, dtype: torch.dtype) -> list[Tensor]:
+    return [tensor.to(device, dtype) for tensor in (*table.knots, table.coefficients)]
+
+
+def _function(name: str, knots: tuple[Tensor, ...], coefficients: Tensor) -> Any:
     # sympy's cache tells functions apart by name, so the name carries the contents.
-    contents = hash((*knots.tolist(), *coefficients.flatten().tolist()))
-    label = f"{name.partition('#')[0]}#{contents:x}"
+    contents = b"".join(tensor.numpy().tobytes() for tensor in (*knots, coefficients))
+    label = f"{name.partition('#')[0]}#{hashlib.sha256(contents).hexdigest()[:16]}"
     members = {"knots": knots, "coefficients": coefficients}
     return _FUNCTIONS.setdefault(label, sympy.FunctionClass(label, (Interpolated,), members))
 
@@ -52,25 +64,44 @@ _FUNCTIONS: dict[str, Any] = {}
 
 def read_table(
     name: str, columns: Mapping[str, NDArray[np.float64]], known: Collection[str]
-) -> tuple[str, Any]:
-    """The header of the argument, and a monotone cubic through the table's two columns.
+) -> tuple[list[str], Any]:
+    """The headers of the arguments, and a cubic through the table that is constant beyond it.
 
-    It is constant outside the table's range, and never overshoots inside.
+    With one argument it is monotone, and so never overshoots. With several it is a spline.
     """
-    from scipy.interpolate import PchipInterpolator
+    from scipy.interpolate import CubicSpline, PchipInterpolator
 
     named = [header for header in columns if header.lower() == name.lower()]
     arguments = [header for header in columns if header in known and header not in named]
-    if len(named) == len(arguments) == 1:
-        columns = {header: columns[header] for header in (*arguments, *named)}
-    if len(columns) != 2:
-        raise ProblemError(
-            f"a table has two columns, its argument and its value; this has {', '.join(columns)}"
-        )
-    argument, value = sorted(columns, key=lambda header: header.lower() == name.lower())
-    rows = np.unique(np.stack([columns[argument], columns[value]], 1), axis=0)
-    if len(rows) < 2 or not np.isfinite(rows).all() or (np.diff(rows[:, 0]) == 0).any():
-        raise ProblemError(f"a table needs two full rows or more, and one value per '{argument}'")
-    coefficients = np.pad(PchipInterpolator(*rows.T).c, ((0, 0), (1, 1)))
-    coefficients[-1, [0, -1]] = rows[[0, -1], 1]
-    return argument, _function(name, torch.tensor(rows[:, 0]), torch.tensor(coefficients))
+    if len(named) != 1 or not arguments:
+        if len(columns) != 2:
+            raise ProblemError(
+                f"a table has a column for each argument, and one named {name}; this has"
+                f" {', '.join(columns)}"
+            )
+        *arguments, value = sorted(columns, key=lambda header: header in named)
+        named = [value]
+    knots, values = _on_lattice(arguments, [columns[header] for header in (*arguments, *named)])
+    for axis, ticks in enumerate(knots):
+        ends = values.take([0, -1], axis)
+        fit = PchipInterpolator if len(knots) == 1 else CubicSpline
+        pieces = np.pad(fit(ticks, values, axis).c, [(0, 0), (1, 1), *[(0, 0)] * (ends.ndim - 1)])
+        pieces[-1, [0, -1]] = np.moveaxis(ends, axis, 0)
+        values = np.moveaxis(pieces, (0, 1), (-1, axis))
+    tensors = tuple(map(torch.tensor, knots))
+    return arguments, _function(name, tensors, torch.tensor(np.ascontiguousarray(values)))
+
+
+def _on_lattice(
+    arguments: Sequence[str], columns: Sequence[NDArray[np.float64]]
+) -> tuple[list[NDArray[np.float64]], NDArray[np.float64]]:
+    rows = np.unique(np.stack(columns, 1), axis=0)
+    knots = [np.unique(column) for column in rows.T[:-1]]
+    shape = [len(ticks) for ticks in knots]
+    repeated = (np.diff(rows[:, :-1], axis=0) == 0).all(1).any()
+    if min(shape) < 2 or repeated or math.prod(shape) != len(rows) or not np.isfinite(rows).all():
+        each = f"'{arguments[0]}'" if len(knots) == 1 else f"combination of {', '.join(arguments)}"
+        raise ProblemError(f"a table needs two full rows or more, and one value per {each}")
+    if len(rows) * 4 ** len(knots) > MAX_COEFFICIENTS:
+        raise ProblemError(f"the limit is {MAX_COEFFICIENTS // 4 ** len(knots)} rows")
+    return knots, rows[:, -1].reshape(shape)

@@ -33,6 +33,8 @@ def _check_fields(problem: "Problem") -> None:
     named = time_orders(equation.residual for equation in problem.equations)
     if unused := [field for field in problem.fields if field not in named]:
         raise ProblemError(f"fields: '{unused[0]}' appears in no equation")
+    if problem.unknown_fields and not problem.data:
+        raise ProblemError(f"unknowns.{next(iter(problem.unknown_fields))}: a field needs [data]")
     if len(problem.equations) < len(problem.fields) and not problem.data:
         raise ProblemError(
             f"equations: {len(problem.fields)} fields need as many equations, and there are"
@@ -138,7 +140,9 @@ def _check_walls(problem: "Problem") -> None:
     sloped = any(space_order(equation.residual) for equation in problem.equations)
     if sloped and not (domain.timed or conditions or domain.periodic):
         raise ProblemError("conditions: there are none; add some, such as boundary = ...")
-    if len(domain.coordinates) == 1:  # an ODE in x may have all its conditions at one end
+    if (
+        len(domain.space) == 1 and not domain.timed
+    ):  # an ODE in x may have all its conditions at one end
         ends = [piece in walls.pieces for c in conditions for piece in c.place.pieces]
         count = sum(ends) + max(ends.count(False) - needed, 0)  # an axis needs its own for symmetry
         if count < needed * len(walls.pieces):

@@ -23,7 +23,7 @@ class Domain:
 
     space: tuple[str, ...]
     bounds: dict[str, tuple[float, float]]
-    """The bounding box, and the interval of time."""
+    """The bounding box, then the range of each parameter, and last the interval of time."""
     periodic: frozenset[str]
     axisymmetric: bool
     body: Body = attrs.field(repr=False)
@@ -33,6 +33,15 @@ class Domain:
     @property
     def coordinates(self) -> tuple[str, ...]:
         return tuple(self.bounds)
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        return tuple(axis for axis in self.bounds if axis not in (*self.space, "t"))
+
+    @property
+    def logarithmic(self) -> tuple[str, ...]:
+        """The parameters that span a factor of five or more."""
+        return tuple(p for p in self.parameters if 0 < 5 * self.bounds[p][0] <= self.bounds[p][1])
 
     @property
     def timed(self) -> bool:
@@ -59,6 +68,19 @@ class Domain:
     def during(self, start: float, end: float) -> "Domain":
         return attrs.evolve(self, bounds={**self.bounds, "t": (start, end)})
 
+    def over(self, parameters: Mapping[str, tuple[float, float]]) -> "Domain":
+        space = {axis: self.bounds[axis] for axis in self.space}
+        return attrs.evolve(self, bounds={**space, **parameters, **self.bounds})
+
+    def beyond_space(self, unit: Floats) -> Floats:
+        """Map `unit` `(n, parameters + timed)` onto their ranges, wide ones logarithmically."""
+        values = np.empty(unit.shape)
+        for column, axis in enumerate(self.coordinates[len(self.space) :]):
+            (low, high), share = self.bounds[axis], unit[:, column].astype(float)
+            wide = axis in self.logarithmic
+            values[:, column] = low * (high / low) ** share if wide else low + share * (high - low)
+        return values
+
     def contains(self, points: Tensor) -> Tensor:
         """Which `points` `(n, ≥ len(space))` lie in the closed space, to about six digits."""
         flags = self.body.contains(as_floats(points)[:, : len(self.space)])
@@ -77,6 +99,8 @@ class Domain:
         """Map `unit` `(n, len(coordinates))` onto `bounds`, and drop what falls outside."""
         low, high = np.array(list(self.bounds.values())).T
         points: Floats = low + unit * (high - low)
+        if self.logarithmic:
+            points[:, len(self.space) :] = self.beyond_space(unit[:, len(self.space) :])
         return points if self.is_box else points[self.body.inside(points[:, : len(self.space)])]
 
     def interior(self, count: int, stream: Stream) -> Tensor:
@@ -98,7 +122,7 @@ class Domain:
         depths = np.minimum(sizes / 2, self.body.size / 4)
 
         def propose(unit: Floats) -> Floats:
-            kind, depth, time, along = unit[:, 0], unit[:, 1:2] ** 2, unit[:, 2:3], unit[:, 3:]
+            kind, depth, along = unit[:, 0], unit[:, 1:2] ** 2, unit[:, 3:columns]
             points, normals, patch, kept = self.walls.draw(along, balanced=True)
             points -= depth * depths[patch, None] * normals
             if len(corners):
@@ -109,13 +133,13 @@ class Domain:
                     * directions(along[chosen] * 4093 % 1)
                 )
                 points[chosen] = corners[(3 * kind[chosen] * len(corners)).astype(int)] + steps
-            if self.timed:
-                start, end = self.bounds["t"]
-                points = np.hstack([points, start + time * (end - start)])
+            rest = np.hstack([unit[:, columns:], unit[:, 2 : 2 + self.timed]])
+            points = np.hstack([points, self.beyond_space(rest)])
             return points[kept & self.body.inside(points[:, :dimensions])]
 
         columns = 3 + max(dimensions - 1, 1)
-        return torch.from_numpy(stream.child("near").accepted(count, columns, propose, 0.7))
+        width = columns + len(self.parameters)
+        return torch.from_numpy(stream.child("near").accepted(count, width, propose, 0.7))
 
     def clamp(self, points: Tensor) -> Tensor:
         """Move `points` `(n, len(space))` into the bounding box, and drop those still outside."""

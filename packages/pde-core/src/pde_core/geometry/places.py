@@ -61,28 +61,29 @@ class Place:
         With `balanced`, half of the points go to the pieces in equal parts. `during` replaces the
         interval of time; initial points then lie at its start. Their normals are zero.
         """
-        domain, dimensions = self.domain, len(self.domain.space)
-        start, end = during or domain.bounds.get("t", (0.0, 0.0))
+        domain = self.domain.during(*during) if during else self.domain
+        dimensions, width = len(domain.space), len(domain.bounds)
         along = max(dimensions - 1, 1)
 
         def at_start(unit: Floats) -> Floats:
             points = domain.stretch(unit)
-            points[:, -1] = start
+            points[:, -1] = domain.bounds["t"][0]
             if mask := self.masks["initial"]:
-                points = points[mask(points[:, :-1])]
+                points = points[mask(points[:, :dimensions])]
             return np.hstack([points, np.zeros((len(points), dimensions))])
 
         def on_boundary(unit: Floats) -> Floats:
             points, normals, _, kept = self.mixture.draw(unit[:, :along], balanced)
-            return np.hstack([points, start + (end - start) * unit[:, along:], normals])[kept]
+            return np.hstack([points, domain.beyond_space(unit[:, along:]), normals])[kept]
 
         stream = stream.child(self.name)
         if self.initial:
             rate = domain.body.fill * self.measure / domain.volume
-            rows = stream.accepted(count, dimensions + 1, at_start, rate)
+            rows = stream.accepted(count, width, at_start, rate)
         else:
-            rows = stream.accepted(count, along + domain.timed, on_boundary, self.mixture.rate)
-        width = len(domain.bounds)
+            rows = stream.accepted(
+                count, along + width - dimensions, on_boundary, self.mixture.rate
+            )
         return torch.from_numpy(rows[:, :width].copy()), torch.from_numpy(rows[:, width:].copy())
 
     def quadrature(self) -> tuple[Tensor, Tensor, Tensor]:
@@ -94,7 +95,8 @@ class Place:
 
 def initial_place(name: str, domain: Domain, mask: Mask | None) -> Place | None:
     """The part of the space that passes the mask, or None if there is none."""
-    share = float(mask(domain.interior(_PROBES, Stream(0)).numpy()[:, :-1]).mean()) if mask else 1
+    space = slice(len(domain.space))
+    share = float(mask(domain.interior(_PROBES, Stream(0)).numpy()[:, space]).mean()) if mask else 1
     masks = {"initial": mask if share < 1 else None}
     return Place(name, domain, masks, Mixture(()), share * domain.volume) if share else None
 

@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+import torch
+
+from pde_core.errors import ProblemError
+from pde_core.formulas import evaluate
+from pde_core.problem import read_problem
+
+PLANE = """
+fields = ["u"]
+equations = ["lap(u) = k"]
+tables = { k = "k.csv" }
+domain = { x = [0, 2], y = [0, 1] }
+conditions = { boundary = "u = 0" }
+"""
+
+
+class Columns(dict):
+    def table(self, name):
+        return self
+
+
+def lattice(rows=slice(None)):
+    x, y = (a.ravel()[rows] for a in np.meshgrid([0, 0.2, 0.7, 1, 1.5], [0, 0.1, 0.5, 1.0]))
+    return Columns(k=x**3 * y - y**2, y=y, x=x)
+
+
+def test_a_table_of_two_arguments_holds_a_cubic_and_its_slopes_and_is_constant_beyond():
+    problem = read_problem(PLANE, loader=lattice())
+    points = torch.tensor([[0.3, 0.8], [1.2, 0.05], [1.9, 0.4]], dtype=torch.float64)
+    found = evaluate(problem, [*map(problem.parse, ["k", "k_x", "k_xy"])], points)
+    x, y, within = points[:, 0].clamp(max=1.5), points[:, 1], points[:, 0] < 1.5
+    expected = [x**3 * y - y**2, 3 * x**2 * y * within, 3 * x**2 * within]
+    torch.testing.assert_close(found, torch.stack(expected, 1))
+
+
+def test_a_table_with_a_gap_in_its_lattice_is_refused():
+    with pytest.raises(ProblemError, match="one value per combination of y, x"):
+        read_problem(PLANE, loader=lattice(slice(1, None)))
+
+
+def test_a_thin_exponential_layer_does_not_overflow():
+    problem = read_problem(PLANE, loader=lattice())
+    points = torch.tensor([[2, 0], [1.999, 0]], dtype=torch.float64)
+    layers = [problem.parse(f"diff(exp({sign}(x - 2)/1e-3), x)") for sign in "+-"]
+    expected = 1e3 * torch.tensor([[1, -1], [1 / np.e, -np.e]], dtype=torch.float64)
+    torch.testing.assert_close(evaluate(problem, layers, points), expected)
