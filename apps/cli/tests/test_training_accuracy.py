@@ -1,8 +1,12 @@
 """Runs with no settings reach known solutions, and their verdicts are honest."""
 
+import functools
+
 import numpy as np
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from problem_texts import HEAT, LINE, SQUARE, TIME, error, finish, start, text
 
 ENDS = 'boundary = "u = 0"'
@@ -67,17 +71,6 @@ def test_a_period_in_the_loss_pairs_opposite_sides():
     assert error(run, "sin(2*pi*x + 1)/(1 + 4*pi^2)") < 1e-3
 
 
-def test_other_units_and_an_offset_give_the_same_answer():
-    rest = 'initial = "u = 300 + 50*sin(pi*x/1e-6)"\nboundary = "u - 273.15 = 26.85"'
-    other = text("u", ["1e-4*u_xx = 1e6*u_t"], "x = [0, 1e-6]\nt = [0, 1e-3]", rest)
-    runs = [start(file, steps=6) for file in (HEAT, other)]
-    for run in runs:
-        finish(run)
-    points = torch.tensor([[0.3, 0.2], [0.8, 0.9]], dtype=torch.float64)
-    converted = (runs[1].solution()(points * points.new_tensor([1e-6, 1e-3])) - 300) / 50
-    torch.testing.assert_close(converted, runs[0].solution()(points), rtol=0, atol=1e-6)
-
-
 @pytest.mark.parametrize(
     ("file", "steps"),
     [
@@ -137,3 +130,42 @@ def test_a_solution_in_windows_is_differentiable_and_exports():
     torch.testing.assert_close(gradient[:, 0], solution.partials(points, [slope])[slope])
     exported = torch.export.export(solution, (points.detach(),)).module()
     torch.testing.assert_close(exported(points.detach()), solution(points))
+
+
+@settings(max_examples=6)
+@given(
+    order=st.permutations([0, 1]),
+    swapped=st.tuples(st.booleans(), st.booleans()),
+    factors=st.tuples(*[st.sampled_from([-1e3, 1e-7, 3.0])] * 2),
+    units=st.tuples(*[st.sampled_from([1e-6, 1.0, 4e3])] * 3),
+    offset=st.sampled_from([0.0, 273.15]),
+)
+def test_the_way_a_system_is_written_does_not_change_its_answer(
+    order, swapped, factors, units, offset
+):
+    found = answer(order, swapped, factors, *units, offset)
+    torch.testing.assert_close(found, plain_answer(), rtol=0, atol=1e-5)
+
+
+@functools.cache
+def plain_answer():
+    return answer()
+
+
+def answer(order=(0, 1), swapped=(0, 0), factors=(1, 1), length=1, time=1, size=1, offset=0):
+    """Of two reacting species, the first of which has a `size` and an `offset` of its own."""
+    a = f"(u/{size} - {offset})"
+    sides = [
+        (f"{time}*u_t/{size}", f"0.1*{length}^2*u_xx/{size} - {a}*v"),
+        (f"{time}*v_t", f"0.2*{length}^2*v_xx + {a}"),
+    ]
+    equations = [
+        " = ".join(f"{factors[n]}*({side})" for side in sides[n][:: -1 if swapped[n] else 1])
+        for n in order
+    ]
+    rest = f'initial = ["{a} = sin(pi*x/{length})", "v = 1"]\nboundary = ["{a} = 0", "v = 1"]'
+    run = start(text("uv", equations, f"x = [0, {length}]\nt = [0, {time}]", rest), steps=4)
+    finish(run)
+    points = torch.tensor([[0.3, 0.2], [0.8, 0.9]], dtype=torch.float64)
+    fields = run.solution()(points * points.new_tensor([length, time])).detach()
+    return fields / fields.new_tensor([size, 1]) - fields.new_tensor([offset, 0])

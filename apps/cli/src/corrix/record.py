@@ -7,12 +7,13 @@ import attrs
 
 from corrix.history import History
 from corrix.methods import METHODS, Method
+from corrix.migrations import pin_the_inputs_of_networks
 from corrix.sources import Source
 from io_archive.archive import ArchiveFormat
 from io_archive.errors import FormatError
 from pde_core.errors import ProblemError
 
-FORMAT = ArchiveFormat("corrix run")
+FORMAT = ArchiveFormat("corrix run", (pin_the_inputs_of_networks,))
 
 
 @attrs.define

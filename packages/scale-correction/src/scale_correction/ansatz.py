@@ -50,11 +50,13 @@ class Ansatz(nn.Module):
         built_in: BuiltIn,
         inputs: tuple[sympy.Expr, ...],
         materials: Materials,
+        fitted: nn.Module | None,
     ) -> None:
         super().__init__()
         self.network, self.coordinates, self.extra = network, problem.coordinates, len(inputs)
         lifts, distances = built_in.lifts.values(), built_in.distances.values()
         self.formulas = Formulas([*inputs, *materials.levels, *lifts, *distances])
+        self.fitted = fitted
         self.plain = not built_in.sides
         self.symbols = list(dict.fromkeys([*map(variable, problem.unknowns), *scales.variables]))
         for name, values in {
@@ -72,8 +74,9 @@ class Ansatz(nn.Module):
         """`(n, coordinates)` to `(n, fields)`."""
         located = located_values(self.coordinates, points) if self.formulas.symbols else {}
         known: list[Any] = self.formulas.apply(located, self.constants)
-        if self.extra:
-            points = torch.cat([points, torch.stack(known[: self.extra], -1)], -1)
+        extra = [torch.stack(known[: self.extra], -1)] if self.extra else []
+        if extra := extra + ([self.fitted(points)] if self.fitted else []):
+            points = torch.cat([points, *extra], -1)
         count, free = len(self.sizes), self.network(points)
         if self.heads:
             free = self.heads(free, known[self.extra : -2 * count])

@@ -4,6 +4,7 @@ import math
 from typing import Any, TypeVar
 
 import attrs
+import numpy as np
 import torch
 
 from pde_core import compiling
@@ -44,6 +45,7 @@ def network_defaults(plan: Plan) -> dict[str, Any]:
     """The size of network that suits the plan's optimizers."""
     if any(phase.optimizer != "gauss-newton" for phase in plan.phases):
         lively = {"multiplier": 1.0, "output_gain": 1.0} if plan.training.layer else {}
+        lively |= {"output_gain": 1.0} if plan.landmarks[0] else {}
         return {"features": 48, "hidden": [48] * 3, "activation": "silu", **lively}
     dimensions = min(len(plan.problem.coordinates), 3)
     width = round((8 + 4 * dimensions) * min(len(plan.problem.fields), 8) ** 0.2)
@@ -79,11 +81,13 @@ def _training(plan: Plan, seconds: float | None) -> TrainingSettings:
     names = (optimizer,) if isinstance(optimizer, str) else optimizer
     newton = set(names) == {"gauss-newton"}
     points = tuple(0 if name == "gauss-newton" else 512 for name in names)
-    layered = inertial or bool(torn_corners(problem, plan.scales))
+    # Around obstacles the thin layers are theirs, and they have inputs of their own.
+    layered = (inertial and not plan.landmarks[0]) or bool(torn_corners(problem, plan.scales))
     inverse = bool(problem.data)
     marching = problem.domain.timed and "t" not in problem.domain.periodic and not inverse
-    weight = 100.0 if newton else 10.0
+    weight = 100.0 if newton else 20.0 if plan.landmarks[0] else 10.0
     usual = min(max(16 * (number / 200) ** 0.55, 22), 600) if inertial else 90
+    usual = max(usual, 60 * len(plan.landmarks[0]) * inertial)
     if seconds and not given.steps:  # the clock decides, on cores up to three times the nominal
         given = attrs.evolve(given, effort=3 * seconds)
     highest = max(len(s.axes) for e in problem.equations for s in partials(e.residual))
@@ -94,7 +98,7 @@ def _training(plan: Plan, seconds: float | None) -> TrainingSettings:
         target=min(problem.tolerance, 1e-2) / 300,
         shares=(1.0,) * len(names),
         points=points if len(points) > 1 else (*points, 0)[0],
-        rate=4e-3 if "adam" not in names else 2e-3,
+        rate=2e-3 if "adam" in names else 1e-2 if plan.landmarks[0] else 4e-3,
         cluster=0.8 if layered else 0.0 if problem.domain.is_box else 0.6,
         follow=0.5 if newton and given.sampling == "fresh" and not given.lattice else 0.0,
         windows=0 if marching and newton and "initial" not in (given.exact or ()) else 1,
@@ -163,4 +167,8 @@ def _correction(plan: Plan) -> CorrectionSettings:
     else:  # with no wrong minima to lead past, a short step would only slow diffusion down
         tau = 0.5 if problem.domain.timed else 2.0
     tau *= time_scale(problem, plan.scales)
+    if flow and optimizer != "gauss-newton" and (holes := plan.landmarks[0]):
+        # What counts is the time to pass the obstacles, and not to cross the box.
+        edges = [hole.centre + side * hole.extent for hole in holes for side in (-1, 1)]
+        tau *= 0.8 * float(np.ptp(edges, axis=0).max()) / problem.domain.body.size
     return attrs.evolve(_filled(given, strength=1.0, tau=tau, tau_alpha=1.0), gamma=gamma)

@@ -35,6 +35,7 @@ _NUDGE = 1e-6
 _CARRY = 1e-4
 """The share of a correction that is handed on to the next window, and scaled back up there."""
 _DAMPING = 1e-3
+_DRAWS = 16
 
 Spread = tuple[Tensor, float]
 
@@ -57,6 +58,8 @@ class Estimate:
     """The covariance of the unknowns' logarithms for a noise of 1, and the data's noise."""
     shadow: Tensor
     """The weights, nudged along the correction."""
+    scatter: Tensor
+    """By field, the RMS change that another draw of the data's noise would make."""
 
     def as_state(self) -> dict[str, Any]:
         return attrs.asdict(self, recurse=False)
@@ -104,6 +107,7 @@ def estimate(formulation: Formulation, ansatz: Ansatz, shadow: Ansatz | None) ->
     dense = sampler.interior(_DENSE // max(len(weights) // 2000, 1), stream.child("dense"))
     squares = objective.misfit(dense).square().nan_to_num(math.inf, math.inf)
     unmet = max(unmet, float(squares.mean()))
+    spread = _spread(solve, len(problem.unknowns), measured, formulation)
     return Estimate(
         mean=probe.values.mean(0).cpu(),
         variance=probe.values.var(0).cpu(),
@@ -111,8 +115,9 @@ def estimate(formulation: Formulation, ansatz: Ansatz, shadow: Ansatz | None) ->
         hidden=(probe.most_moved(solve).square().mean(0) * unmet).cpu(),
         residuals={"the equations": float(squares.mean()) ** 0.5, **misfits},
         worst=dense[int(squares.argmax())].clone(),
-        spread=_spread(solve, len(problem.unknowns), measured, formulation),
+        spread=spread,
         shadow=weights.index_add(0, columns, _CARRY * step).cpu(),
+        scatter=_scatter(probe, solve, residual, sum(map(len, measured))),
     )
 
 
@@ -168,6 +173,16 @@ def _spread(solve: Damped, count: int, measured: list[Tensor], formulation: Form
     inverse = torch.stack([solve.inverse(row)[:count] for row in basis])
     noise = sum(float(rows.sum()) for rows in measured) / (weight or 1) / max(size - count, 1)
     return (REACH**2 * inverse * weight * len(measured) / size).cpu(), math.sqrt(noise)
+
+
+def _scatter(probe: _Probe, solve: Damped, residual: Tensor, count: int) -> Tensor:
+    """The last `count` rows are the data's. Their misfits, with random signs, stand for noise."""
+    generator, squares = torch.Generator().manual_seed(0), torch.zeros_like(probe.sizes)
+    for _ in range(_DRAWS if count else 0):
+        signs = torch.zeros(len(residual))
+        signs[-count:] = 2 * torch.randint(2, (count,), generator=generator) - 1
+        squares += probe.moved(solve(residual * signs.to(residual))).square().mean(0) / _DRAWS
+    return squares.sqrt().cpu()
 
 
 def _columns(count: int, unknowns: int) -> Tensor:

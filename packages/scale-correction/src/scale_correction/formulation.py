@@ -123,5 +123,5 @@ class Formulation:
                     else plan.relaxation(pair)
                 )
         orders = [space_order(e.residual) for e in self.problem.equations]
-        fades = [plan.singular.fade**order for order in orders]
+        fades = [plan.fade**order for order in orders]
         return Equations(self.problem, residuals, factors, relaxations, fades)

@@ -12,11 +12,11 @@ from torch import Tensor, nn
 from pde_core.errors import ProblemError
 from pde_core.formulas import evaluate
 from pde_core.geometry import Stream
-from pde_core.operators import expanded, interfaces, jumping_flux
+from pde_core.operators import Slope, expanded, interfaces, jumping_flux
 from pde_core.problem import Equation, Problem
 from pde_core.scaling import Scales
-from pde_core.structure import principal_part, space_order
-from pde_core.symbols import coordinate, normal, partial
+from pde_core.structure import principal_part, same, space_order
+from pde_core.symbols import Where, coordinate, normal, partial, partials
 
 MAX_REGIONS = 32
 _PROBES = 1 << 14
@@ -66,6 +66,7 @@ def find_materials(problem: Problem, scales: Scales) -> Materials:
                 f"equations: {equation.text!r} differentiates a flux that jumps; solve can keep"
                 " that continuous only in equations of second order in space"
             )
+        _refuse_moving_jumps(problem, equation)
         for level in interfaces(equation.residual) if order == 2 else ():
             values = evaluate(problem, [level], points)[:, 0]
             if all(0 < ((values > 0) == seen).sum() < len(points) for seen in columns):
@@ -81,6 +82,19 @@ def find_materials(problem: Problem, scales: Scales) -> Materials:
     flatness = evaluate(problem, [scales.flatness.get(f, 1) for f in problem.fields], points)
     means = torch.stack([flatness[region == index].mean(0) for index in range(len(patterns))])
     return Materials(tuple(levels), 2 * patterns.double() - 1, means)
+
+
+def _refuse_moving_jumps(problem: Problem, equation: Equation) -> None:
+    """The network would be smooth across one, and wrong with no residual to show for it."""
+    space = set(map(coordinate, problem.domain.space))
+    fluxes = [slope.args[0] for slope in equation.written.atoms(Slope)]
+    for level, above, below in (branch.args for flux in fluxes for branch in flux.atoms(Where)):
+        moves = level.free_symbols & space and level.free_symbols - space and not partials(level)
+        if moves and not any(same(above - below, k * level) for k in (1, -1, 2, -2)):
+            raise ProblemError(
+                f"equations: in {equation.text!r} a flux jumps at a place that depends on time, an"
+                " unknown or a parameter. Smooth the jump, for instance with tanh."
+            )
 
 
 def continuous(problem: Problem) -> tuple[sympy.Expr, ...]:

@@ -3,10 +3,14 @@
 import functools
 
 import attrs
+import sympy
 
+from pde_core.geometry.landmarks import Corner, Hole
 from pde_core.problem import Problem
+from pde_core.ranks import ALONE, Ranks
 from pde_core.scaling import Scales
 from scale_correction.exact import BuiltIn, build_in
+from scale_correction.fitted import fade, landmarks
 from scale_correction.materials import Materials, find_materials
 from scale_correction.objective import Relaxation
 from scale_correction.pairing import Pair, find_pairs, named_pairs
@@ -29,6 +33,7 @@ class Plan:
     scales: Scales
     periodic: bool = True
     """Whether the network has the problem's periods built in."""
+    ranks: Ranks = ALONE
 
     @functools.cached_property
     def phases(self) -> list[Phase]:
@@ -68,6 +73,16 @@ class Plan:
     def singular(self) -> Singular:
         diffusivities = self.diffusivities if self.training.singular_inputs else {}
         return singular_inputs(self.problem, self.scales, diffusivities, self.training.layer or 0.0)
+
+    @functools.cached_property
+    def landmarks(self) -> tuple[list[Hole], list[Corner]]:
+        return landmarks(self.problem.domain) if self.training.shape_inputs else ([], [])
+
+    @functools.cached_property
+    def fade(self) -> sympy.Expr:
+        """Multiplies a residual once for each order in space."""
+        around = fade(self.problem.domain, *self.landmarks) if any(self.landmarks) else 1
+        return self.singular.fade * around
 
     @functools.cached_property
     def materials(self) -> Materials:

@@ -84,6 +84,9 @@ class TrainingSettings:
         None, "Relative thickness of wall layers that get inputs of their own.", between(0, 1)
     )
     singular_inputs: bool = setting(True, "Give kinks and jumps of the start inputs of their own.")
+    shape_inputs: bool = setting(
+        True, "Do so for the small holes and sharp corners of a 2D region."
+    )
     scale: bool = setting(True, "Scale the fields, equations and conditions to size 1.")
     seam_order: int | None = setting(
         None, "Highest derivative matched across a period that is not built in.", between(0, 3)

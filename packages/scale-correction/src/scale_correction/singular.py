@@ -33,7 +33,11 @@ class Singular:
 def singular_inputs(
     problem: Problem, scales: Scales, diffusivities: Mapping[str, float], layer: float
 ) -> Singular:
-    inputs, fade, onset = [], sympy.S.One, sympy.S.One
+    inputs: list[sympy.Expr] = []
+    fade, onset = sympy.S.One, sympy.S.One
+    for name in problem.domain.logarithmic:
+        low, high = problem.domain.bounds[name]
+        inputs.append(sympy.log(coordinate(name) / low) / math.log(high / low))
     if problem.domain.axisymmetric:  # u_x / x is bounded for a solution, but not for a network
         fade = sympy.sqrt(coordinate("x") / (coordinate("x") + problem.domain.bounds["x"][1] / 4))
     if problem.domain.timed:

@@ -56,7 +56,7 @@ class NetworkSolution(nn.Module):
         fields: Tensor = window(points)
         if not self.gauged:
             return fields
-        if "t" not in self.coordinates:
+        if len(self.coordinates) == len(self.gauge):
             return torch.sub(fields, self.floating * window(self.gauge[None]))
         space = len(self.gauge)
         level: Tensor = window(

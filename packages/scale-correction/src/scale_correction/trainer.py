@@ -16,6 +16,7 @@ from scale_correction.budget import Allowance, Budget
 from scale_correction.descent import Descent
 from scale_correction.describing import describe
 from scale_correction.estimate import Estimate, estimate, estimate_cost
+from scale_correction.fitted import Fitted
 from scale_correction.formulation import Formulation
 from scale_correction.lag import restore
 from scale_correction.newton import Newton
@@ -143,17 +144,18 @@ class Trainer:
 
     def _ansatz(self, course: Course, parent: Ansatz | None) -> Ansatz:
         plan, inputs = self.plan, self.plan.singular.inputs
+        fitted = Fitted(plan.problem.domain, *plan.landmarks) if any(plan.landmarks) else None
         generator = torch.Generator().manual_seed(plan.training.seed + course.widenings)
         network = self._factory(
             self._window(course).bounds,
-            len(inputs),
+            len(inputs) + (fitted.width if fitted else 0),
             plan.materials.flatness.numel(),
             course.widening,
             parent.network if parent else None,
             generator,
         )
         ansatz = Ansatz(
-            plan.problem, network, plan.output_scales, plan.built_in, inputs, plan.materials
+            plan.problem, network, plan.output_scales, plan.built_in, inputs, plan.materials, fitted
         )
         if parent:
             ansatz.unknowns, ansatz.heads = copy.deepcopy((parent.unknowns, parent.heads))
@@ -204,7 +206,7 @@ class Trainer:
             return Assessment(None, ("The run stopped before its end.",))
         ends = [self._span[0], *(done.course.end for done in self.finished)]
         estimates = [done.estimate for done in self.finished]
-        return verdict.assess(self.plan, ends, estimates, self.solution().variables)
+        return verdict.assess(self.plan, ends, estimates, self.solution())
 
     def state_dict(self) -> dict[str, Any]:
         scales = self.plan.scales

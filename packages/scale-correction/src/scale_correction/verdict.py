@@ -1,17 +1,18 @@
 """From the estimates of the windows to one estimated error, and to words."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import sympy
 import torch
 from torch import Tensor
 
 from pde_core.running import Assessment
 from pde_core.symbols import variable
+from scale_correction.balances import imbalances
 from scale_correction.estimate import Estimate
 from scale_correction.plan import Plan
+from scale_correction.solution import NetworkSolution
 
 _CORRECTION, _HIDDEN = 1.5, 0.1
 """Factors on the linearised correction, which is usually the error to within 30%, and on κ‖r‖,
@@ -48,7 +49,7 @@ def assess(
     plan: Plan,
     ends: Sequence[float],
     estimates: Sequence[Estimate],
-    variables: Mapping[sympy.Symbol, float],
+    solution: NetworkSolution,
 ) -> Assessment:
     problem, (errors, units) = plan.problem, relative_errors(plan, ends, estimates)
     worst, field = (_shares(ends) @ errors.square()).sqrt().max(0)
@@ -59,12 +60,27 @@ def assess(
         if first:
             reasons.insert(0, f"It holds up to about t = {ends[first]:.4g}.")
     facts: dict[str, Any] = {"windows": len(estimates)} if problem.domain.timed else {}
+    if balances := imbalances(problem, solution, plan.scales):
+        facts["imbalances"] = {f"equation {number}": leak for number, leak in balances.items()}
+        number = max(balances, key=balances.__getitem__)
+        if balances[number] > max(problem.tolerance, float(worst)):
+            worst = worst.new_tensor(balances[number])
+            reasons.append(
+                f"In equation {number}, what crosses the boundary misses what is made inside by"
+                f" {balances[number]:.1%}. Look for a singularity or a jump, where it can leak."
+            )
+    if problem.unknown_fields:
+        noise = dict(zip(problem.fields, estimates[-1].scatter.tolist(), strict=True))
+        facts["standard_errors"] = {name: noise[name] for name in problem.unknown_fields}
+        if not worst < problem.tolerance and problem.fields[field] in problem.unknown_fields:
+            reasons.append(f"The data may not determine {problem.fields[field]} everywhere.")
     if problem.unknowns:
-        found = {name: variables[variable(name)] for name in problem.unknowns}
+        found = {name: solution.variables[variable(name)] for name in problem.unknowns}
         covariance, noise = estimates[-1].spread
         reach = dict(zip(found, covariance.diagonal().abs().sqrt().tolist(), strict=True))
         deviations = {name: abs(found[name]) * reach[name] * noise for name in found}
-        facts |= {"unknowns": found, "standard_errors": deviations}
+        facts["unknowns"] = found
+        facts["standard_errors"] = deviations | facts.get("standard_errors", {})
         if loose := [name for name in found if not reach[name] < _UNDETERMINED]:
             fault = f"tell {' and '.join(loose)} apart" if loose[1:] else f"determine {loose[0]}"
             advice = f"The data cannot {fault}. Fix a value, or measure something else."

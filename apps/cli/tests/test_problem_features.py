@@ -1,0 +1,158 @@
+"""Parameters, unknown fields, starts from other runs, sharp corners and balances."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from problem_texts import CAVITY, HEAT, LINE, SQUARE, error, finish, start, text
+
+from corrix.bundled import example
+from pde_core.formulas import evaluate
+from pde_core.problem import read_problem
+from pde_core.scaling import find_scales
+from pde_core.terms import substituted
+from scale_correction import descent, refusals
+from scale_correction.balances import imbalances
+
+FIN = """
+fields = ["u"]
+equations = ["u_xx = m^2*u"]
+parameters = { m = [0.3, 3] }
+domain = { x = [0, 1] }
+conditions = { x_min = "u = 1", x_max = "u_n = 0" }
+exact = { u = "cosh(m*(1 - x))/cosh(m)" }
+quantities = { tip = { value = "u", at = [1] }, twice = "2*m" }
+"""
+
+
+def column(outcome, index=-1):
+    return [float(row.split(",")[index]) for row in outcome.out.split()[1:]]
+
+
+def test_one_network_serves_a_range_of_a_parameter(corrix, summary):
+    Path("fin.toml").write_text(FIN)
+    corrix("solve", "fin.toml", "--steps=30", "--out=net")
+    found, middle = summary("net"), 0.9**0.5
+    assert found["verdict"] == "trusted" and found["error"]["u"] < 1e-3
+    assert found["quantities"] == pytest.approx(
+        {"tip": 1 / np.cosh(middle), "twice": 2 * middle}, rel=1e-3
+    )
+    Path("points.csv").write_text("M,x\n0.3,1\n3,1\n")
+    tips = column(corrix("eval", "net", "--points=points.csv"))
+    assert tips == pytest.approx(1 / np.cosh([0.3, 3]), abs=2e-3)
+    Path("points.csv").write_text("m,x\n3.5,1\n")
+    assert "outside" in corrix("eval", "net", "--points=points.csv", code=2).err
+
+    assert "--set m=" in corrix("simulate", "fin.toml", code=2).err
+    corrix("simulate", "fin.toml", "--set=m=2", "--out=grid")
+    assert float(corrix("compare", "net", "grid").out.split()[4]) < 3e-3
+    corrix("export", "net", "--set=m=2", "--cells=4")
+    last = Path("net/export/solution.csv").read_text().split()[-1]
+    assert float(last.split(",")[1]) == pytest.approx(1 / np.cosh(2), abs=1e-3)
+    assert "0.3 to 3" in corrix("export", "net", "--set=m=4", code=2).err
+
+
+@pytest.mark.parametrize(("flux", "verdict"), [(', "k*u_x = 1"', "trusted"), ("", "doubtful")])
+def test_an_unknown_field_is_found_where_the_data_determine_it(
+    corrix, no_pictures, summary, flux, verdict
+):
+    """With no flux given, any multiple of the conductivity would do."""
+    x = np.linspace(0, 1, 60)
+    np.savetxt("u.csv", np.c_[x, np.arctan(x)], delimiter=",", header="x,u", comments="")
+    rest = f'x_min = ["u = 0"{flux}]\n[unknowns]\nk = {{ guess = 2, varies = ["x"] }}\n'
+    rest += '[data]\nfiles = ["u.csv"]\n[exact]\nk = "1 + x^2"'
+    Path("k.toml").write_text(text("u", ["div(k*grad(u)) = 0"], LINE, rest))
+    corrix("solve", "k.toml", "--steps=50", "--out=net")
+    found = summary("net")
+    assert found["verdict"] == verdict
+    assert (found["error"]["k"] < 1e-2) == (verdict == "trusted")
+
+
+def test_a_run_starts_where_another_ended(corrix, no_pictures):
+    corrix("simulate", "rod.toml", "--out=first")
+    Path("later.toml").write_text(HEAT.replace('initial = "u = sin(pi*x)"', ""))
+    corrix("simulate", "later.toml", "--start=first", "--out=second")
+    Path("first").rename("gone")
+    Path("points.csv").write_text("x,t\n0.5,1\n")
+    found = column(corrix("eval", "second", "--points=points.csv"))
+    assert found == pytest.approx([np.exp(-0.1 * np.pi**2 * 1.5)], rel=2e-3)
+    wider = "--set=domain.x=[0, 2]"
+    assert "cover" in corrix("solve", "later.toml", "--start=gone", wider, code=2).err
+
+
+def test_a_re_entrant_corner_costs_no_accuracy():
+    exact = "(x^2 + y^2)^(1/3)*cos(2*atan2(y - x, -x - y)/3)"
+    domain = (
+        'x = [-1, 1]\ny = [-1, 1]\nregion = "box - cut"\n[shapes]\ncut = { x = [0, 1], y = [0, 1] }'
+    )
+    run = start(
+        text("u", ["lap(u) = 0"], domain, f'boundary = "u = {exact}"'),
+        {"features": 12, "hidden": [12]},
+        steps=30,
+    )
+    finish(run)
+    assert error(run, exact) < 3e-4
+
+
+class Formula:
+    def __init__(self, problem, formula):
+        self.problem, self.fields = problem, {"u": problem.parse(formula)}
+
+    def partials(self, points, wanted):
+        formulas = {symbol: [substituted(symbol, self.fields)] for symbol in wanted}
+        return {s: evaluate(self.problem, formula, points)[:, 0] for s, formula in formulas.items()}
+
+
+@pytest.mark.parametrize(
+    ("formula", "least", "most"),
+    [("x^2 - y^2 + x*y", 0, 1e-3), ("log((x - 0.4)^2 + (y - 0.5)^2)", 0.9, 1)],
+)
+def test_a_source_between_the_points_shows_in_the_balance(formula, least, most):
+    """Both have no residual at any point that is sampled."""
+    problem = read_problem(text("u", ["lap(u) = 0"], SQUARE, f'boundary = "u = {formula}"'))
+    assert least <= imbalances(problem, Formula(problem, formula), find_scales(problem))[1] <= most
+
+
+@pytest.mark.parametrize(
+    ("equation", "more", "cause"),
+    [
+        ("div(where(x < a, 1, 9)*grad(u)) = 0", "[parameters]\na = [0.2, 0.8]", "jumps at a place"),
+        ("u_xx = diff(u, a)", "[parameters]\na = [0.2, 0.8]", "along the parameter"),
+        ("u_xx = a", "[parameters]\na = 3", "[low, high]"),
+        ("u_xx = a", '[unknowns]\na = { guess = 1, varies = ["x"] }', "needs [data]"),
+        (
+            "u_xx = 1",
+            '[training]\noptimizer = "adam"\npoints = 200000\n[network]\nhidden = '
+            + str([1024] * 16),
+            "GB of memory",
+        ),
+    ],
+)
+def test_what_cannot_be_done_is_refused_by_name(corrix, monkeypatch, equation, more, cause):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: type("Memory", (), {"total": 8e9}))
+    Path("p.toml").write_text(text("u", [equation], LINE, f'boundary = "u = x"\n{more}'))
+    assert cause in corrix("solve", "p.toml", code=2).err
+
+
+@pytest.mark.parametrize(
+    "file", [CAVITY, HEAT, example("airfoil")], ids=["cavity", "heat", "airfoil"]
+)
+def test_the_training_step_could_be_a_cuda_graph(monkeypatch, rehearsed_capture, file):
+    monkeypatch.setattr(refusals, "check_device", lambda *_: None)
+    monkeypatch.setattr(descent, "captured", rehearsed_capture)
+    run = start(file, optimizer="adam", device="meta")
+    monkeypatch.setattr(type(run.stage), "lag", Stopping())
+    with pytest.raises(StopIteration):
+        run.step()
+    assert rehearsed_capture.count == 1
+
+
+class Stopping:
+    """The update reads the loss on the host, outside the graph, and a meta tensor has none."""
+
+    optimizer = torch.optim.SGD([torch.zeros(1)])
+
+    def step(self, closure):
+        assert closure().is_meta
+        raise StopIteration
