@@ -20,10 +20,11 @@ PROBLEMS = {
     "ks-coarse": [
         *("ks-chaos", "definitions.L=32*pi", "domain.t=[0, 150]", "fine_cells=256"),
         *("dt=0.1", "order=2", "horizon=50", "unroll=8", *_LONG_STEPS),
+        *("network=resnet", "depth=5"),
     ],
     "burgers": ["burgers-forced", "unroll=32"],
 }
-STEPS = {"ks": 8000, "ks-large-step": 5000, "ks-coarse": 7000, "burgers": 500}
+STEPS = {"ks": 8000, "ks-large-step": 5000, "ks-coarse": 6000, "burgers": 500}
 MODES = ["indirect", "direct", "direct-before", "scaled", "scaled-before"]
 NETWORKS = ["cnn", "resnet", "unet", "fno", "deeponet"]
 FIGURE = {"ks": "valid_steps", "ks-large-step": "final_r2", "ks-coarse": "valid_steps"}

@@ -61,12 +61,12 @@ def _judgement(job: Job) -> dict[str, Any]:
         )
     if problem.domain.parameters:
         judgement["shown_at"] = middles(problem.domain)
-    for key, wanted, find in (
-        ("error", problem.exact, lambda: error_against_exact(problem, job.run.solution())),
-        ("quantities", problem.quantities, lambda: measure(*job.pinned())),
+    for key, wanted, find, result in (
+        ("error", problem.exact, error_against_exact, (problem, job.run.solution())),
+        ("quantities", problem.quantities, measure, job.pinned()),
     ):
         try:
-            judgement |= {key: find()} if wanted else {}
+            judgement |= {key: find(*result)} if wanted else {}
         except ProblemError as refusal:
             reasons.append(f"The {key} could not be measured: {refusal}")
     for field, error in judgement.get("error", {}).items():

@@ -103,10 +103,8 @@ def find_scales(problem: Problem, seed: int = 0) -> Scales:
     scales = attrs.evolve(scales, flatness=_flatness(problem, scales))
     levels = _levels(problem, scales)
     offsets = {f: statistics.fmean(float(v.mean()) for v in values) for f, values in levels.items()}
-    scales = attrs.evolve(scales, offsets={**scales.offsets, **offsets})
-    sizes = {}
-    scales = attrs.evolve(scales, offsets={**scales.offsets, **problem.unknown_fields})
-    sizes |= {field: abs(guess) / 2 for field, guess in problem.unknown_fields.items() if guess}
+    scales = attrs.evolve(scales, offsets={**scales.offsets, **offsets, **problem.unknown_fields})
+    sizes = {field: abs(guess) / 2 for field, guess in problem.unknown_fields.items() if guess}
     for field, values in levels.items():
         spread = float(torch.cat(values).sub(offsets[field]).abs().max())
         if spread > 1e-10 * abs(offsets[field]):
@@ -120,6 +118,12 @@ def find_scales(problem: Problem, seed: int = 0) -> Scales:
         *filter(offsets.get, offsets),
     }:
         speed = max(max(sizes.get(c, 0), abs(offsets.get(c, 0))) for c in flow.velocity)
+        # All but those that vary with another field: buoyancy can outgrow a gentle start.
+        carried = {f: size for f, size in sizes.items() if f not in (*flow.velocity, flow.pressure)}
+        for component, index in zip(flow.velocity, flow.momentum, strict=True):
+            residual = problem.equations[index].residual
+            if any(symbol.field in carried for symbol in partials(residual)):
+                speed = max(speed, _demand(Probe(problem), residual, component, scales, carried))
         driven = dict.fromkeys(flow.velocity, speed)
     sizes |= driven
     for probe, residual in relations:

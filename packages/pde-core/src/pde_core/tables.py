@@ -4,7 +4,7 @@ import functools
 import hashlib
 import math
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import sympy
@@ -29,8 +29,11 @@ class Interpolated(sympy.Function):  # type: ignore[misc]
     @classmethod
     def on_tensors(cls, *arguments: Tensor) -> Tensor:
         arguments = torch.broadcast_tensors(*arguments)
-        *knots, coefficients = _moved(cls, arguments[0].device, arguments[0].dtype)
-        pieces = [torch.bucketize(a.detach().contiguous(), k) for a, k in zip(arguments, knots)]
+        *knots, coefficients = _moved(cast(Any, cls), arguments[0].device, arguments[0].dtype)
+        # Under vmap only a copy is sure to be contiguous.
+        pieces = [
+            *map(torch.bucketize, (a.detach().contiguous().clone() for a in arguments), knots)
+        ]
         value: Tensor = coefficients[tuple(pieces)]
         for index in reversed(range(len(arguments))):
             offset = arguments[index] - knots[index][(pieces[index] - 1).clamp(min=0)]

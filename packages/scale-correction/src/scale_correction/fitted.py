@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from pde_core.geometry import Domain
+from pde_core.geometry.arrays import Floats
 from pde_core.geometry.landmarks import Corner, Hole, find_corners, find_holes
 from pde_core.symbols import coordinate
 
@@ -35,7 +36,7 @@ def fade(domain: Domain, holes: Sequence[Hole], corners: Sequence[Corner]) -> sy
     """A factor on residuals for each order in space. Near small features they are large."""
     x, y = map(coordinate, domain.space)
 
-    def distance(point: Sequence[float], floor: float) -> sympy.Expr:
+    def distance(point: Floats, floor: float) -> sympy.Expr:
         return sympy.sqrt((x - point[0]) ** 2 + (y - point[1]) ** 2 + floor**2)
 
     size = domain.body.size

@@ -17,12 +17,14 @@ from scale_correction.solution import NetworkSolution
 _CORRECTION, _HIDDEN = 1.5, 0.1
 """Factors on the linearised correction, which is usually the error to within 30%, and on κ‖r‖,
 which is a worst case that a residual orthogonal to the network's moves stays far below."""
+_USUALLY_HIDDEN = 0.025
+"""The factor on κ‖r‖ that comes nearest to true errors. It serves where the verdict is clear."""
 _UNDETERMINED = 300
 """An unknown is undetermined if it would magnify the data's relative noise this many times."""
 
 
 def relative_errors(
-    plan: Plan, ends: Sequence[float], estimates: Sequence[Estimate]
+    plan: Plan, ends: Sequence[float], estimates: Sequence[Estimate], caution: float = _HIDDEN
 ) -> tuple[Tensor, Tensor]:
     """The error `(windows, fields)` over each field's spread, and that spread `(fields,)`.
 
@@ -34,7 +36,7 @@ def relative_errors(
         for name in ("mean", "variance", "correction", "hidden")
     )
     spread = (shares @ (variance + (mean - shares @ mean).square())).sqrt()
-    squares = _CORRECTION**2 * correction + _HIDDEN**2 * hidden
+    squares = _CORRECTION**2 * correction + caution**2 * hidden
     sizes = shares.new_tensor([plan.scales.sizes[field] for field in plan.problem.fields])
     constant = (spread < 10 * (shares @ squares).sqrt()) & (spread < 1e-4 * sizes)
     unit = torch.where(constant, torch.maximum((shares @ mean).abs(), sizes), spread)
@@ -53,6 +55,9 @@ def assess(
 ) -> Assessment:
     problem, (errors, units) = plan.problem, relative_errors(plan, ends, estimates)
     worst, field = (_shares(ends) @ errors.square()).sqrt().max(0)
+    if worst < problem.tolerance / 3:
+        usual = relative_errors(plan, ends, estimates, _USUALLY_HIDDEN)[0]
+        worst = (_shares(ends) @ usual.square()).sqrt().max()
     reasons = []
     if not worst < problem.tolerance:
         first = int((errors[:, field] >= problem.tolerance).int().argmax())
@@ -70,8 +75,8 @@ def assess(
                 f" {balances[number]:.1%}. Look for a singularity or a jump, where it can leak."
             )
     if problem.unknown_fields:
-        noise = dict(zip(problem.fields, estimates[-1].scatter.tolist(), strict=True))
-        facts["standard_errors"] = {name: noise[name] for name in problem.unknown_fields}
+        scatter = dict(zip(problem.fields, estimates[-1].scatter.tolist(), strict=True))
+        facts["standard_errors"] = {name: scatter[name] for name in problem.unknown_fields}
         if not worst < problem.tolerance and problem.fields[field] in problem.unknown_fields:
             reasons.append(f"The data may not determine {problem.fields[field]} everywhere.")
     if problem.unknowns:

@@ -131,9 +131,9 @@ class Rollout:
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        # It has been found to fit this very problem.
-        trained = state["trained"] and {**state["trained"], "signature": self.testbed.signature()}
-        self.trained = trained and Trained(**trained)
+        self.trained = None
+        if state["trained"]:  # it has been found to fit this very problem
+            self.trained = Trained(**{**state["trained"], "signature": self.testbed.signature()})
         self._state = state["state"].to(self.testbed.settings.device)
         self.steps, self._frames, self._left_range = state["counts"]
 

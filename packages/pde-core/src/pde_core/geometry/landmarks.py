@@ -49,7 +49,8 @@ def _corner(body: Body, tip: Floats) -> Corner | None:
     radius = 1e-3 * min(float((shape.high - shape.low).min()) for shape in body.shapes.values())
 
     def solid(angles: Floats) -> Floats:
-        return 1.0 * ~body.inside(tip + radius * np.column_stack([np.cos(angles), np.sin(angles)]))
+        points = tip + radius * np.column_stack([np.cos(angles), np.sin(angles)])
+        return np.where(body.inside(points), 0.0, 1.0)
 
     step = 2 * math.pi / _RAYS
     angles = (np.arange(_RAYS) + 0.37) * step
