@@ -9,7 +9,7 @@ import sympy
 import torch
 from torch import Tensor
 
-from inc_hybrid.interpolation import Nodes
+from inc_hybrid.interpolation import Nodes, lagrange_weights
 from inc_hybrid.simulation.schedule import Schedule
 from inc_hybrid.stepping import Cells
 from pde_core.errors import ProblemError
@@ -49,12 +49,13 @@ class Recording:
         if not wanted or not len(points):
             return {symbol: points.new_zeros(len(points)) for symbol in wanted}
         nodes = Nodes("t", self.schedule.step_times(self.counts))
-        times, order = self._snapped(points[:, -1], nodes.positions).sort()
-        places = points[order, :-1]
+        times = self._snapped(points[:, -1], nodes.positions)
+        indices = self._stencils(nodes, times)
+        order = indices[:, 0].argsort(stable=True)
+        indices, places = indices[order], points[order, :-1]
+        offsets = nodes.positions[indices] - times[order, None]
         spatial = {symbol: partial(symbol.field, symbol.axes.strip("t")) for symbol in wanted}
-        weights = {}
-        for derivative in {symbol.axes.count("t") for symbol in wanted}:
-            indices, weights[derivative] = nodes.stencils(times, STENCIL, derivative)
+        weights = {n: lagrange_weights(offsets, n) for n in {s.axes.count("t") for s in wanted}}
         needed = torch.stack(list(weights.values())).ne(0).any(0)
         first = indices[:, 0].contiguous()
         totals = {symbol: points.new_zeros(len(points)) for symbol in wanted}
@@ -68,6 +69,19 @@ class Recording:
                 weight = weights[symbol.axes.count("t")][rows, step - first[rows]]
                 total[order[rows]] += weight * values[spatial[symbol]]
         return totals
+
+    def _stencils(self, nodes: Nodes, times: Tensor) -> Tensor:
+        """The steps `(n, width)` around each time.
+
+        At a frame they lie after it, since those before it would take a whole interval to reach.
+        """
+        indices = nodes.stencils(times, STENCIL)[0]
+        starts = torch.tensor([0, *itertools.accumulate(self.counts)])
+        if len(self.counts) and min(self.counts) > 4 * STENCIL:
+            step = torch.searchsorted(nodes.positions, times.contiguous())
+            framed = torch.isin(step, starts[:-1]) & (nodes.positions[step] == times)
+            indices[framed] = step[framed, None] + torch.arange(STENCIL)
+        return indices
 
     def _snapped(self, times: Tensor, steps: Tensor) -> Tensor:
         """Times within round-off of a step become that step's, and then need no other."""
