@@ -324,3 +324,10 @@ def test_the_papers_recipe_stays_selectable(name):
     assert (run.plan.training.optimizer, run.plan.singular.inputs) == ("adam", ())
     assert len(run.stage.weights) > 15_000
     assert math.isfinite(run.step()["loss"])
+
+
+def test_a_short_timed_run_compiles_only_if_the_cache_has_its_step(monkeypatch):
+    problem = read_problem(HEAT, {"training.optimizer": "adam"})
+    for built in (False, True):
+        monkeypatch.setattr(compiling, "is_built", lambda *_, built=built: built)
+        assert solving.expand(problem, 10)["training"]["compile"] == built

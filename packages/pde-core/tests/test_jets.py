@@ -149,7 +149,8 @@ def test_a_compiled_function_agrees_and_is_built_once(tmp_path, monkeypatch):
         return lambda a, b: [(a.sin() @ b) * factor, a.T @ (a @ b), a[:, :2] @ b[:2, :1]]
 
     inputs, two = (torch.randn(300, 64), torch.randn(64, 64)), torch.tensor(2.0)
-    for _ in range(2):
+    for built in (False, True):
+        assert compiling.is_built(scaled(two), *inputs) == built
         function = compiling.compiled(scaled(two), *inputs)
     assert len(list(tmp_path.iterdir())) == 1
     torch.testing.assert_close(function(*inputs), scaled(two)(*inputs), rtol=1e-3, atol=1e-2)

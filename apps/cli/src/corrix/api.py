@@ -10,6 +10,7 @@ from typing import Any
 import tomli_w
 from torch import Tensor, nn
 
+from corrix.collecting import rare_full_collections
 from corrix.folder import SUMMARY
 from corrix.job import Job, result_in
 from corrix.launching import Request, begin
@@ -59,6 +60,7 @@ def simulate(
     return _run(SIMULATE, problem, out, overrides, flags, None, overwrite, start)
 
 
+@rare_full_collections()
 def load(folder: Location) -> nn.Module:
     """The solution in a run folder, as a module from points `(n, coordinates)` to `(n, fields)`.
 
@@ -89,6 +91,7 @@ def _module(job: Job) -> nn.Module:
     return module
 
 
+@rare_full_collections()
 def _run(
     method: Method,
     problem: Location,

@@ -10,10 +10,12 @@ import torch
 from torch import nn
 
 from affine_fourier import NetworkSettings, build_network, continue_from
+from corrix.driver import threads
 from pde_core.problem import Problem
 from pde_core.ranks import Ranks
 from pde_core.settings import as_table, read_settings
 from scale_correction.automatic import make_plan, network_defaults
+from scale_correction.descent import Descent
 from scale_correction.plan import Plan
 from scale_correction.settings import CorrectionSettings, TrainingSettings
 from scale_correction.trainer import Trainer
@@ -21,15 +23,37 @@ from scale_correction.trainer import Trainer
 
 def expand(problem: Problem, seconds: float | None) -> dict[str, dict[str, Any]]:
     plan, network = _settle(problem, seconds)
+    training = plan.training
+    # Under --time the clock decides anyway, so the state of the cache may too.
+    left_open = seconds and not training.steps and "compile" not in problem.settings["training"]
+    if left_open and not training.compile and _is_built(plan, network):
+        plan = attrs.evolve(plan, training=attrs.evolve(training, compile=True))
     tables = {"network": network, "correction": plan.correction, "training": plan.training}
     return {name: as_table(settings) for name, settings in tables.items()}
 
 
 def start(problem: Problem, folder: Path) -> Trainer:
     plan, network = _settle(problem, None)
-    return Trainer(
-        attrs.evolve(plan, ranks=Ranks.of_group()), functools.partial(_network, problem, network)
-    )
+    return _trainer(plan, network)
+
+
+def _trainer(plan: Plan, network: NetworkSettings) -> Trainer:
+    factory = functools.partial(_network, plan.problem, network)
+    return Trainer(attrs.evolve(plan, ranks=Ranks.of_group()), factory)
+
+
+def _is_built(plan: Plan, network: NetworkSettings) -> bool:
+    """Whether the run has one step to compile, and the cache holds it."""
+    training, (phase, *later) = plan.training, plan.phases
+    if (
+        later
+        or phase.optimizer == "gauss-newton"
+        or (training.windows, training.device) != (1, "cpu")
+    ):
+        return False
+    stage = _trainer(plan, network).stage
+    with threads(training.threads or 1):
+        return isinstance(stage, Descent) and stage.is_built()
 
 
 def _settle(problem: Problem, seconds: float | None) -> tuple[Plan, NetworkSettings]:

@@ -49,11 +49,7 @@ def compiled(function: Function, *examples: Tensor) -> Function:
     It must be pure, and must not branch on values. It may call `torch.autograd.grad`. A tensor
     that it closes over is built in as a constant.
     """
-    inputs = tuple(example.detach().contiguous().clone() for example in examples)
-    with _Fingerprint(inputs) as fingerprint:
-        outputs = function(*inputs)
-    fingerprint.record("outputs", outputs)
-    library = cache_folder() / f"{fingerprint.digest.hexdigest()[:32]}.so"
+    inputs, library = _located(function, examples)
     if not library.exists():
         _build(function, inputs, library)
     runner = torch._C._aoti.AOTIModelContainerRunnerCpu(str(library), 1)
@@ -65,6 +61,19 @@ def compiled(function: Function, *examples: Tensor) -> Function:
         return runner.run([tensor.contiguous() for tensor in tensors])
 
     return run
+
+
+def is_built(function: Function, *examples: Tensor) -> bool:
+    """Whether `compiled` would find its library in the cache."""
+    return _located(function, examples)[1].exists()
+
+
+def _located(function: Function, examples: Sequence[Tensor]) -> tuple[tuple[Tensor, ...], Path]:
+    inputs = tuple(example.detach().contiguous().clone() for example in examples)
+    with _Fingerprint(inputs) as fingerprint:
+        outputs = function(*inputs)
+    fingerprint.record("outputs", outputs)
+    return inputs, cache_folder() / f"{fingerprint.digest.hexdigest()[:32]}.so"
 
 
 def _matrix_product(left: Tensor, right: Tensor) -> Any:

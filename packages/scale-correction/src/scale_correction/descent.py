@@ -16,7 +16,6 @@ from scale_correction.ansatz import Ansatz
 from scale_correction.formulation import Formulation
 from scale_correction.lag import Lag
 from scale_correction.plan import Phase
-from scale_correction.requirements import Sample
 from scale_correction.soap import Soap
 from scale_correction.stage import Stage
 
@@ -69,28 +68,37 @@ class Descent(Stage):
     def cost(self) -> float:
         return 6e-4 + 8 * self.pass_cost / 6e10
 
-    def step(self, index: int, progress: float) -> dict[str, float]:
-        training, ranks, batch = self.training, self.formulation.plan.ranks, self.draw(index)
+    def is_built(self) -> bool:
+        """Whether a compiled step would need no build."""
+        function, inputs, _ = self._call(0)
+        return compiling.is_built(function, *inputs)
+
+    def _call(self, index: int) -> tuple[compiling.Function, list[Tensor], float]:
+        """This process's part of a step: its function and inputs, and its share of the points."""
+        ranks, batch = self.formulation.plan.ranks, self.draw(index)
         parts, shares = zip(*(ranks.cut(len(sample["points"])) for sample in batch), strict=True)
-        batch = [{key: s[key][own] for key in s} for s, own in zip(batch, parts, strict=True)]
+        inputs = [self.weights, self.previous_iterate, self.weights.new_tensor(self.stretch)]
+        inputs += self._buffers.values()
+        inputs += (value[own] for sample, own in zip(batch, parts) for value in sample.values())
+        layout = [list(sample) for sample in batch]
+        return functools.partial(self._loss_and_gradient, layout, shares), inputs, shares[0]
+
+    def step(self, index: int, progress: float) -> dict[str, float]:
+        training, ranks = self.training, self.formulation.plan.ranks
+        function, inputs, share = self._call(index)
         rate = learning_rate(
             training.rate or 0, training.final_rate, training.warmup, self.steps, progress
         )
         self.lag.optimizer.param_groups[0]["lr"] = rate
-        inputs = [self.weights, self.previous_iterate, self.weights.new_tensor(self.stretch)]
-        inputs += [
-            *self._buffers.values(),
-            *(value for sample in batch for value in sample.values()),
-        ]
         if self._evaluate is None:
-            self._evaluate = functools.partial(self._loss_and_gradient, batch, shares)
+            self._evaluate = function
             if not self.weights.is_cpu:
-                self._evaluate = captured(self._evaluate, *inputs)
+                self._evaluate = captured(function, *inputs)
             elif training.compile and compiling.available():
-                self._evaluate = compiling.compiled(self._evaluate, *inputs)
+                self._evaluate = compiling.compiled(function, *inputs)
         gradient, row = self._evaluate(*inputs)
         if ranks.count > 1:
-            gradient, row = ranks.summed(gradient), _pooled(row, shares[0], ranks)
+            gradient, row = ranks.summed(gradient), _pooled(row, share, ranks)
         self._gradient.copy_(gradient)
         self.lag.step(lambda: row[0])
         ranks.agree(self.weights)
@@ -99,7 +107,7 @@ class Descent(Stage):
 
     def _loss_and_gradient(
         self,
-        layout: list[Sample],
+        layout: list[list[str]],
         shares: Sequence[float],
         weights: Tensor,
         previous: Tensor,
