@@ -15,6 +15,7 @@ import pytest
 import torch
 
 import corrix as api
+from corrix import launching
 from corrix.bundled import examples
 from corrix.methods import METHODS
 from corrix.record import FORMAT, Record
@@ -24,6 +25,7 @@ from pde_core.errors import ProblemError
 pytestmark = pytest.mark.usefixtures("corrix", "no_pictures")
 
 APP = Path(__file__).parents[1]
+DOCS = APP.parents[1] / "docs"
 ARCHIVES = APP / "tests" / "archives"
 POINTS = torch.rand(50, 2, dtype=torch.float64, generator=torch.Generator().manual_seed(0)) / 2
 
@@ -133,16 +135,35 @@ def test_every_example_is_listed_and_printed_as_it_is(corrix):
     assert "Did you mean 'kdv'" in corrix("examples", "kvd", code=2).err
 
 
-@pytest.mark.parametrize("page", [APP / "README.md", APP / "../../docs/commands.md"])
+def blocks(page):
+    return re.findall(r"```(\w+)\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    "page", [APP / "README.md", DOCS / "commands.md", DOCS / "first-problem.md"]
+)
 def test_the_documented_examples_run(corrix, page):
-    blocks = re.findall(r"```(python|sh)\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
-    assert blocks
-    for language, code in blocks:
+    assert blocks(page)
+    for language, code in blocks(page):
         if language == "python":
             exec(code, {})
-            continue
-        for line in code.splitlines():
+        elif language != "sh":
+            Path(code.split()[1]).write_text(code, encoding="utf-8")
+        for line in code.splitlines() if language == "sh" else ():
             command, _, target = line.partition(" > ")
             printed = corrix(*shlex.split(command)[1:]).out
             if target:
                 Path(target).write_text(printed, encoding="utf-8")
+
+
+@pytest.mark.parametrize("page", ["solve.md", "simulate.md", "flow.md", "hybrid.md"])
+def test_the_long_examples_get_as_far_as_their_first_step(corrix, monkeypatch, page):
+    begun = []
+    monkeypatch.setattr(launching, "drive", lambda job, _: begun.append(job.run.choices))
+    for language, code in blocks(DOCS / page):
+        if language == "python":
+            exec(code, {})
+        for line in code.splitlines() if language == "sh" else ():
+            if re.match(r"corrix (solve|simulate|hybrid train) ", line):
+                corrix(*shlex.split(line, comments=True)[1:])
+    assert begun and all(begun)

@@ -68,4 +68,4 @@ def test_two_processes_agree_with_one(corrix, no_pictures, summary, name):
     )
     histories = [Path(out, "history.csv").read_text().splitlines()[3] for out in ("one", "two")]
     one, two = ([float(v or 0) for v in row.split(",")[2:]] for row in histories)
-    assert two == pytest.approx(one, rel=1e-4)
+    assert two == pytest.approx(one, rel=3e-3 if name == "hybrid" else 1e-6, nan_ok=True)

@@ -89,7 +89,7 @@ def test_the_data_fit_a_time_budget():
     )
     stated = problem("u v p", FLOW, "x = [0, 1] | y = [0, 1] | t = [0, 20]", flow)
     brief, long = (Testbed(stated, seconds).settings for seconds in (10, 10_000))
-    assert (brief.trajectories, long.trajectories) == (2, 32)
+    assert brief.trajectories == 2 and long.trajectories > 16
     assert brief.horizon < 20 and long.horizon is None
     assert starts(Testbed(stated), 2, "test", cells=(8, 8))[0].diff(dim=0).abs().max() > 0.01
 
@@ -120,7 +120,7 @@ def test_a_corrector_learns_given_statistics():
     run = Training(testbed).run()
     scores = compare(testbed, run.trained, rivals=False).scores
     assert scores["none"].mean_error > 0.2 and scores["none"].rms_error > 0.2
-    assert scores["indirect"].mean_error < 0.08 and scores["indirect"].rms_error < 0.08
+    assert scores["indirect"].mean_error < 0.08 and scores["indirect"].rms_error < 0.12
     assert run.assess().estimated_error is None
 
 

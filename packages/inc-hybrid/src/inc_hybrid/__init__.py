@@ -1,3 +1,3 @@
 """Differentiable classical solvers, and learned corrections to them."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

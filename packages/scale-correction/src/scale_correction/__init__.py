@@ -8,7 +8,7 @@ from scale_correction.settings import CorrectionSettings, TrainingSettings
 from scale_correction.soap import Soap
 from scale_correction.trainer import Trainer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "CorrectionSettings",
     "Flat",
