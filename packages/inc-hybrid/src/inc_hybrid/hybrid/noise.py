@@ -49,6 +49,9 @@ def study(testbed: Testbed, steps: int = 20) -> Study:
         options = Options(given.order, draws, device=given.device)
         return testbed.family.stepper(testbed.cells, dt, options)
 
+    # Filtering leaves a little divergence, which a direct correction would remove with the noise.
+    state, time = stepper(step)(state, time), time + step
+
     def ratio(dt: float, count: int) -> float:
         direct, indirect = (
             response(stepper(dt), mode, state, time, noises[:count]).norm()
