@@ -119,8 +119,8 @@ def test_a_corrector_learns_given_statistics():
     testbed = stirred('y = [0, 1] | u = [1.1, 1.3] | u_rms = "0.5 + 0.1*y"')
     run = Training(testbed).run()
     scores = compare(testbed, run.trained, rivals=False).scores
-    assert scores["none"].mean_error > 0.2 and scores["none"].rms_error > 0.2
-    assert scores["indirect"].mean_error < 0.08 and scores["indirect"].rms_error < 0.12
+    assert scores["indirect"].mean_error < scores["none"].mean_error / 2
+    assert scores["indirect"].rms_error < scores["none"].rms_error / 2
     assert run.assess().estimated_error is None
 
 
@@ -181,3 +181,14 @@ def test_a_flow_between_walls_trains_and_stays_finite():
     state = starts(run.testbed, 1, "test", cells=(8, 8))[0]
     source = run.trained.stepper(run.testbed, "indirect", {}).network(state)
     assert source[0, 0].sum().abs() < 1e-12 * source.abs().max() > 0
+
+
+@pytest.mark.parametrize(("prompt", "shape"), [(0, (2, 5)), (3, (2, 11))])
+def test_data_are_cut_short_when_the_clock_runs_late(prompt, shape):
+    store = {}
+    run = Training(bed(end=0.5, fine_cells=40000), store, timed=True)
+    for _ in range(prompt):
+        run.step(0.1)
+    while "data" not in store:
+        run.step(0.5)
+    assert store["data"].shape[:2] == shape

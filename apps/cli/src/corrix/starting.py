@@ -24,15 +24,13 @@ _POINTS = (1, 1024, 200**2, 40**3)
 
 def started_from(path: Path, source: Source, overrides: Mapping[str, str]) -> dict[str, str]:
     """`overrides`, with those that make the start. Their table joins the files of `source`."""
-    listed = read_document(source.text, overrides).get("fields", [])
-    fields = listed if isinstance(listed, list) else [listed]
-    if "t" not in read_document(source.text, overrides).get("domain", {}):
+    document = read_document(source.text, overrides)
+    if "t" not in document.get("domain", {}):
         raise ProblemError("--start: this problem is steady, and so has no start")
+    fields = listed if isinstance(listed := document.get("fields", []), list) else [listed]
     # The file may have no start of its own, and cannot be read without one.
     any_start = [f"{field}{rate} = 0" for field in fields for rate in ("", "_t", "_tt", "_ttt")]
-    problem = source.read(
-        {**overrides, "conditions.initial": json.dumps(any_start, ensure_ascii=False)}
-    )
+    problem = source.read({**overrides, **_initial(any_start)})
     domain, orders = problem.domain, time_orders(e.residual for e in problem.equations)
     wanted = [partial(field, "t" * n) for field, order in orders.items() for n in range(order)]
     other, solution = result_in(path).pinned()
@@ -46,19 +44,20 @@ def started_from(path: Path, source: Source, overrides: Mapping[str, str]) -> di
         last = {"t": frame_times(other.domain, solution, 2)[-1:]} if other.domain.timed else {}
         known = [symbol if last or not symbol.axes else 0 * symbol for symbol in wanted]
         values = sample(other, solution, known, space | last)
-    values = values.reshape(len(wanted), *map(len, space.values()))
-    if space:  # outside the region, each takes the value nearest to it
-        nearest = distance_transform_edt(np.isnan(values[0]), return_indices=True)[1]
-        values = values[(slice(None), *nearest)]
-    names = [f"start_of_{symbol.field}_{len(symbol.axes)}" for symbol in wanted]
-    columns = values.reshape(len(wanted), -1).T
-    source.files[_FILE] = csv_header([*space, *names]) + csv_rows(
-        np.hstack([nodes(space), columns])
-    )
-    tables = {f"tables.{name}": json.dumps(_FILE) for name in names if space}
+    values = values.reshape((len(wanted), *map(len, space.values())))
     if not space:
-        del source.files[_FILE]
-    starts = [
-        f"{s.label} = {text}" for s, text in zip(wanted, names if space else columns[0].tolist())
-    ]
-    return {**overrides, **tables, "conditions.initial": json.dumps(starts, ensure_ascii=False)}
+        starts = [f"{symbol.label} = {value}" for symbol, value in zip(wanted, values.tolist())]
+        return {**overrides, **_initial(starts)}
+    # Outside the region, each takes the value nearest to it.
+    nearest = distance_transform_edt(np.isnan(values[0]), return_indices=True)[1]
+    columns = values[(slice(None), *nearest)].reshape(len(wanted), -1).T
+    names = [f"start_of_{symbol.field}_{len(symbol.axes)}" for symbol in wanted]
+    rows = csv_rows(np.hstack([nodes(space), columns]))
+    source.files[_FILE] = csv_header([*space, *names]) + rows
+    tables = {f"tables.{name}": json.dumps(_FILE) for name in names}
+    starts = [f"{symbol.label} = {name}" for symbol, name in zip(wanted, names)]
+    return {**overrides, **tables, **_initial(starts)}
+
+
+def _initial(conditions: list[str]) -> dict[str, str]:
+    return {"conditions.initial": json.dumps(conditions, ensure_ascii=False)}

@@ -45,12 +45,6 @@ class Descent(Stage):
         self.weights.grad = self._gradient = torch.zeros_like(self.weights)
         self._buffers = dict(self.objective.named_buffers())
         self._evaluate: compiling.Function | None = None
-        units = sum(len(weight) for weight in self.objective.flat.named.values() if weight.ndim > 1)
-        numbers = (
-            _COPIES * units * self.pass_cost / len(self.weights) / formulation.plan.ranks.count
-        )
-        needed = numbers * self.weights.itemsize
-        require_memory(needed, self.training.device, "training.points", "Take fewer points.")
 
     @functools.cached_property
     def lag(self) -> Lag:
@@ -75,7 +69,13 @@ class Descent(Stage):
 
     def _call(self, index: int) -> tuple[compiling.Function, list[Tensor], float]:
         """This process's part of a step: its function and inputs, and its share of the points."""
-        ranks, batch = self.formulation.plan.ranks, self.draw(index)
+        ranks = self.formulation.plan.ranks
+        if self._evaluate is None:  # not before, so that a smaller machine can still read the run
+            units = sum(len(w) for w in self.objective.flat.named.values() if w.ndim > 1)
+            numbers = _COPIES * units * self.pass_cost / len(self.weights) / ranks.count
+            needed = numbers * self.weights.itemsize
+            require_memory(needed, self.training.device, "training.points", "Take fewer points.")
+        batch = self.draw(index)
         parts, shares = zip(*(ranks.cut(len(sample["points"])) for sample in batch), strict=True)
         inputs = [self.weights, self.previous_iterate, self.weights.new_tensor(self.stretch)]
         inputs += self._buffers.values()

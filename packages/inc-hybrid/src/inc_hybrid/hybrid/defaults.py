@@ -9,10 +9,9 @@ import torch
 from inc_hybrid.flow.family import FlowFamily
 from inc_hybrid.hybrid.settings import MAX_BYTES, HybridSettings
 from inc_hybrid.simulation.settings import read_cells
-from inc_hybrid.stepping import STEP_BYTES, Cells, Family, Options
+from inc_hybrid.stepping import Cells, Family, Options
 from pde_core import compiling
 from pde_core.errors import ProblemError
-from pde_core.memory import require_memory
 from pde_core.problem import Problem
 
 _DATA_SECONDS = 120.0
@@ -34,12 +33,9 @@ def filled_settings(
     fine = read_cells(fine, count, "hybrid.fine_cells")
     if any(many < few for many, few in zip(fine, cells, strict=True)):
         raise ProblemError("hybrid.fine_cells: give at least as many as hybrid.cells")
-    dt = given.dt or (end - start) / max(
-        100,
-        math.ceil(
-            2 * (end - start) / _stable(problem, family, cells, given.order) / given.substeps
-        ),
-    )
+    if (dt := given.dt) is None:
+        stable = given.substeps * _stable(problem, family, cells, given.order)
+        dt = (end - start) / max(100, math.ceil(2 * (end - start) / stable))
     given = _filled(
         attrs.evolve(given, cells=cells, fine_cells=fine, dt=dt),
         perturbation=0.2 * (not problem.random),
@@ -51,20 +47,11 @@ def filled_settings(
         and (given.steps or math.inf) > 200
         and compiling.available(),
     )
-    _require_memory(given, len(family.channels), math.prod(cells))
     if given.trajectories is None:
         given = _affordable(
             problem, family, given, fine, dt, seconds / 3 if seconds else _DATA_SECONDS
         )
     return given
-
-
-def _require_memory(given: HybridSettings, channels: int, cells: int) -> None:
-    network = 4 * 6 * given.width * given.depth
-    step = network + channels * STEP_BYTES * (1 if given.compile else given.substeps)
-    kept = given.unroll * (8 * channels if given.checkpoint else step)
-    advice = "Lower it, hybrid.unroll or hybrid.width, or set hybrid.checkpoint."
-    require_memory((given.batch or 1) * cells * (step + kept), given.device, "hybrid.batch", advice)
 
 
 def _filled(settings: HybridSettings, **defaults: Any) -> HybridSettings:

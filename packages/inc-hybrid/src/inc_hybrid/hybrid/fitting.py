@@ -13,16 +13,29 @@ from inc_hybrid.hybrid.lessons import Following, Matching
 from inc_hybrid.hybrid.testbed import Testbed
 from inc_hybrid.hybrid.trajectories import Trajectories
 from inc_hybrid.hybrid.unrolling import weight_norm
-from inc_hybrid.stepping import Draws
+from inc_hybrid.stepping import STEP_BYTES, Draws
 from pde_core.errors import Diverged
+from pde_core.memory import require_memory
 from pde_core.ranks import Ranks
 
 OptimizerFactory = Callable[[Iterable[Tensor]], torch.optim.Optimizer]
 
 _VALIDATIONS = 10
+_LEAST_STEPS = 40
 _RECENCY = 8
+"""In the mean of the weights, step n counts as n to about this power."""
 _PATIENCE = 50
 """Batches in a row that may blow up before training gives in."""
+
+
+def require_room(testbed: Testbed) -> None:
+    given, channels = testbed.settings, len(testbed.family.channels)
+    network = 4 * 6 * given.width * given.depth
+    step = network + channels * STEP_BYTES * (1 if given.compile else given.substeps)
+    kept = given.unroll * (8 * channels if given.checkpoint else step)
+    needed = (given.batch or 1) * math.prod(testbed.cells) * (step + kept)
+    advice = "Lower it, hybrid.unroll or hybrid.width, or set hybrid.checkpoint."
+    require_memory(needed, given.device, "hybrid.batch", advice)
 
 
 class Fit:
@@ -82,7 +95,12 @@ class Fit:
                 self.best[name].lerp_(tensor, min(_RECENCY / self.steps, 1))
         elif share * _VALIDATIONS >= self._validations + 1:
             self._validations = int(share * _VALIDATIONS)
-            row |= self._validate(self._lesson.validation(self.hybrid))
+            # In a hasty run, validating would cost more than training, and choose nothing.
+            worthwhile = self.steps >= _LEAST_STEPS * self._validations
+            if worthwhile or (share == 1 and self._best_loss < math.inf):
+                row |= self._validate(self._lesson.validation(self.hybrid))
+            elif share == 1:
+                self.best = copy.deepcopy(self.corrector.state_dict())
         return row
 
     def state_dict(self) -> dict[str, Any]:

@@ -12,19 +12,20 @@ from inc_hybrid.hybrid.testbed import Testbed, seeded
 from inc_hybrid.hybrid.trajectories import Trajectories
 from inc_hybrid.hybrid.unrolling import unrolled, unrolled_loss
 from inc_hybrid.networks.corrector import Corrector
-from inc_hybrid.stepping import Draws, advance
+from inc_hybrid.stepping import Draws
 from pde_core.ranks import ALONE, Ranks
 
 Hybrid = Callable[[Draws], Corrected]
 """The solver in training, for a batch with these random values."""
 
 _PULL = 0.1
+"""The share of the way to the targets that each of the first steps pulls."""
 _NUDGE = 0.02
 """The size of a correction over one step of the solver, as a share of the fluctuations."""
 _MEANS = 12.0
 """The weight on the means, which hardly move within an unroll."""
 _THRIFT = 0.5
-"""The weight on its square. Without it, the network makes its own patterns of the right size."""
+"""On the correction's square. Without it, the network draws its own patterns of the right size."""
 
 
 class Following:
@@ -68,7 +69,7 @@ class Following:
         pieces, time = pieces[:, own], self._testbed.time(first[own])
         stepper = hybrid({symbol: values[own] for symbol, values in draws.items()})
         with torch.no_grad():
-            pieces[lead] = advance(stepper, pieces[0], time, lead)  # type: ignore[arg-type]
+            pieces[lead] = unrolled(stepper, pieces[0], time, lead)[-1]
         recompute = self._testbed.settings.checkpoint and torch.is_grad_enabled()
         scale, time = self._scale * (len(pieces) - 1), time + lead * stepper.dt
         return weight * unrolled_loss(stepper, pieces[lead:], time, scale, recompute)
@@ -105,10 +106,10 @@ class Matching:
         )
         time = testbed.time(step * (testbed.settings.lead + testbed.settings.unroll))
         with torch.no_grad():
-            state = advance(stepper, state, time, testbed.settings.lead)  # type: ignore[arg-type]
+            state = unrolled(stepper, state, time, testbed.settings.lead)[-1]
         time += testbed.settings.lead * stepper.dt
         states = unrolled(stepper, state, time, unroll, testbed.settings.checkpoint)
-        found = sum(moments(each, testbed) for each in states) / torch.tensor(unroll)
+        found = torch.stack([moments(each, testbed) for each in states[1:]]).mean(0)
         push = stepper.network(state) * stepper.dt / self._targets.unit.to(state)
         means, fluctuations = self._targets.gaps(found).square().unbind(1)
         misfit = (_MEANS * means + fluctuations).mean() / 2

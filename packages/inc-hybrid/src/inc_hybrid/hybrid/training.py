@@ -10,7 +10,7 @@ from torch import Tensor
 
 from inc_hybrid.correction import Mode
 from inc_hybrid.hybrid.adopting import adopted, for_training
-from inc_hybrid.hybrid.fitting import Fit, OptimizerFactory
+from inc_hybrid.hybrid.fitting import Fit, OptimizerFactory, require_room
 from inc_hybrid.hybrid.rollout import Rollout
 from inc_hybrid.hybrid.statistics import stated_profiles
 from inc_hybrid.hybrid.testbed import Testbed
@@ -21,8 +21,8 @@ from pde_core.ranks import ALONE, Ranks
 from pde_core.running import Assessment, Solution
 
 DEFAULT_STEPS = 2000
-_TRAINING_SHARE = 0.93
-"""Of a time budget. The rest is for the roll-out."""
+_DATA_SHARE, _TRAINING_SHARE = 0.4, 0.93
+"""Of a time budget: where the data are cut short, and where the roll-out begins."""
 
 
 class Training:
@@ -147,7 +147,8 @@ class Training:
 
     def _make_data(self) -> None:
         if self._making is None and "data" not in self._store:
-            self._making = generate(self.testbed, self._store, self._ranks)
+            require_room(self.testbed)
+            self._making = generate(self.testbed, self._store, self._ranks, self._is_late)
         if self._making and self._data:
             sets = [adopted(self.testbed, states) for states in self._ranks.fetched(self._data)]
             self._store["data"] = for_training(self.testbed, sets).cpu()
@@ -161,6 +162,9 @@ class Training:
             del self._store[name]
         self._has_data = True
 
+    def _is_late(self) -> bool:
+        return self._began > _DATA_SHARE
+
     @functools.cached_property
     def _splits(self) -> tuple[Trajectories, ...]:
         try:
@@ -171,7 +175,7 @@ class Training:
         cut = len(states) - math.ceil(len(states) / 5)
         return tuple(
             Trajectories(states[part], {symbol: values[part] for symbol, values in draws.items()})
-            for part in (slice(cut), slice(cut, None))
+            for part in (slice(cut), slice(cut, len(states)))
         )
 
     def _new_fit(self) -> Fit:

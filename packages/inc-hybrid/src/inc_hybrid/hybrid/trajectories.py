@@ -1,7 +1,7 @@
 """Reference trajectories on the coarse grid, and the windows that training cuts from them."""
 
 import math
-from collections.abc import Generator, Iterator, MutableMapping
+from collections.abc import Callable, Generator, Iterator, MutableMapping
 
 import attrs
 import torch
@@ -48,37 +48,49 @@ def horizon_steps(testbed: Testbed) -> int:
     return steps
 
 
-def data_draws(testbed: Testbed, count: int) -> Draws:
-    return testbed.problem.drawn(seeded("data", testbed.settings.seed), count)
+def data_draws(testbed: Testbed, least: int = 0) -> Draws:
+    """Of all the trajectories that are planned, or `least` if that is more."""
+    return testbed.problem.drawn(seeded("data", testbed.settings.seed), max(_count(testbed), least))
+
+
+def _count(testbed: Testbed) -> int:
+    return math.ceil(1.25 * (testbed.settings.trajectories or 1))
 
 
 def generate(
-    testbed: Testbed, store: MutableMapping[str, Tensor], ranks: Ranks
+    testbed: Testbed, store: MutableMapping[str, Tensor], ranks: Ranks, late: Callable[[], bool]
 ) -> Generator[float, None, Tensor]:
     """Yields the share that is done now and then, and returns the states.
 
     They are made in groups, which depend on nothing but the seed. Each goes to `store` when it is
-    done, and is not made again.
+    done, and is not made again. Once it is `late`, fewer or shorter trajectories will do.
     """
-    count = math.ceil(1.25 * (testbed.settings.trajectories or 1))
+    count, steps = _count(testbed), horizon_steps(testbed)
     size = max(_GROUP_CELLS // math.prod(testbed.fine_cells), 1)
     groups = [range(count)[first : first + size] for first in range(0, count, size)]
-    draws, names = data_draws(testbed, count), []
+    draws, done = data_draws(testbed), list[Tensor]()
     for first in range(0, len(groups), ranks.count):
         together = groups[first : first + ranks.count]
-        names.append(f"data-{together[0][0]}-{together[-1][-1]}")
-        if names[-1] in store:
-            continue
-        own, states = together[ranks.index % len(together)], []
-        for state in _group(testbed, own, {s: v[own.start : own.stop] for s, v in draws.items()}):
-            states += [] if state is None else [state]
-            if state is None or len(states) % _PIECE == 0:
-                yield (first + len(together) * len(states) / horizon_steps(testbed)) / len(groups)
-        joined = ranks.joined(torch.stack(states, 1))[: sum(map(len, together))]
-        if not joined.isfinite().all():
+        name = f"data-{together[0][0]}-{together[-1][-1]}"
+        own, states = together[ranks.index % len(together)], list[Tensor]()
+        if name not in store:
+            for state in _group(
+                testbed, own, {s: v[own.start : own.stop] for s, v in draws.items()}
+            ):
+                states += [] if state is None else [state]
+                if late() and together[0].start > 1:
+                    return torch.cat(done)
+                if done and len(states) == done[0].shape[1]:
+                    break
+                if late() and not done and len(states) > 2 * testbed.settings.unroll:
+                    break
+                if len(states) % _PIECE == 0:
+                    yield (first + len(together) * len(states) / steps) / len(groups)
+            store[name] = ranks.joined(torch.stack(states, 1))[: sum(map(len, together))].cpu()
+        done.append(store[name])
+        if not done[-1].isfinite().all():
             raise Diverged("The fine solver blew up in its last steps. Lower hybrid.fine_dt.")
-        store[names[-1]] = joined.cpu()
-    return torch.cat([store[name] for name in names])
+    return torch.cat(done)
 
 
 def _group(testbed: Testbed, members: range, draws: Draws) -> Iterator[Tensor | None]:

@@ -13,7 +13,7 @@ from inc_hybrid.correction import Corrected
 def unrolled(
     stepper: Corrected, state: Tensor, time: float | Tensor, steps: int, recompute: bool = False
 ) -> list[Tensor]:
-    """The state after each step. With `recompute`, the backward pass keeps those and no more."""
+    """`state` and each later one. With `recompute`, the backward pass keeps those and no more."""
     states = [state]
     for index in range(steps):
         arguments = states[-1], time + index * stepper.dt
@@ -22,7 +22,7 @@ def unrolled(
             if recompute
             else stepper(*arguments)
         )
-    return states[1:]
+    return states
 
 
 def unrolled_loss(
@@ -37,7 +37,7 @@ def unrolled_loss(
     `reference` is `(steps + 1, batch, channels, *cells)`, and starts at `time`.
     """
     states = torch.stack(unrolled(stepper, reference[0], time, len(reference) - 1, recompute))
-    scaled = ((states - reference[1:]) / scale).flatten(2)
+    scaled = ((states - reference)[1:] / scale).flatten(2)
     norms: Tensor = scaled.norm(dim=2)
     return norms.mean() / math.sqrt(scaled.shape[2])
 

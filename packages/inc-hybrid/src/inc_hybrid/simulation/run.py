@@ -183,8 +183,6 @@ class Simulation:
             cells = first = tuple(count // 2 if count == max(cells) else count for count in cells)
         if given.cells is not None:
             cells = read_cells(given.cells, len(domain.space))
-            needed = STEP_BYTES * len(self.family.channels) * math.prod(cells)
-            require_memory(needed, str(self._options.device), "simulate.cells", "Take fewer.")
         if not domain.timed or given.dt is not None:
             return Level(cells, list(self._schedule.ticks) if domain.timed else [])
         # Given cells get the steps that doubling would have brought them to.
@@ -195,6 +193,8 @@ class Simulation:
 
     def _march(self, level: Level) -> bool:
         if self._at is None:
+            needed = STEP_BYTES * len(self.family.channels) * math.prod(level.cells)
+            require_memory(needed, str(self._options.device), "simulate.cells", "Take fewer.")
             self._at = Position(self.family.initial(level.cells, self._options))
             if not self._at.state.isfinite().all():
                 raise ProblemError("conditions.initial: the start is not finite on the grid")
