@@ -17,6 +17,8 @@ from benchmarks.harness.tables import Scorecard, chosen_cases
 from io_archive.tables import read_csv
 
 STOPS = 100
+EARLIEST = 0.1
+"""Seconds. Before that Python is still starting, and answers Ctrl-C with its own traceback."""
 CASES = {
     "solve": ["solve", "allen-cahn", "--steps=25"],
     "simulate": ["simulate", "allen-cahn", "--cells=256", "--dt=0.0005"],
@@ -64,7 +66,7 @@ def measure(card: Scorecard, name: str, scratch: Path) -> None:
         for limit in (0.6 * seconds * 1.1**sitting for sitting in itertools.count()):
             begun = (folder / "run.archive").exists()
             arguments = ["resume", folder] if begun else [*CASES[name], "--out", folder]
-            if not stopped(arguments, moments.uniform(0, limit), next(signals)):
+            if not stopped(arguments, moments.uniform(EARLIEST, limit), next(signals)):
                 break
             stops += 1
             midway += (folder / "run.archive").exists() and not (folder / "summary.json").exists()

@@ -22,9 +22,9 @@ PROBLEMS = {
         *("dt=0.1", "order=2", "horizon=50", "unroll=8", *_LONG_STEPS),
         *("network=resnet", "depth=5"),
     ],
-    "burgers": ["burgers-forced", "unroll=32"],
+    "burgers": ["burgers-forced"],
 }
-STEPS = {"ks": 8000, "ks-large-step": 5000, "ks-coarse": 6000, "burgers": 500}
+STEPS = {"ks": 8000, "ks-large-step": 5000, "ks-coarse": 6000, "burgers": 2000}
 MODES = ["indirect", "direct", "direct-before", "scaled", "scaled-before"]
 NETWORKS = ["cnn", "resnet", "unet", "fno", "deeponet"]
 FIGURE = {"ks": "valid_steps", "ks-large-step": "final_r2", "ks-coarse": "valid_steps"}

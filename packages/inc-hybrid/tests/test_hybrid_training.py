@@ -109,7 +109,7 @@ def stirred(statistics, **settings):
     }
     given |= {"unroll": 3, "lead": 2, "batch": 1, "width": 4, "depth": 1, "rate": 0.03} | settings
     table = " | ".join(["[hybrid]", *(f"{key} = {value!r}" for key, value in given.items())])
-    equation = "u_t = lap(u)/50 - 3*u + 3 + 3*sin(x)"
+    equation = "u_t = lap(u)/50 - u + 1 + sin(x)"
     conditions = 'initial = "u = 1 + sin(x)" | boundary = "u_n = 0"'
     more = f"{table} | [hybrid.statistics] | {statistics}"
     return Testbed(problem("u", equation, SHEET, conditions, more=more))
