@@ -95,6 +95,15 @@ def test_a_re_entrant_corner_costs_no_accuracy():
     assert error(run, exact) < 3e-4
 
 
+def test_every_decade_of_distance_from_a_tiny_hole_gets_points():
+    hole = 'region = "box - wire"\n[shapes]\nwire = { center = [0.4, 0.5], radius = 1e-4 }'
+    run = start(text("u", ["lap(u) = 0"], SQUARE + hole, 'wire = "u = 1"\nboundary = "u = 0"'))
+    points = run.stage.draw(0)[0]["points"]
+    distances = (points - points.new_tensor([0.4, 0.5])).norm(dim=1)
+    assert distances.min() > 1e-4
+    assert distances.log10().histc(3, -4, -1).min() > len(points) / 20
+
+
 class Formula:
     def __init__(self, problem, formula):
         self.problem, self.fields = problem, {"u": problem.parse(formula)}

@@ -19,6 +19,7 @@ from pde_core.symbols import coordinate
 
 MOST_HOLES, MOST_CORNERS = 8, 16
 _HAIR = 2e-5
+_SPECK = 40
 _SMALL = 1 / 3
 """A hole counts if it is thinner than this share of the region."""
 
@@ -32,6 +33,11 @@ def landmarks(domain: Domain) -> tuple[list[Hole], list[Corner]]:
     return holes * (len(holes) <= MOST_HOLES), corners * (len(corners) <= MOST_CORNERS)
 
 
+def specks(domain: Domain, holes: Sequence[Hole]) -> list[Hole]:
+    """The holes so small that the decades of distance from them each need their own points."""
+    return [hole for hole in holes if _SPECK * hole.extent.max() < domain.body.size]
+
+
 def fade(domain: Domain, holes: Sequence[Hole], corners: Sequence[Corner]) -> sympy.Expr:
     """A factor on residuals for each order in space. Near small features they are large."""
     x, y = map(coordinate, domain.space)
@@ -40,16 +46,18 @@ def fade(domain: Domain, holes: Sequence[Hole], corners: Sequence[Corner]) -> sy
         return sympy.sqrt((x - point[0]) ** 2 + (y - point[1]) ** 2 + floor**2)
 
     size = domain.body.size
-    near_holes = sum(
-        size / math.pi / sympy.sqrt(sympy.prod(distance(focus, hole.thickness) for focus in foci))
-        for hole in holes
-        for foci in [hole.centre + np.outer([-1, 1], hole.focus * hole.direction)]
-    )
+
+    def nearness(hole: Hole) -> sympy.Expr:
+        foci = hole.centre + np.outer([-1, 1], hole.focus * hole.direction)
+        return size / math.pi / sympy.sqrt(sympy.prod(distance(f, hole.thickness) for f in foci))
+
+    near_specks = sum(map(nearness, tiny := specks(domain, holes)))
+    near_holes = sum(nearness(hole) for hole in holes if hole not in tiny)
     near_corners = sum(
         min(_depth(domain, corner), size / 4) / 2 / distance(corner.tip, 1e-9 * size)
         for corner in corners
     )
-    return (sympy.S.One + near_holes) ** -0.35 / sympy.sqrt(1 + near_corners)
+    return (sympy.S.One + near_holes) ** -0.35 / (1 + near_specks) / sympy.sqrt(1 + near_corners)
 
 
 def _depth(domain: Domain, corner: Corner) -> float:

@@ -18,6 +18,7 @@ from pde_core.structure import space_order
 from pde_core.symbols import partials
 from scale_correction import requirements
 from scale_correction.ansatz import Ansatz
+from scale_correction.fitted import specks
 from scale_correction.objective import Equations, Objective, Relaxation, Rows
 from scale_correction.plan import Plan
 from scale_correction.requirements import Requirement, Sample
@@ -52,6 +53,7 @@ class Formulation:
             self.problem.points,
             self.plan.singular.corners,
             training.layer or 0.0,
+            specks(self.window, self.plan.landmarks[0]),
         )
 
     @functools.cached_property

@@ -1,7 +1,7 @@
 """Interior points: fresh or fixed, crowded at walls, imported, or following the residual."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import attrs
 import numpy as np
@@ -10,9 +10,11 @@ from torch import Tensor
 
 from pde_core.errors import ProblemError
 from pde_core.geometry import Domain, Stream
+from pde_core.geometry.landmarks import Hole
 
 _CANDIDATES = 3
 _CORNER_SHARE = 0.15
+_SPECK_SHARE = 0.35
 
 
 @attrs.frozen
@@ -26,6 +28,7 @@ class Sampler:
     corners: tuple[tuple[str, str], ...] = ()
     """Pairs of sides that meet in a singularity."""
     layer: float = 0.0
+    specks: Sequence[Hole] = ()
 
     def interior(self, count: int, stream: Stream) -> Tensor:
         window = self.window
@@ -41,8 +44,21 @@ class Sampler:
         if not window.is_box:
             near = round(count * self.cluster / 2)
             crowd = [window.near_boundary(near, stream)] if near else []
-            return torch.cat([window.interior(count - near, stream), *crowd])
+            return self._ringed(torch.cat([window.interior(count - near, stream), *crowd]), stream)
         return self._cornered(self.arranged(window.interior(count, stream)), stream)
+
+    def _ringed(self, points: Tensor, stream: Stream) -> Tensor:
+        """Move the first points around the specks, evenly in the logarithm of their distance."""
+        for index, hole in enumerate(self.specks):
+            each, least = int(_SPECK_SHARE * len(points) / len(self.specks)), hole.extent.max()
+            depth, turn = stream.child(f"speck {index}").floats(each, 2).T
+            offsets = (
+                least * (self.window.body.size / 2 / least) ** depth * np.exp(2j * np.pi * turn)
+            )
+            moved = hole.centre + np.column_stack([offsets.real, offsets.imag])
+            inside = self.window.body.inside(moved)
+            points.numpy()[index * each :][:each][inside, :2] = moved[inside]
+        return points
 
     def _cornered(self, points: Tensor, stream: Stream) -> Tensor:
         """Move the last points into the corners, evenly in the logarithm of their distance.
