@@ -9,6 +9,7 @@ from problem_texts import CAVITY, HEAT, LINE, SQUARE, error, finish, start, text
 
 from corrix.bundled import example
 from pde_core.formulas import evaluate
+from pde_core.geometry import Stream
 from pde_core.problem import read_problem
 from pde_core.scaling import find_scales
 from pde_core.terms import substituted
@@ -98,7 +99,7 @@ def test_a_re_entrant_corner_costs_no_accuracy():
 def test_every_decade_of_distance_from_a_tiny_hole_gets_points():
     hole = 'region = "box - wire"\n[shapes]\nwire = { center = [0.4, 0.5], radius = 1e-4 }'
     run = start(text("u", ["lap(u) = 0"], SQUARE + hole, 'wire = "u = 1"\nboundary = "u = 0"'))
-    points = run.stage.draw(0)[0]["points"]
+    points = run.stage.formulation.sampler.interior(1000, Stream(0))
     distances = (points - points.new_tensor([0.4, 0.5])).norm(dim=1)
     assert distances.min() > 1e-4
     assert distances.log10().histc(3, -4, -1).min() > len(points) / 20

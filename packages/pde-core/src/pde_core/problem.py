@@ -214,9 +214,10 @@ def _check_names(fields: tuple[str, ...], document: Mapping[str, Any], domain: D
 def _table(name: str, file: object, scope: Scope, loader: Loader | None) -> sympy.Expr:
     if not isinstance(file, str) or loader is None:
         raise ProblemError("give the name of a CSV file, and a loader to read it")
+    columns = loader.table(file)
     with located(file):
         names = [*scope.coordinates, *scope.symbols, *scope.definitions]
-        headers, function = read_table(name, loader.table(file), names)
+        headers, function = read_table(name, columns, names)
         arguments = []
         for header in headers:
             alike = [known for known in dict.fromkeys(names) if known.lower() == header.lower()]
