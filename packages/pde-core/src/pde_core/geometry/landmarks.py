@@ -38,16 +38,24 @@ class Hole:
 
 
 def find_corners(body: Body) -> list[Corner]:
-    tips: list[Floats] = []
-    for point in body.reentrant if body.dimensions == 2 else ():
-        if all(math.dist(point, tip) > 1e-4 * body.size for tip in tips):
-            tips.append(point)
-    return [corner for tip in tips if (corner := _corner(body, tip))]
-
-
-def _corner(body: Body, tip: Floats) -> Corner | None:
+    if body.dimensions != 2 or not len(tips := body.reentrant):
+        return []
     radius = 1e-3 * min(float((shape.high - shape.low).min()) for shape in body.shapes.values())
+    tips = tips[np.sort(np.unique((tips / radius * 100).round(), axis=0, return_index=True)[1])]
+    found = [corner for tip in tips if (corner := _corner(body, tip, radius))]
+    # The vertices next to a sharp tip look like corners too, though blunter ones.
+    return [
+        corner
+        for index, corner in enumerate(found)
+        if not any(
+            math.dist(corner.tip, other.tip) < 10 * radius
+            and (other.angle, -rank) > (corner.angle, -index)
+            for rank, other in enumerate(found)
+        )
+    ]
 
+
+def _corner(body: Body, tip: Floats, radius: float) -> Corner | None:
     def solid(angles: Floats) -> Floats:
         points = tip + radius * np.column_stack([np.cos(angles), np.sin(angles)])
         return np.where(body.inside(points), 0.0, 1.0)
