@@ -1,7 +1,8 @@
 """`summary.json`: the verdict on a run, and the numbers behind it."""
 
+import functools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -61,12 +62,14 @@ def _judgement(job: Job) -> dict[str, Any]:
         )
     if problem.domain.parameters:
         judgement["shown_at"] = middles(problem.domain)
-    for key, wanted, find, result in (
-        ("error", problem.exact, error_against_exact, (problem, job.run.solution())),
-        ("quantities", problem.quantities, measure, job.pinned()),
-    ):
+    measures: dict[str, Callable[[], object]] = {}
+    if problem.exact:
+        measures["error"] = functools.partial(error_against_exact, problem, job.run.solution())
+    if problem.quantities:
+        measures["quantities"] = functools.partial(measure, *job.pinned())
+    for key, find in measures.items():
         try:
-            judgement |= {key: find(*result)} if wanted else {}
+            judgement[key] = find()
         except ProblemError as refusal:
             reasons.append(f"The {key} could not be measured: {refusal}")
     for field, error in judgement.get("error", {}).items():

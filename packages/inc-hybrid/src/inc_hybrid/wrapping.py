@@ -41,7 +41,7 @@ class Graphed(_Wrapper):
     def leap(
         self, state: Tensor, time: float | Tensor, steps: int, source: Tensor | None = None
     ) -> Tensor:
-        now = torch.as_tensor(time).to(state) if torch.is_tensor(time) else state.new_tensor(time)
+        now = torch.as_tensor(time, dtype=state.dtype, device=state.device)
         held = () if source is None else (source,)
         return self._native(steps, state, now.expand(len(state)), *held)
 

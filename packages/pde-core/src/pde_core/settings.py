@@ -90,6 +90,14 @@ def _typed(value: Any, hint: Any) -> Any:
     raise ProblemError(f"{value!r} must be {kind}")
 
 
+def filled(settings: T, **defaults: Any) -> T:
+    """`settings`, with these values for the keys that the user left out."""
+    given: Any = settings
+    left_open = {key: value for key, value in defaults.items() if getattr(given, key) is None}
+    whole: T = attrs.evolve(given, **left_open)
+    return whole
+
+
 def as_table(settings: Any) -> dict[str, Any]:
     """The TOML table that `read_settings` turns back into `settings`."""
     table = attrs.asdict(settings, filter=lambda _, value: value is not None)

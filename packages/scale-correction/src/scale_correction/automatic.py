@@ -1,7 +1,7 @@
 """Settings from the structure of a problem, for every key that the user left out."""
 
 import math
-from typing import Any, TypeVar
+from typing import Any
 
 import attrs
 import numpy as np
@@ -11,6 +11,7 @@ from pde_core import compiling
 from pde_core.errors import ProblemError, suggestion
 from pde_core.problem import Problem
 from pde_core.scaling import find_scales
+from pde_core.settings import filled
 from pde_core.structure import find_flow
 from pde_core.symbols import partials
 from scale_correction.exact import build_in
@@ -19,8 +20,6 @@ from scale_correction.plan import Plan
 from scale_correction.refusals import check_plan
 from scale_correction.settings import WEIGHT_KINDS, CorrectionSettings, TrainingSettings
 from scale_correction.sides import torn_corners
-
-T = TypeVar("T", TrainingSettings, CorrectionSettings)
 
 INERTIAL_REYNOLDS = 120
 """Past this SOAP is the faster on steady flow, and far past it Gauss-Newton finds a wrong one."""
@@ -67,11 +66,6 @@ def make_plan(
     return plan
 
 
-def _filled(settings: T, **defaults: Any) -> T:
-    left_open = {key: value for key, value in defaults.items() if getattr(settings, key) is None}
-    return attrs.evolve(settings, **left_open)
-
-
 def _training(plan: Plan, seconds: float | None) -> TrainingSettings:
     problem, given, number = plan.problem, plan.training, reynolds(plan)
     inertial = number > INERTIAL_REYNOLDS
@@ -91,7 +85,7 @@ def _training(plan: Plan, seconds: float | None) -> TrainingSettings:
     if seconds and not given.steps:  # the clock decides, on cores up to three times the nominal
         given = attrs.evolve(given, effort=3 * seconds)
     highest = max(len(s.axes) for e in problem.equations for s in partials(e.residual))
-    training = _filled(
+    training = filled(
         given,
         optimizer=optimizer,
         effort=0.0 if given.steps else float(round(usual)),
@@ -116,7 +110,7 @@ def _training(plan: Plan, seconds: float | None) -> TrainingSettings:
     walls = highest == 2 and not problem.domain.timed and _can_blend_walls(plan, training.layer)
     # More threads gain little on small batches, and lose much when another process wants a core.
     large = not newton and isinstance(training.points, int) and training.points >= 900
-    return _filled(
+    return filled(
         training,
         compile=pays and compiling.available(),
         exact=("walls",) * walls,
@@ -171,4 +165,4 @@ def _correction(plan: Plan) -> CorrectionSettings:
         # What counts is the time to pass the obstacles, and not to cross the box.
         edges = [hole.centre + side * hole.extent for hole in holes for side in (-1, 1)]
         tau *= 0.8 * float(np.ptp(edges, axis=0).max()) / problem.domain.body.size
-    return attrs.evolve(_filled(given, strength=1.0, tau=tau, tau_alpha=1.0), gamma=gamma)
+    return attrs.evolve(filled(given, strength=1.0, tau=tau, tau_alpha=1.0), gamma=gamma)

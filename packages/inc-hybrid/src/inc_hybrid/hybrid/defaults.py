@@ -1,7 +1,6 @@
 """Settings of `[hybrid]` from the problem and its cost, for every key that the user left out."""
 
 import math
-from typing import Any
 
 import attrs
 import torch
@@ -13,6 +12,7 @@ from inc_hybrid.stepping import Cells, Family, Options
 from pde_core import compiling
 from pde_core.errors import ProblemError
 from pde_core.problem import Problem
+from pde_core.settings import filled
 
 _DATA_SECONDS = 120.0
 """Of a nominal core, for the data. With a time budget they get a third of it."""
@@ -36,7 +36,7 @@ def filled_settings(
     if (dt := given.dt) is None:
         stable = given.substeps * _stable(problem, family, cells, given.order)
         dt = (end - start) / max(100, math.ceil(2 * (end - start) / stable))
-    given = _filled(
+    given = filled(
         attrs.evolve(given, cells=cells, fine_cells=fine, dt=dt),
         perturbation=0.2 * (not problem.random),
         loss="statistics" if given.statistics else "states",
@@ -52,11 +52,6 @@ def filled_settings(
             problem, family, given, fine, dt, seconds / 3 if seconds else _DATA_SECONDS
         )
     return given
-
-
-def _filled(settings: HybridSettings, **defaults: Any) -> HybridSettings:
-    left_open = {key: value for key, value in defaults.items() if getattr(settings, key) is None}
-    return attrs.evolve(settings, **left_open)
 
 
 def _stable(problem: Problem, family: Family, cells: Cells, order: int | None) -> float:

@@ -91,9 +91,9 @@ class Training:
 
     def data_for(self, other: Testbed) -> Tensor:
         """This run's trajectories, for another run on the same problem, grid and step."""
-        own = self.testbed.signature()
+        own, theirs = self.testbed.signature(), other.signature()
         for part in ("equations or conditions", "domain", "grid"):
-            if own[part] != other.signature()[part] or self.testbed.dt != other.dt:
+            if own[part] != theirs[part] or self.testbed.dt != other.dt:
                 raise ProblemError("its data are of other equations, or another grid or hybrid.dt")
         return torch.cat([split.states for split in self._splits])
 
