@@ -21,8 +21,8 @@ from benchmarks.harness.tables import Scorecard, chosen_cases
 from benchmarks.harness.timing import ROOT, in_own_process
 from benchmarks.harness.truth import truth
 from benchmarks.peers.paper_cost import paper_cost
-from corrix import solving
 from corrix.bundled import example
+from corrix.methods import solve as solving
 from pde_core.problem import read_problem
 
 TARGETS = {  # the error and share that are owed, then those that are aimed at

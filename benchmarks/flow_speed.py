@@ -14,11 +14,11 @@ from torch import Tensor
 from benchmarks.harness.command import PROBLEMS
 from benchmarks.harness.tables import Scorecard, chosen_cases
 from benchmarks.harness.timing import CORES, in_own_process, seconds_per_call
-from inc_hybrid.flow.family import FlowFamily
-from inc_hybrid.stepping import Cells, Options, advance
 from pde_core.geometry import Stream
 from pde_core.problem import read_problem
 from pde_core.symbols import partial
+from pde_solvers.flow.family import FlowFamily
+from pde_solvers.stepping import Cells, Options, advance
 
 PROBLEM = read_problem((PROBLEMS / "flow" / "obstacle-start.toml").read_text())
 END = PROBLEM.domain.bounds["t"][1]

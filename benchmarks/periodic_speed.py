@@ -82,9 +82,9 @@ def measured(
 def corrix_stepper(case: Case) -> Any:
     import torch
 
-    from inc_hybrid.fourier.family import FourierFamily
-    from inc_hybrid.stepping import Options
     from pde_core.problem import read_problem
+    from pde_solvers.fourier.family import FourierFamily
+    from pde_solvers.stepping import Options
 
     axes, equations = "xyz"[: case.dimensions], EQUATIONS[case.equation]
     fields = [*"uvw"[: case.dimensions], "p"][: len(equations)]
@@ -98,7 +98,7 @@ def corrix_stepper(case: Case) -> Any:
 def corrix_side(names: list[str]) -> dict[str, list[float]]:
     import torch
 
-    from inc_hybrid.stepping import advance, compiled
+    from pde_solvers.stepping import advance, compiled
 
     def measure(case: Case, stepper: Any) -> list[float]:
         start = torch.from_numpy(case.start(case.cells))

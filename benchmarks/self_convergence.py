@@ -9,12 +9,12 @@ import torch
 from benchmarks.harness.command import corrix, summary
 from benchmarks.harness.tables import Scorecard, chosen_cases
 from corrix.bundled import example
-from corrix.job import result_in
-from inc_hybrid.simulation.choice import choose_family
-from inc_hybrid.stepping import Options, advance
+from corrix.runs.job import result_in
 from pde_core.geometry import Stream
 from pde_core.problem import read_problem
 from pde_core.symbols import partial
+from pde_solvers.simulation.choice import choose_family
+from pde_solvers.stepping import Options, advance
 
 CASES = ("allen-cahn", "kdv", "kuramoto-sivashinsky", "gray-scott")
 _TIMES = 7

@@ -16,7 +16,7 @@ PEERS = {
 
 def step_seconds(name: str) -> float:
     """The whole of `run.step()`: fresh points, the correction, the diagnostics and Adam."""
-    from corrix import solving
+    from corrix.methods import solve as solving
     from pde_core.problem import read_problem
 
     text = (files("corrix") / "examples" / f"{name}.toml").read_text(encoding="utf-8")

@@ -8,10 +8,10 @@ import pytest
 import sympy
 import torch
 
-from corrix.sources import Source
+from corrix.runs.sources import Source
 from pde_core.formulas import evaluate
 from pde_core.geometry import Stream
-from pde_core.operators import interfaces, jumping_flux
+from pde_core.language.operators import interfaces, jumping_flux
 from pde_core.symbols import coordinate, differentiate, partials, variable
 
 PROBLEMS = Path(__file__).parents[1] / "benchmarks" / "problems"

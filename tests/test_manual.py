@@ -8,8 +8,8 @@ import pytest
 from affine_fourier import NetworkSettings
 from inc_hybrid.hybrid.settings import HybridSettings
 from pde_core.problem import read_problem
-from pde_core.settings import reference
-from scale_correction import CorrectionSettings, TrainingSettings
+from pde_core.runtime.settings import reference
+from pinn_solver import CorrectionSettings, TrainingSettings
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("[ap]*/*/README.md")]

@@ -1,4 +1,4 @@
-"""The bundle and its six members describe the same software."""
+"""The bundle and its eight members describe the same software."""
 
 import ast
 import re
@@ -41,8 +41,8 @@ PROJECTS = {trees(member)[0].name: manifest(member)["project"] for member in MEM
 VERSIONS = {project["name"]: project["version"] for project in PROJECTS.values()}
 
 
-def test_the_bundle_carries_all_six_source_trees():
-    assert len(MEMBERS) == 6
+def test_the_bundle_carries_all_eight_source_trees():
+    assert len(MEMBERS) == 8
     assert set(trees(ROOT)) == {tree for member in MEMBERS for tree in trees(member)}
 
 

@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 
 from affine_fourier import parse_affine
 from pde_core.errors import ProblemError
-from pde_core.expressions import Scope
 from pde_core.formulas import Formulas
 from pde_core.geometry import Stream, read_domain
+from pde_core.language.expressions import Scope
 from pde_core.problem import read_problem
 from pde_core.symbols import partial
 

@@ -6,7 +6,8 @@ import attrs
 import pytest
 import scripted_method
 
-from corrix import cli, report
+from corrix.commands import cli
+from corrix.report import page
 
 ROD = """
 title = "Rod"
@@ -59,13 +60,13 @@ def summary():
 @pytest.fixture
 def no_pictures(monkeypatch):
     """Drawing is most of the cost of a short run."""
-    monkeypatch.setattr(report, "write_report", lambda job, _: (job.folder / "report.html").touch())
+    monkeypatch.setattr(page, "write_report", lambda job, _: (job.folder / "report.html").touch())
 
 
 @pytest.fixture
 def scripted(corrix, monkeypatch):
     """`corrix solve` with the scripted method, and its settings as keywords."""
-    for module in ("corrix.solving", "corrix.simulating"):
+    for module in ("corrix.methods.solve", "corrix.methods.simulate"):
         monkeypatch.setitem(sys.modules, module, scripted_method)
     scripted_method.seen.clear()
 

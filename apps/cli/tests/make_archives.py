@@ -5,11 +5,11 @@ Run this once for each new version of the archive format. It never replaces a st
 
 from pathlib import Path
 
-from corrix.folder import Folder
-from corrix.job import Job
-from corrix.launching import Request
-from corrix.methods import METHODS
-from corrix.record import FORMAT
+from corrix.methods.registry import METHODS
+from corrix.runs.folder import Folder
+from corrix.runs.job import Job
+from corrix.runs.launch import Request
+from corrix.runs.record import FORMAT
 
 ARCHIVES = Path(__file__).with_name("archives")
 SETTINGS = {

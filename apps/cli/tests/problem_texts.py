@@ -4,7 +4,7 @@ import json
 
 import torch
 
-from corrix import solving
+from corrix.methods import solve as solving
 from pde_core.formulas import evaluate
 from pde_core.geometry import Stream
 from pde_core.problem import read_problem

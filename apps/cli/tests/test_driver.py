@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import scripted_method
 
-from corrix.history import History
+from corrix.runs.history import History
 from io_archive.tables import read_csv
 
 pytestmark = pytest.mark.usefixtures("no_pictures")

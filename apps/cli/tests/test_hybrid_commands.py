@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from corrix.simulating import FrameFolder
+from corrix.methods.simulate import FrameFolder
 
 WAVE = """
 fields = ["u"]

@@ -15,10 +15,10 @@ import pytest
 import torch
 
 import corrix as api
-from corrix import launching
 from corrix.bundled import examples
-from corrix.methods import METHODS
-from corrix.record import FORMAT, Record
+from corrix.methods.registry import METHODS
+from corrix.runs import launch
+from corrix.runs.record import FORMAT, Record
 from io_archive.tables import read_csv
 from pde_core.errors import ProblemError
 
@@ -82,7 +82,7 @@ def test_an_expanded_file_runs_bitwise_like_the_short_one(corrix, command):
 )
 def test_a_killed_run_resumes_bitwise(corrix, command):
     hasty = (
-        "from corrix import driver, __main__\n"
+        "from corrix import __main__\nfrom corrix.runs import driver\n"
         "driver.CHECKPOINT_SECONDS, driver.CHECKPOINT_SHARE = 0, 1\n"
         "__main__.main()"
     )
@@ -123,7 +123,7 @@ def test_runs_of_the_current_version_are_stored():
 
 
 def test_help_loads_no_numerical_library():
-    script = "import sys, corrix.cli; corrix.cli.run(['--help']); print(*sys.modules)"
+    script = "import sys, corrix.commands.cli as cli; cli.run(['--help']); print(*sys.modules)"
     words = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "simulate" in words and not {"torch", "numpy", "sympy", "matplotlib"} & {*words}
 
@@ -159,7 +159,7 @@ def test_the_documented_examples_run(corrix, page):
 @pytest.mark.parametrize("page", ["solve.md", "simulate.md", "flow.md", "hybrid.md"])
 def test_the_long_examples_get_as_far_as_their_first_step(corrix, monkeypatch, page):
     begun = []
-    monkeypatch.setattr(launching, "drive", lambda job, _: begun.append(job.run.choices))
+    monkeypatch.setattr(launch, "drive", lambda job, _: begun.append(job.run.choices))
     for language, code in blocks(DOCS / page):
         if language == "python":
             exec(code, {})

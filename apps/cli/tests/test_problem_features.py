@@ -13,8 +13,9 @@ from pde_core.geometry import Stream
 from pde_core.problem import read_problem
 from pde_core.scaling import find_scales
 from pde_core.terms import substituted
-from scale_correction import descent, refusals
-from scale_correction.balances import imbalances
+from pinn_solver.deep import descent
+from pinn_solver.deep.balances import imbalances
+from pinn_solver.planning import refusals
 
 FIN = """
 fields = ["u"]

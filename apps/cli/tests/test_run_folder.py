@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from corrix import driver
-from corrix.folder import Folder
-from corrix.record import FORMAT
+from corrix.runs import driver
+from corrix.runs.folder import Folder
+from corrix.runs.record import FORMAT
 from io_archive.archive import ArchiveFormat
 
 pytestmark = pytest.mark.usefixtures("no_pictures")

@@ -10,12 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from problem_texts import CAVITY, HEAT, LID, LINE, MOMENTUM, SQUARE, TIME, finish, start, text
 
-from corrix import solving
 from corrix.bundled import example, examples
+from corrix.methods import solve as solving
 from pde_core import compiling
-from pde_core.channels import Laplacian
 from pde_core.derivatives import derivatives
 from pde_core.errors import Diverged, ProblemError
+from pde_core.jets.channels import Laplacian
 from pde_core.problem import read_problem
 
 RAW = {

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from affine_fourier import NetworkSettings, build_network, continue_from, parse_affine
 from pde_core.errors import ProblemError
-from pde_core.jets import Jet
+from pde_core.jets.jet import Jet
 
 BOUNDS = {"x": (-1.0, 3.0), "t": (2.0, 2.5)}
 shapes = st.builds(

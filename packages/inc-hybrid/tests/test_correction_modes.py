@@ -1,15 +1,15 @@
 import pytest
 import torch
-from grid_cases import FLOW, RING, TORUS, family, noise
+from hybrid_cases import FLOW, RING, TORUS, family, noise
 from hypothesis import given
 from hypothesis import strategies as st
 
 from inc_hybrid.correction import MODES, Corrected
-from inc_hybrid.grid import Axis, Grid
 from inc_hybrid.hybrid.noise import response
 from inc_hybrid.hybrid.unrolling import unrolled_loss
 from inc_hybrid.networks.corrector import NETWORKS, Corrector
-from inc_hybrid.stepping import Options
+from pde_solvers.grids.grid import Axis, Grid
+from pde_solvers.stepping import Options
 
 
 class Euler:

@@ -2,7 +2,7 @@ import copy
 
 import pytest
 import torch
-from grid_cases import FLOW, RING, problem
+from hybrid_cases import FLOW, RING, problem
 
 from inc_hybrid.hybrid.comparison import compare
 from inc_hybrid.hybrid.noise import study
@@ -10,8 +10,8 @@ from inc_hybrid.hybrid.rollout import Rollout
 from inc_hybrid.hybrid.starts import starts
 from inc_hybrid.hybrid.testbed import Testbed
 from inc_hybrid.hybrid.training import Training
-from inc_hybrid.stepping import advance
 from pde_core.errors import ProblemError
+from pde_solvers.stepping import advance
 
 
 def bed(equation="u_t + u*u_x = u_xx/5", end=1, **settings):

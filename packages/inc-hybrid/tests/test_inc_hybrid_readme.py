@@ -1,13 +1,11 @@
 import re
 from pathlib import Path
 
-import pytest
 import torch
 
 README = (Path(__file__).parents[1] / "README.md").read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("index", [0, 1])
-def test_the_examples_run_and_their_assertions_hold(index):
+def test_the_example_runs_and_its_assertions_hold():
     torch.manual_seed(0)
-    exec(re.findall(r"```python\n(.*?)```", README, re.DOTALL)[index], {})
+    exec(re.findall(r"```python\n(.*?)```", README, re.DOTALL)[0], {})

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pde_core.errors import ProblemError
-from pde_core.expressions import Scope
 from pde_core.geometry import Stream, places_for, read_domain, uncovered
-from pde_core.geometry.predicates import predicate_in
+from pde_core.language.expressions import Scope
+from pde_core.language.predicates import predicate_in
 
 SQUARE = {"x": [0, 1], "y": [0, 1]}
 

@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from torch import nn
 
 from pde_core import compiling
-from pde_core.channels import Laplacian
 from pde_core.derivatives import Partials, collapse_laplacians, derivatives
-from pde_core.elementary import TOWERS
-from pde_core.expressions import Scope
 from pde_core.formulas import Formulas, located_values
-from pde_core.jets import Jet, NoJetRule
+from pde_core.jets.channels import Laplacian
+from pde_core.jets.elementary import TOWERS
+from pde_core.jets.jet import Jet, NoJetRule
+from pde_core.language.expressions import Scope
 from pde_core.symbols import laplacian, partial, partials
 
 ACTIVATIONS = [nn.SiLU, nn.Tanh, nn.Softplus, nn.Sigmoid, nn.GELU]

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from pde_core.errors import ProblemError
 from pde_core.formulas import Formulas, evaluate
-from pde_core.operators import jumping_flux
+from pde_core.language.operators import jumping_flux
 from pde_core.problem import read_problem
 from pde_core.scaling import find_scales
 from pde_core.structure import find_flow, floating_fields, same

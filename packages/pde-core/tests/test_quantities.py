@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from pde_core.errors import ProblemError
 from pde_core.formulas import evaluate
 from pde_core.problem import Problem, read_problem
-from pde_core.quantities import measure
 from pde_core.symbols import differentiate
+from pde_core.verdict.quantities import measure
 
 SQUARE = "x = [0, 1]\ny = [0, 1]"
 PIERCED = f'{SQUARE}\nregion = "box - hole"\n[shapes]\nhole = {{center = [0.5, 0.5], radius = 0.2}}'

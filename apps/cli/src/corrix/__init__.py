@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING, Any
 
-from corrix.collecting import rare_full_collections
+from corrix.runs.garbage import rare_full_collections
 
 if TYPE_CHECKING:
     from corrix.api import load, simulate, solve
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["load", "simulate", "solve"]
 
 

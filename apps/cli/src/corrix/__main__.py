@@ -7,7 +7,7 @@ import signal
 import sys
 import time
 
-from corrix.collecting import rare_full_collections
+from corrix.runs.garbage import rare_full_collections
 
 
 def main() -> None:
@@ -18,11 +18,11 @@ def main() -> None:
     # What `check --expand` and `examples` print is TOML, which is UTF-8 in any locale.
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     with rare_full_collections():
-        from corrix.cli import run
+        from corrix.commands.cli import run
 
         command = functools.partial(run, sys.argv[1:], started)
         if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "TORCHELASTIC_RUN_ID" in os.environ:
-            from corrix.sharing import run_shared
+            from corrix.runs.torchrun import run_shared
 
             status = run_shared(command)
         else:

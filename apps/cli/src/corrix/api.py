@@ -10,13 +10,13 @@ from typing import Any
 import tomli_w
 from torch import Tensor, nn
 
-from corrix.collecting import rare_full_collections
-from corrix.folder import SUMMARY
-from corrix.job import Job, result_in
-from corrix.launching import Request, begin
-from corrix.methods import SIMULATE, SOLVE, Method
-from corrix.sampling import field_values
-from corrix.summary import read_summary
+from corrix.methods.registry import SIMULATE, SOLVE, Method
+from corrix.report.lattices import field_values
+from corrix.runs.folder import SUMMARY
+from corrix.runs.garbage import rare_full_collections
+from corrix.runs.job import Job, result_in
+from corrix.runs.launch import Request, begin
+from corrix.runs.summary import read_summary
 from pde_core.errors import Diverged
 from pde_core.running import Solution
 

@@ -7,7 +7,7 @@ from affine_fourier.inputs import Inputs
 from affine_fourier.network import NetworkSettings, build_network
 from affine_fourier.trunks import Branched, Concatenated, Plain
 
-__version__ = "0.1.1"
+__version__ = "0.2.0"
 __all__ = [
     "Branched",
     "Concatenated",

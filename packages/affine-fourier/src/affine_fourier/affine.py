@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pde_core.errors import ProblemError, located
-from pde_core.syntax import Tree, parse_tree
+from pde_core.language.syntax import Tree, parse_tree
 
 MAX_EXPRESSIONS = 16
 MAX_CHARACTERS = 1024

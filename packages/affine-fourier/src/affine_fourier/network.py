@@ -12,7 +12,7 @@ from affine_fourier.features import MAX_FEATURES, GaussianFeatures, SineFeatures
 from affine_fourier.inputs import Inputs
 from affine_fourier.trunks import Branched, Concatenated, Plain
 from pde_core.errors import ProblemError, located
-from pde_core.settings import between, positive, setting
+from pde_core.runtime.settings import between, positive, setting
 
 MAX_WIDTH = 1024
 MAX_LAYERS = 16

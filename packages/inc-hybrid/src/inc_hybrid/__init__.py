@@ -1,3 +1,3 @@
-"""Differentiable classical solvers, and learned corrections to them."""
+"""Learned corrections to coarse solvers."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

@@ -3,4 +3,4 @@
 Import from the submodules, so that reading a CSV loads neither torch nor vtk.
 """
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

@@ -1,3 +1,3 @@
 """What a problem is: expressions, geometry, conditions, scaling and jets."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

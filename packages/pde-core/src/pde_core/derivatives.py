@@ -8,8 +8,8 @@ import sympy
 import torch
 from torch import Tensor
 
-from pde_core.channels import Channel, Laplacian
-from pde_core.jets import Jet, NoJetRule
+from pde_core.jets.channels import Channel, Laplacian
+from pde_core.jets.jet import Jet, NoJetRule
 from pde_core.structure import same
 from pde_core.symbols import LAPLACIAN, SPACE, Partial, in_order, laplacian, partial, partials
 

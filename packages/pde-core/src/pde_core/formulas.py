@@ -3,20 +3,17 @@
 import functools
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import sympy
 import torch
 from torch import Tensor
 
-from pde_core.algebra import SMOOTH
 from pde_core.errors import ProblemError
+from pde_core.language.algebra import SMOOTH
+from pde_core.language.tables import Interpolated
 from pde_core.running import Solution
 from pde_core.symbols import Exp, Where, coordinate, normal, partials
-from pde_core.tables import Interpolated
-
-if TYPE_CHECKING:
-    from pde_core.problem import Problem
 
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **{getattr(sympy, name): getattr(torch, name) for name in (*SMOOTH, "atan2", "sign")},
@@ -110,8 +107,15 @@ def located_values(
     return values
 
 
+class HasCoordinates(Protocol):
+    """A problem, or its domain."""
+
+    @property
+    def coordinates(self) -> tuple[str, ...]: ...
+
+
 def evaluate(
-    problem: "Problem",
+    problem: HasCoordinates,
     expressions: Sequence[sympy.Expr],
     points: Tensor,
     solution: Solution | None = None,

@@ -1,91 +1,31 @@
-"""A problem: fields, equations, domain and conditions, read from the text of its file."""
+"""Read a problem from the text of its file."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import attrs
 import sympy
-import torch
-from torch import Tensor
 
-from pde_core.document import METHOD_TABLES, read_document
-from pde_core.draws import Draw, read_draw
+from pde_core.analysis.well_posed import check_well_posed
 from pde_core.errors import ProblemError, located, suggestion
-from pde_core.expressions import Scope
-from pde_core.geometry import Domain, Place, places_for, read_domain
-from pde_core.geometry.predicates import predicate_in
+from pde_core.geometry import Domain, places_for, read_domain
+from pde_core.language.document import METHOD_TABLES, read_document
+from pde_core.language.draws import read_draw
+from pde_core.language.expressions import Scope
+from pde_core.language.measurements import read_measurements, read_points
+from pde_core.language.operators import expanded
+from pde_core.language.predicates import predicate_in
+from pde_core.language.syntax import NAME
+from pde_core.language.tables import read_table
 from pde_core.loading import Loader
-from pde_core.measurements import Measurements, read_measurements, read_points
-from pde_core.operators import expanded
-from pde_core.parameters import middles
-from pde_core.quantities import read_quantities
+from pde_core.runtime.parameters import middles
+from pde_core.statement import Condition, Equation, Problem
 from pde_core.symbols import AXES, SPACE, coordinate, normal, partial, partials, variable
-from pde_core.syntax import NAME
-from pde_core.tables import read_table
-from pde_core.well_posed import check_well_posed
+from pde_core.verdict.quantities import read_quantities
+
+__all__ = ["Condition", "Equation", "Problem", "read_problem"]
 
 MAX_FIELDS = 64
 MAX_PARAMETERS = 4
-
-
-@attrs.frozen
-class Equation:
-    text: str
-    residual: sympy.Expr
-    """Left minus right, with definitions substituted and operators expanded."""
-    written: sympy.Expr
-    """The same, with the outermost derivatives of compound terms left as `Slope`s."""
-
-
-@attrs.frozen
-class Condition:
-    text: str
-    residual: sympy.Expr
-    place: Place
-
-
-@attrs.frozen(eq=False)
-class Problem:
-    title: str
-    fields: tuple[str, ...]
-    domain: Domain
-    equations: tuple[Equation, ...]
-    conditions: tuple[Condition, ...]
-    exact: Mapping[str, sympy.Expr]
-    tolerance: float
-    unknowns: Mapping[str, float]
-    """Starting guesses. Expressions hold `variable(name)`."""
-    unknown_fields: Mapping[str, float]
-    """Starting guesses for the last of `fields`, which only the data determine."""
-    data: tuple[Measurements, ...]
-    points: Tensor | None
-    """Collocation points `(n, d)` from `training.points_file`."""
-    random: Mapping[str, Draw]
-    quantities: Mapping[str, Any]
-    settings: Mapping[str, Mapping[str, Any]]
-    """The method tables as written; each method reads its own."""
-    document: dict[str, Any]
-    scope: Scope
-
-    @property
-    def coordinates(self) -> tuple[str, ...]:
-        return self.domain.coordinates
-
-    @property
-    def residuals(self) -> list[sympy.Expr]:
-        """Of the equations, and then of the conditions."""
-        return [e.residual for e in self.equations] + [c.residual for c in self.conditions]
-
-    def parse(self, text: str) -> sympy.Expr:
-        return self.scope.expression(text)
-
-    def number(self, value: object) -> float:
-        return self.scope.number(value)
-
-    def drawn(self, generator: torch.Generator, batch: int) -> dict[sympy.Symbol, Tensor]:
-        """`batch` values of every symbol of `[random]`."""
-        samples = [draw.sample(generator, batch) for draw in self.random.values()]
-        return {symbol: values for sample in samples for symbol, values in sample.items()}
 
 
 def read_problem(

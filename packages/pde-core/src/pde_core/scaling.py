@@ -15,8 +15,8 @@ from torch import Tensor
 
 from pde_core.formulas import Formulas, located_values
 from pde_core.geometry import Place, Stream
-from pde_core.operators import jumping_flux
-from pde_core.problem import Problem
+from pde_core.language.operators import jumping_flux
+from pde_core.statement import Problem
 from pde_core.structure import find_flow, principal_part
 from pde_core.symbols import Partial, partial, partials, variable
 

@@ -2,15 +2,12 @@
 
 import math
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 import attrs
 import sympy
 
+from pde_core.statement import Problem
 from pde_core.symbols import Partial, coordinate, partial, partials
-
-if TYPE_CHECKING:
-    from pde_core.problem import Problem
 
 MOST_TERMS = 2000
 
@@ -25,7 +22,7 @@ class Flow:
     continuity: int
 
 
-def find_flow(problem: "Problem") -> Flow | None:
+def find_flow(problem: Problem) -> Flow | None:
     residuals = [equation.residual for equation in problem.equations]
     for continuity, residual in enumerate(residuals):
         if not (velocity := _divergence_of(residual, problem)):
@@ -47,7 +44,7 @@ def find_flow(problem: "Problem") -> Flow | None:
     return None
 
 
-def _divergence_of(residual: sympy.Expr, problem: "Problem") -> tuple[str, ...]:
+def _divergence_of(residual: sympy.Expr, problem: Problem) -> tuple[str, ...]:
     """The components of the vector whose divergence is a multiple of `residual`, if any."""
     space = problem.domain.space
     slopes = sorted((symbol for symbol in partials(residual) if symbol.axes), key=lambda s: s.axes)
@@ -76,7 +73,7 @@ def expanded_terms(expression: sympy.Expr) -> int:
     return sum(counts) if expression.is_Add else math.prod(counts)
 
 
-def floating_fields(problem: "Problem") -> tuple[str, ...]:
+def floating_fields(problem: Problem) -> tuple[str, ...]:
     """Fields that only appear differentiated in space, so that nothing fixes their level."""
     anchored = {
         symbol.field for symbol in partials(*problem.residuals) if not symbol.axes.strip("t")

@@ -8,7 +8,7 @@ from functools import reduce
 import attrs
 import sympy
 
-from pde_core.operators import Slope, expanded
+from pde_core.language.operators import Slope, expanded
 from pde_core.symbols import AXES, Partial, coordinate, differentiate, partial, partials
 
 

@@ -15,8 +15,8 @@ import attrs
 import torch
 from torch import Tensor, nn
 
-from pde_core.channels import Laplacian
 from pde_core.derivatives import Pointwise, derivatives
+from pde_core.jets.channels import Laplacian
 from scale_correction.flat import Flat
 from scale_correction.gauss_newton import Term
 from scale_correction.lag import Lag

@@ -16,9 +16,9 @@ from inc_hybrid.hybrid.starts import starts
 from inc_hybrid.hybrid.statistics import moments, read_targets
 from inc_hybrid.hybrid.testbed import Testbed
 from inc_hybrid.hybrid.trained import Trained
-from inc_hybrid.simulation.schedule import Schedule
-from inc_hybrid.stepping import Cells, Draws
 from pde_core.errors import Diverged
+from pde_solvers.simulation.schedule import Schedule
+from pde_solvers.stepping import Cells, Draws
 
 Solver = Callable[[], Iterator[Tensor]]
 """Gives its state after each stride."""

@@ -5,14 +5,14 @@ import math
 import attrs
 import torch
 
-from inc_hybrid.flow.family import FlowFamily
 from inc_hybrid.hybrid.settings import MAX_BYTES, HybridSettings
-from inc_hybrid.simulation.settings import read_cells
-from inc_hybrid.stepping import Cells, Family, Options
 from pde_core import compiling
 from pde_core.errors import ProblemError
 from pde_core.problem import Problem
-from pde_core.settings import filled
+from pde_core.runtime.settings import filled
+from pde_solvers.flow.family import FlowFamily
+from pde_solvers.simulation.settings import read_cells
+from pde_solvers.stepping import Cells, Family, Options
 
 _DATA_SECONDS = 120.0
 """Of a nominal core, for the data. With a time budget they get a third of it."""

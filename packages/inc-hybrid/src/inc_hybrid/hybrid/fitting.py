@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from inc_hybrid.correction import Corrected, Mode
-from inc_hybrid.hybrid.lessons import Following, Matching
+from inc_hybrid.hybrid.losses import Following, Matching
 from inc_hybrid.hybrid.testbed import Testbed
 from inc_hybrid.hybrid.trajectories import Trajectories
 from inc_hybrid.hybrid.unrolling import weight_norm
-from inc_hybrid.stepping import STEP_BYTES, Draws
 from pde_core.errors import Diverged
-from pde_core.memory import require_memory
 from pde_core.ranks import Ranks
+from pde_core.runtime.memory import require_memory
+from pde_solvers.stepping import STEP_BYTES, Draws
 
 OptimizerFactory = Callable[[Iterable[Tensor]], torch.optim.Optimizer]
 

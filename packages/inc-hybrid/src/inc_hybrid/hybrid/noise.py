@@ -13,8 +13,8 @@ from torch import Tensor
 from inc_hybrid.correction import Corrected, Mode, Step
 from inc_hybrid.hybrid.starts import starts
 from inc_hybrid.hybrid.testbed import Testbed, seeded
-from inc_hybrid.stepping import Options, Stepper, advance
 from pde_core.errors import Diverged
+from pde_solvers.stepping import Options, Stepper, advance
 
 
 @attrs.frozen

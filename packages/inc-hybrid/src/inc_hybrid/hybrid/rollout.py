@@ -12,11 +12,11 @@ from inc_hybrid.correction import Corrected
 from inc_hybrid.hybrid.starts import starts
 from inc_hybrid.hybrid.testbed import Testbed, seeded
 from inc_hybrid.hybrid.trained import Trained
-from inc_hybrid.simulation.recording import Recording
-from inc_hybrid.simulation.schedule import Schedule
-from inc_hybrid.stepping import Options
 from pde_core.errors import Diverged, ProblemError
 from pde_core.running import Assessment, Solution
+from pde_solvers.simulation.recording import Recording
+from pde_solvers.simulation.schedule import Schedule
+from pde_solvers.stepping import Options
 
 Fetch = Callable[[], tuple[Trained, Tensor | None]]
 """The corrector, and a start `(1, channels, *cells)` unless it is the problem's own."""

@@ -5,7 +5,7 @@ from typing import Literal
 import attrs
 
 from inc_hybrid.correction import Mode
-from pde_core.settings import between, positive, setting
+from pde_core.runtime.settings import between, positive, setting
 
 MAX_BYTES = 1 << 30
 """Of training data."""

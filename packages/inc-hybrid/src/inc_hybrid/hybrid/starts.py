@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from inc_hybrid.grid import Grid
 from inc_hybrid.hybrid.testbed import Testbed, seeded
 from inc_hybrid.networks.layers import padded
-from inc_hybrid.stepping import Cells, Draws
 from pde_core.scaling import find_scales
+from pde_solvers.grids.grid import Grid
+from pde_solvers.stepping import Cells, Draws
 
 _PIECE = 20
 

@@ -9,8 +9,8 @@ from torch import Tensor
 from inc_hybrid.hybrid.testbed import Testbed
 from pde_core.errors import ProblemError, located, suggestion
 from pde_core.formulas import Formulas
+from pde_core.language.tables import read_table
 from pde_core.symbols import coordinate
-from pde_core.tables import read_table
 
 
 def moments(states: Tensor, testbed: Testbed) -> Tensor:

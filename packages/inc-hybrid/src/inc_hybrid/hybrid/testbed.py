@@ -9,22 +9,22 @@ import sympy
 import torch
 from torch import Tensor
 
-from inc_hybrid.evolution import read_evolution
-from inc_hybrid.flow.family import FlowFamily
 from inc_hybrid.hybrid.defaults import filled_settings
 from inc_hybrid.hybrid.settings import HybridSettings
 from inc_hybrid.networks.corrector import NETWORKS, Corrector
-from inc_hybrid.simulation.choice import choose_family
-from inc_hybrid.simulation.schedule import Schedule
-from inc_hybrid.simulation.settings import SimulateSettings, read_cells
-from inc_hybrid.stepping import Cells, Draws, Options, Stepper, advance
-from inc_hybrid.wrapping import Substepped, quickest
 from pde_core.errors import Diverged, ProblemError
 from pde_core.problem import Problem
-from pde_core.settings import check_device, read_settings
+from pde_core.runtime.settings import check_device, read_settings
 from pde_core.structure import find_flow
 from pde_core.symbols import Partial, coordinate
 from pde_core.terms import divergence_form
+from pde_solvers.evolution import read_evolution
+from pde_solvers.flow.family import FlowFamily
+from pde_solvers.simulation.choice import choose_family
+from pde_solvers.simulation.schedule import Schedule
+from pde_solvers.simulation.settings import SimulateSettings, read_cells
+from pde_solvers.stepping import Cells, Draws, Options, Stepper, advance
+from pde_solvers.wrapping import Substepped, quickest
 
 Steps = TypeVar("Steps", float, Tensor)
 

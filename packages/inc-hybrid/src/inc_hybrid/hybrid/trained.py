@@ -9,8 +9,8 @@ from torch import Tensor
 
 from inc_hybrid.correction import Corrected, Mode
 from inc_hybrid.hybrid.testbed import Testbed
-from inc_hybrid.stepping import Draws
 from pde_core.errors import ProblemError
+from pde_solvers.stepping import Draws
 
 
 def extremes(states: Tensor) -> Tensor:

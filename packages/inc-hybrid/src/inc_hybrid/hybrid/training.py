@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from inc_hybrid.correction import Mode
-from inc_hybrid.hybrid.adopting import adopted, for_training
 from inc_hybrid.hybrid.fitting import Fit, OptimizerFactory, require_room
 from inc_hybrid.hybrid.rollout import Rollout
 from inc_hybrid.hybrid.statistics import stated_profiles
 from inc_hybrid.hybrid.testbed import Testbed
 from inc_hybrid.hybrid.trained import Trained, extremes
 from inc_hybrid.hybrid.trajectories import Trajectories, data_draws, generate, horizon_steps
+from inc_hybrid.hybrid.user_data import adopted, for_training
 from pde_core.errors import ProblemError
 from pde_core.ranks import ALONE, Ranks
 from pde_core.running import Assessment, Solution

@@ -10,9 +10,9 @@ from torch import Tensor
 from inc_hybrid.hybrid.settings import MAX_BYTES
 from inc_hybrid.hybrid.starts import spinning_up
 from inc_hybrid.hybrid.testbed import Testbed, seeded
-from inc_hybrid.stepping import Draws
 from pde_core.errors import Diverged, ProblemError
 from pde_core.ranks import Ranks
+from pde_solvers.stepping import Draws
 
 _GROUP_CELLS = 1 << 16
 _PIECE = 20

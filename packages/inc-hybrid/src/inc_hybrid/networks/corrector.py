@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
-from inc_hybrid.grid import Grid
 from inc_hybrid.networks.convolutional import CNN, DilatedResNet, UNet
 from inc_hybrid.networks.layers import Shape
 from inc_hybrid.networks.operators import FNO, DeepONet
+from pde_solvers.grids.grid import Grid
 
 NETWORKS: dict[str, Callable[[Shape], nn.Module]] = {
     "cnn": CNN,

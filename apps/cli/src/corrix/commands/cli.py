@@ -1,0 +1,221 @@
+"""The commands. Each imports its work when it runs, so that `--help` does not wait for torch."""
+
+import errno
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Context, Option
+
+from corrix import __version__
+from corrix.commands import hybrid as hybrid_commands
+from corrix.commands import options
+from corrix.runs.messages import say
+from io_archive.errors import FormatError
+from pde_core.errors import ProblemError
+
+if TYPE_CHECKING:
+    from corrix.runs.job import Job
+
+SYSTEM_FAULT, BAD_INPUT, FAILED = 1, 2, 3
+
+app = typer.Typer(
+    help="Solve partial differential equations written in one small file.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+app.add_typer(hybrid_commands.app, name="hybrid")
+
+
+def run(arguments: Sequence[str], started: float | None = None) -> int:
+    """Run one command line and return its exit code. Budgets count from `started`."""
+    try:
+        app(list(arguments), prog_name="corrix", obj=started or time.monotonic())
+    except SystemExit as ending:
+        return int(ending.code or 0)
+    except (ProblemError, FormatError) as error:
+        say(f"error: {error}")
+        return BAD_INPUT
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        advice = " What was saved before is intact: free some space, and resume or repeat." * full
+        say(f"error: {error.filename or 'output'}: {error.strerror or error}.{advice}")
+        return SYSTEM_FAULT if full or not error.filename else BAD_INPUT
+    return 0
+
+
+def exit_by_verdict(job: "Job") -> None:
+    if job.record.failure is not None:
+        raise typer.Exit(FAILED)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"corrix {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _main(
+    _: Annotated[
+        bool, Option("--version", help="Show the version.", callback=_print_version)
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def solve(
+    context: Context,
+    problem: options.ProblemName,
+    out: options.Out = None,
+    sets: options.Sets = None,
+    seed: options.Seed = None,
+    seconds: options.Seconds = None,
+    steps: Annotated[int | None, Option(metavar="N", help="Take this many steps.")] = None,
+    device: options.Device = None,
+    seeds: Annotated[
+        int | None, Option(metavar="N", min=2, max=64, help="Run N seeds and report their spread.")
+    ] = None,
+    start: options.Start = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Train a network on the equations (Scale-PINN)."""
+    from corrix.methods.registry import SOLVE
+    from corrix.runs.launch import Request, begin
+
+    flags = {"training.seed": seed, "training.steps": steps, "training.device": device}
+    request = Request(
+        SOLVE, problem, options.overrides(sets, flags), out, seconds, overwrite, start
+    )
+    if seeds:
+        from corrix.commands.seeds import begin_seeds
+
+        raise typer.Exit(FAILED * (begin_seeds(request, seeds, context.obj) == "failed"))
+    exit_by_verdict(begin(request, context.obj))
+
+
+@app.command()
+def simulate(
+    context: Context,
+    problem: options.ProblemName,
+    out: options.Out = None,
+    sets: options.Sets = None,
+    cells: options.Cells = None,
+    dt: Annotated[float | None, Option(metavar="STEP", help="The time step.")] = None,
+    start: options.Start = None,
+    device: options.Device = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Solve on a grid with a classical method."""
+    from corrix.methods.registry import SIMULATE
+    from corrix.runs.launch import Request, begin
+
+    flags = {"simulate.cells": cells, "simulate.dt": dt, "simulate.device": device}
+    request = Request(
+        SIMULATE, problem, options.overrides(sets, flags), out, None, overwrite, start
+    )
+    exit_by_verdict(begin(request, context.obj))
+
+
+@app.command()
+def resume(context: Context, folder: options.RunFolder, device: options.Device = None) -> None:
+    """Carry on exactly where a run stopped."""
+    from corrix.commands import seeds
+    from corrix.runs import launch
+    from corrix.runs.folder import Folder
+
+    if not Folder(folder).holds_run and seeds.members(Folder(folder)):
+        raise typer.Exit(FAILED * (seeds.resume_seeds(folder, device, context.obj) == "failed"))
+    exit_by_verdict(launch.resume(folder, device, context.obj))
+
+
+@app.command("eval")
+def evaluate(
+    folder: options.RunFolder,
+    points: Annotated[Path, Option(metavar="FILE.csv", help="A column for each coordinate.")],
+    expr: Annotated[
+        list[str] | None, Option(metavar="TEXT", help="A further column, such as 'v_x - u_y'.")
+    ] = None,
+    device: options.Device = "cpu",
+) -> None:
+    """Print the solution at given points, as CSV."""
+    from corrix.commands.evaluate import write_values
+
+    write_values(folder, points, expr or (), device, sys.stdout.buffer)
+
+
+@app.command()
+def export(
+    folder: options.RunFolder,
+    cells: options.Cells = None,
+    frames: Annotated[int | None, Option(metavar="N", help="The number of times.")] = None,
+    sets: Annotated[
+        list[str] | None, Option("--set", metavar="NAME=VALUE", help="Choose a parameter's value.")
+    ] = None,
+    device: options.Device = "cpu",
+) -> None:
+    """Write the solution for ParaView and as CSV."""
+    from corrix.commands import export as exporting
+
+    paths = exporting.export(folder, cells, frames, options.overrides(sets, {}), device)
+    say(*(f"Wrote {path}" for path in paths))
+
+
+@app.command()
+def show(folder: options.RunFolder) -> None:
+    """Print the verdict, diagnostics and settings of a run."""
+    from corrix.commands import show as showing
+
+    print(showing.show(folder))
+
+
+@app.command()
+def compare(
+    folder: options.RunFolder,
+    reference: Annotated[Path, Argument(metavar="DIR", help="The run to measure it against.")],
+    device: options.Device = "cpu",
+) -> None:
+    """Print the difference between any two runs."""
+    from corrix.commands.compare import compare_folders
+
+    print(compare_folders(folder, reference, device))
+
+
+@app.command()
+def check(
+    problem: options.ProblemName,
+    sets: options.Sets = None,
+    expand: Annotated[
+        bool, Option("--expand", help="Print the file with every default filled in.")
+    ] = False,
+    picture: Annotated[
+        Path | None, Option(metavar="FILE.png", help="By default runs/NAME-domain.png.")
+    ] = None,
+) -> None:
+    """Validate a problem and draw its domain."""
+    from corrix.commands import check as checking
+    from corrix.runs.folder import RUNS
+
+    checked = checking.check(problem, options.overrides(sets, {}))
+    print(checked.expanded.rstrip() if expand else "\n".join(checked.lines))
+    if checked.problem.domain.space and (picture or not expand):
+        from corrix.report.domain_picture import draw_domain
+
+        path = picture or RUNS / f"{Path(problem).stem}-domain.png"
+        draw_domain(checked.problem, path)
+        say(f"The domain, its places and their normals are drawn in {path}")
+
+
+@app.command()
+def examples(name: Annotated[str | None, Argument(metavar="[NAME]")] = None) -> None:
+    """List the bundled problems, or print one to start from."""
+    from corrix import bundled
+
+    print(bundled.example(name).rstrip() if name else bundled.catalogue())

@@ -1,0 +1,43 @@
+"""`corrix eval`: a solution at the user's points, as CSV."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+import torch
+
+from corrix.runs.job import result_in
+from corrix.runs.sources import contents, reading
+from io_archive.tables import csv_header, csv_rows, read_csv
+from pde_core.errors import ProblemError, located
+from pde_core.formulas import evaluate
+from pde_core.language.measurements import points_in
+from pde_core.symbols import partial
+
+_ROWS_AT_ONCE = 1 << 16
+
+
+def write_values(
+    path: Path, points_file: Path, texts: Sequence[str], device: str | None, out: BinaryIO
+) -> None:
+    job = result_in(path, device)
+    problem = job.problem
+    expressions = [partial(field) for field in problem.fields]
+    for text in texts:
+        with located("--expr"):
+            expressions.append(problem.parse(text))
+    with reading(points_file):
+        columns = read_csv(contents(points_file), problem.coordinates)
+        if missing := [axis for axis in problem.coordinates if axis not in columns]:
+            raise ProblemError(
+                f"the column '{missing[0]}' is missing. The first line must name the columns, "
+                f"as in {','.join(problem.coordinates)}; found: {', '.join(columns)}."
+            )
+        points = points_in({k: torch.from_numpy(v) for k, v in columns.items()}, problem.domain)
+    # All at once: a refusal then comes before any output, and a simulation is replayed only once.
+    with located(str(path)), torch.no_grad():
+        values = evaluate(problem, expressions, points, job.run.solution())
+    out.write(csv_header([*problem.coordinates, *problem.fields, *texts]))
+    for block in zip(points.split(_ROWS_AT_ONCE), values.split(_ROWS_AT_ONCE)):
+        out.write(csv_rows(torch.cat(block, 1).numpy()))
+    out.flush()

@@ -1,0 +1,83 @@
+"""`corrix export`: a solution on a lattice, for ParaView and as CSV."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from corrix.report.lattices import frame_times, nodes, sample, ticks
+from corrix.runs.folder import EXPORT, Folder
+from corrix.runs.job import result_in
+from io_archive.atomic import replacing
+from io_archive.paraview import Frame, write_series
+from io_archive.tables import csv_header, csv_rows
+from pde_core.errors import ProblemError
+from pde_core.geometry import Domain
+from pde_core.structure import find_flow
+from pde_core.symbols import partial
+
+MAX_POINTS = 10_000_000
+MAX_FRAMES = 10_000
+_USUAL_POINTS = (1, 512, 128**2, 48**3)
+"""In one frame, by the number of space dimensions."""
+_USUAL_ROWS = 1_000_000
+
+
+def export(
+    path: Path, cells: str | None, frames: int | None, sets: Mapping[str, str], device: str | None
+) -> list[Path]:
+    """Write the series and the table, and return their paths."""
+    job = result_in(path, device)
+    if strays := set(sets) - set(job.problem.domain.parameters):
+        raise ProblemError(f"--set {min(strays)}: the run has no such entry in [parameters]")
+    problem, solution = job.pinned({name: job.problem.number(text) for name, text in sets.items()})
+    domain = problem.domain
+    space = _space(domain, _counts(cells, domain) if cells else getattr(solution, "cells", None))
+    shape = tuple(map(len, space.values()))
+    inside = domain.contains(nodes(space))
+    if frames is not None and not (domain.timed and 2 <= frames <= MAX_FRAMES):
+        raise ProblemError(f"--frames takes 2 to {MAX_FRAMES}, for a problem in time")
+    times = np.zeros(1)
+    if domain.timed:
+        usual = next((n for n in (101, 51, 21, 11) if n * len(inside) <= _USUAL_ROWS), 6)
+        times = frame_times(domain, solution, usual)
+        times = np.linspace(times[0], times[-1], frames) if frames else times
+    symbols, flow = [partial(field) for field in problem.fields], find_flow(problem)
+    series, table = (job.folder / EXPORT / f"solution.{suffix}" for suffix in ("pvd", "csv"))
+    with Folder(series.parent).locked(), replacing(table) as file:
+        file.write(csv_header([*problem.coordinates, *problem.fields]))
+
+        def written_frames() -> Iterator[Frame]:
+            for time in times:
+                lattice = space | ({"t": np.array([time])} if domain.timed else {})
+                values = sample(problem, solution, symbols, lattice).reshape(len(symbols), -1)
+                file.write(csv_rows(np.hstack([nodes(lattice), values.T])[inside.numpy()]))
+                fields = dict(zip(problem.fields, values.reshape(len(symbols), *shape)))
+                if flow:
+                    fields.setdefault("velocity", np.stack([fields[c] for c in flow.velocity], -1))
+                yield Frame(time, list(space.values()), fields)
+
+        mask = None if domain.is_box else inside.numpy().reshape(shape)
+        write_series(series, written_frames(), mask)
+        for stale in sorted(series.parent.glob(f"{series.stem}_{'[0-9]' * 4}.vt?"))[len(times) :]:
+            stale.unlink()
+    return [series, table]
+
+
+def _counts(text: str, domain: Domain) -> list[int]:
+    valid = re.fullmatch(r"[1-9]\d{0,8}([x×][1-9]\d{0,8})*", text.lower())
+    counts = list(map(int, re.findall(r"\d+", text))) if valid else []
+    counts *= len(domain.space) if len(counts) == 1 else 1
+    if not counts or len(counts) != len(domain.space):
+        raise ProblemError(f"--cells {text}: give one count, or one per space axis, as in 256x64")
+    return counts
+
+
+def _space(domain: Domain, cells: list[int] | None) -> dict[str, np.ndarray]:
+    if not cells:
+        return ticks(domain, domain.space, _USUAL_POINTS[len(domain.space)])
+    if math.prod(count + 1 for count in cells) > MAX_POINTS:
+        raise ProblemError(f"a frame may have {MAX_POINTS:,} points. Give fewer --cells.")
+    return {axis: np.linspace(*domain.bounds[axis], n + 1) for axis, n in zip(domain.space, cells)}

@@ -1,0 +1,133 @@
+"""The commands under `corrix hybrid`. Like the others, each imports its work when it runs."""
+
+import json
+import math
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Context, Option
+
+from corrix.commands import options
+from corrix.runs.messages import say
+from pde_core.errors import Diverged, ProblemError, located
+
+app = typer.Typer(
+    help="A coarse solver with a learned source term (INC).",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
+
+
+def _quoted(path: Path | None) -> str | None:
+    """As an override, which is TOML, and holds wherever the run is resumed from."""
+    return json.dumps(str(path.resolve()), ensure_ascii=False) if path else None
+
+
+@app.command()
+def train(
+    context: Context,
+    problem: options.ProblemName,
+    out: options.Out = None,
+    sets: options.Sets = None,
+    seed: options.Seed = None,
+    seconds: options.Seconds = None,
+    steps: Annotated[int | None, Option(metavar="N", help="Optimizer steps for each mode.")] = None,
+    data: Annotated[
+        list[Path] | None,
+        Option(metavar="FILE", help="Your own trajectories (.npz, .pvd), or an earlier run's."),
+    ] = None,
+    device: options.Device = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Make data with the fine solver, and train a corrector for the coarse one."""
+    from corrix.commands.cli import exit_by_verdict
+    from corrix.methods.registry import HYBRID
+    from corrix.runs.launch import Request, begin
+
+    files = f"[{', '.join(str(_quoted(path)) for path in data)}]" if data else None
+    flags = {"seed": seed, "steps": steps, "data": files, "device": device}
+    overrides = options.overrides(sets, {f"hybrid.{key}": value for key, value in flags.items()})
+    exit_by_verdict(
+        begin(Request(HYBRID, problem, overrides, out, seconds, overwrite), context.obj)
+    )
+
+
+@app.command()
+def run(
+    context: Context,
+    folder: options.RunFolder,
+    start: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="A state (.npy), or the last frame of a series (.pvd)."),
+    ] = None,
+    sets: options.Sets = None,
+    until: Annotated[float | None, Option(metavar="T", help="The final time.")] = None,
+    out: options.Out = None,
+    device: options.Device = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Roll a trained corrector out, from the problem's start or from your own."""
+    import attrs
+
+    from corrix.commands.cli import exit_by_verdict
+    from corrix.methods.hybrid import trained_in
+    from corrix.methods.registry import HYBRID
+    from corrix.runs.folder import PROBLEM, Folder
+    from corrix.runs.launch import Request, begin
+
+    first = trained_in(folder)[0].problem.domain.bounds["t"][0]
+    if until is not None and not first < until < math.inf:
+        raise ProblemError(f"--until must be a time after the start, {first:g}")
+    if out and out.resolve() == folder.resolve():
+        raise ProblemError(f"{out}: this folder holds the corrector. Choose another --out.")
+    flags = {
+        "hybrid.trained": _quoted(folder),
+        "hybrid.start": _quoted(start),
+        "hybrid.device": device,
+        "domain.t": None if until is None else [first, until],
+    }
+    overrides = options.overrides(sets, flags)
+    request = Request(HYBRID, str(folder / PROBLEM), overrides, out, None, overwrite)
+    if out is None:
+        request.record()  # a refusal then leaves no folder behind
+        request = attrs.evolve(request, out=Folder.fresh(f"{folder.resolve().name}-rollout").path)
+    exit_by_verdict(begin(request, context.obj))
+
+
+@app.command()
+def compare(
+    folder: options.RunFolder,
+    seed: options.Seed = 0,
+    starts: Annotated[
+        int | None, Option(metavar="N", min=1, max=256, help="By default 16, or 1 for statistics.")
+    ] = None,
+    device: options.Device = "cpu",
+) -> None:
+    """On fresh starts: the fine solver, plain coarser ones, and each trained mode."""
+    from corrix.commands.cli import FAILED
+    from corrix.commands.hybrid_reports import compare_modes
+
+    try:
+        print(compare_modes(folder, seed or 0, starts, device))
+    except Diverged as failure:
+        say(f"error: {failure}")
+        raise typer.Exit(FAILED) from None
+
+
+@app.command()
+def noise(
+    problem: options.ProblemName, sets: options.Sets = None, device: options.Device = None
+) -> None:
+    """Inject equal noise into the state and into the right-hand side."""
+    from corrix.commands.cli import FAILED
+    from corrix.commands.hybrid_reports import noise_table
+    from corrix.runs.sources import find_source
+
+    source = find_source(problem)
+    try:
+        with located(problem):
+            print(noise_table(source.read(options.overrides(sets, {"hybrid.device": device}))))
+    except Diverged as failure:
+        say(f"error: {failure}")
+        raise typer.Exit(FAILED) from None

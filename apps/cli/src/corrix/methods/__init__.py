@@ -1,0 +1,1 @@
+"""What joins each method to a run folder."""

@@ -1,0 +1,42 @@
+"""The ways to solve a problem. Each is a module with `expand` and `start`, loaded when needed."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from pde_core.problem import Problem
+from pde_core.running import Run
+
+
+@attrs.frozen
+class Method:
+    name: str
+    module: str
+    tables: tuple[str, ...]
+    """Its tables in the problem file. The first has the key `device`."""
+
+    def expand(self, problem: Problem, seconds: float | None) -> dict[str, dict[str, Any]]:
+        """Its tables, checked and with every default filled in."""
+        return dict(import_module(self.module).expand(_without_answers(problem), seconds))
+
+    def start(self, problem: Problem, folder: Path) -> Run:
+        """A run at step 0. `folder` is its own, and need not exist."""
+        run: Run = import_module(self.module).start(_without_answers(problem), folder)
+        return run
+
+    def on_device(self, device: str) -> dict[str, str]:
+        return {f"{self.tables[0]}.device": device}
+
+
+def _without_answers(problem: Problem) -> Problem:
+    """`[exact]` is for reporting the error. It must steer neither a run nor its verdict."""
+    document = {key: value for key, value in problem.document.items() if key != "exact"}
+    return attrs.evolve(problem, exact={}, document=document)
+
+
+SOLVE = Method("solve", "corrix.methods.solve", ("training", "network", "correction"))
+SIMULATE = Method("simulate", "corrix.methods.simulate", ("simulate",))
+HYBRID = Method("hybrid", "corrix.methods.hybrid", ("hybrid",))
+METHODS = {method.name: method for method in (SOLVE, SIMULATE, HYBRID)}

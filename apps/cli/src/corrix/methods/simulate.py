@@ -1,0 +1,57 @@
+"""`corrix simulate`: a classical solver, with its frames in the run folder."""
+
+from collections.abc import Iterator, MutableMapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+from torch import Tensor
+
+from io_archive.archive import ArchiveFormat
+from io_archive.errors import FormatError
+from pde_core.errors import ProblemError
+from pde_core.problem import Problem
+from pde_core.runtime.settings import as_table
+from pde_solvers.simulation.run import Simulation
+
+FRAME = ArchiveFormat("frame")
+
+
+@attrs.frozen
+class FrameFolder(MutableMapping[str, Tensor]):
+    """One archive for each state."""
+
+    folder: Path
+
+    def __getitem__(self, name: str) -> Tensor:
+        try:
+            state: Tensor = FRAME.load(self._path(name))["state"]
+        except FileNotFoundError:
+            raise KeyError(name) from None
+        except FormatError as error:
+            raise ProblemError(str(error)) from None
+        return state
+
+    def __setitem__(self, name: str, state: Tensor) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        FRAME.save(self._path(name), {"state": state})
+
+    def __delitem__(self, name: str) -> None:
+        self._path(name).unlink()
+
+    def __iter__(self) -> Iterator[str]:
+        return (path.stem for path in self.folder.glob("*.frame"))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def _path(self, name: str) -> Path:
+        return self.folder / f"{name}.frame"
+
+
+def expand(problem: Problem, seconds: float | None) -> dict[str, dict[str, Any]]:
+    return {"simulate": as_table(Simulation(problem).filled_settings)}
+
+
+def start(problem: Problem, folder: Path) -> Simulation:
+    return Simulation(problem, FrameFolder(folder))

@@ -1,0 +1,58 @@
+"""States and trajectories from a user's files: NumPy arrays, or ParaView series."""
+
+import zipfile
+from pathlib import Path
+
+import attrs
+import numpy as np
+import torch
+from torch import Tensor
+
+from corrix.runs.sources import reading
+from inc_hybrid.hybrid.settings import MAX_BYTES
+from inc_hybrid.hybrid.testbed import Testbed
+from inc_hybrid.hybrid.user_data import adopted, from_frames, on_the_grid
+from pde_core.errors import ProblemError
+
+
+def read_trajectories(testbed: Testbed, path: Path) -> Tensor:
+    """`(starts, times, channels, *cells)` on the coarse grid."""
+    with reading(path):
+        if path.suffix.lower() != ".pvd":
+            return adopted(testbed, _array(path))
+        from io_archive.paraview import read_series
+
+        frames = (attrs.astuple(frame, recurse=False) for frame in read_series(path))
+        return from_frames(testbed, frames)
+
+
+def read_start(testbed: Testbed, path: Path) -> Tensor:
+    """`(1, channels, *cells)` on the coarse grid. Of a series it is the last frame."""
+    with reading(path):
+        if path.suffix.lower() != ".pvd":
+            state = _array(path)
+            state = state[None] if state.ndim == len(testbed.cells) else state
+            return adopted(testbed, state[None, None])[0]
+        from io_archive.paraview import read_series
+
+        last = next(read_series(path, backwards=True))
+        return on_the_grid(testbed, last.axes, last.fields)
+
+
+def _array(path: Path) -> Tensor:
+    """The one array in a `.npy` or `.npz` file."""
+    try:
+        loaded = np.load(path, mmap_mode="r")
+        if not isinstance(loaded, np.ndarray):
+            with loaded:
+                (entry,) = loaded.zip.infolist()
+                if entry.file_size > 4 * MAX_BYTES:
+                    raise ProblemError(f"the limit is {4 * MAX_BYTES >> 30} GB")
+                loaded = loaded[entry.filename]
+        return torch.from_numpy(np.asarray(loaded).astype(np.float64, casting="same_kind"))
+    except ProblemError:
+        raise
+    except (ValueError, TypeError, EOFError, zipfile.BadZipFile):
+        raise ProblemError(
+            "give a .npy or .npz file that holds one real array, or a ParaView series (.pvd)"
+        ) from None

@@ -1,0 +1,59 @@
+"""The domain with its named places and their outward normals, as the solvers will see them."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from corrix.report.canvas import png, style
+from io_archive.atomic import write_file
+from pde_core.geometry import Place, Stream, uncovered
+from pde_core.problem import Problem
+
+_DOTS, _ARROWS = 1500, 24
+
+
+def draw_domain(problem: Problem, path: Path) -> None:
+    domain = problem.domain
+    dimensions = len(domain.space)
+    named = {c.place.name: c.place for c in problem.conditions if not c.place.initial}
+    places = {name: (place, f"C{index}") for index, (name, place) in enumerate(named.items())}
+    if bare := uncovered(domain, list(named.values())):
+        places[f"no condition: {', '.join(bare.pieces)}"] = bare, "black"
+    lengths = [domain.bounds[axis][1] - domain.bounds[axis][0] for axis in domain.space]
+    with style():
+        figure = Figure((8, 2.5 if dimensions == 1 else 6), dpi=110, layout="constrained")
+        panel: Any = figure.add_subplot(projection="3d" if dimensions == 3 else None)
+        if dimensions < 3:
+            inner = _padded(domain.interior(20_000, Stream(0, 0)).numpy(), dimensions)
+            panel.plot(*inner.T, ".", color="0.9", markersize=6, zorder=0)
+        for name, (place, colour) in places.items():
+            _draw_place(panel, place, name, colour, 0.06 * max(lengths))
+        periodic = [f"periodic in {axis}" for axis in sorted(domain.periodic)]
+        panel.set_title(", ".join([problem.title, *periodic]))
+        panel.set(**{f"{label}label": axis for label, axis in zip("xyz", domain.space)})
+        panel.margins(0.1)
+        if dimensions == 1:
+            panel.set_yticks([])
+        else:
+            panel.set_aspect("equal")
+        if places:
+            figure.legend(loc="outside lower center", ncols=min(len(places), 3), markerscale=3)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_file(path, png(figure))
+
+
+def _draw_place(panel: Any, place: Place, name: str, colour: str, length: float) -> None:
+    dimensions = len(place.domain.space)
+    drawn = place.sample(_DOTS, Stream(0, 0), balanced=True)
+    points, normals = (_padded(values.numpy(), dimensions) for values in drawn)
+    panel.plot(*points.T, ".", color=colour, markersize=6 if dimensions == 1 else 2.5, label=name)
+    arrows = slice(_ARROWS * max(dimensions - 1, 1))
+    options = {} if dimensions == 3 else {"scale_units": "xy", "scale": 1, "width": 0.003}
+    panel.quiver(*points[arrows].T, *(length * normals[arrows]).T, color=colour, **options)
+
+
+def _padded(values: np.ndarray, dimensions: int) -> np.ndarray:
+    """The space columns of `values` `(n, ≥ dimensions)`, with a line laid in a plane."""
+    return np.pad(values[:, :dimensions], ((0, 0), (0, int(dimensions == 1))))

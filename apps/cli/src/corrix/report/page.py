@@ -1,0 +1,96 @@
+"""The pictures of a finished run, and the one HTML file that holds them with its verdict."""
+
+from collections.abc import Iterable, Mapping
+from html import escape
+from pathlib import Path
+from string import Template
+from typing import Any
+
+import sympy
+
+from corrix.commands.show import settings_text
+from corrix.report import animation
+from corrix.report.canvas import style
+from corrix.report.notation import understood
+from corrix.report.pictures import draw_fields, draw_history
+from corrix.runs.folder import FIELDS_PICTURE, HISTORY_PICTURE, REPORT, RESIDUAL_PICTURE
+from corrix.runs.job import Job
+from corrix.runs.summary import figures
+from io_archive.atomic import write_file
+from pde_core.errors import Diverged, ProblemError
+from pde_core.symbols import partial
+
+_FIELD_POINTS, _RESIDUAL_POINTS = 200**2, 90**2
+
+
+def write_report(job: Job, summary: Mapping[str, Any]) -> None:
+    sections = {}
+    with style():
+        for key, draw in (
+            ("fields", _fields),
+            ("animation", _animation),
+            ("residual", _residual),
+            ("history", _history),
+        ):
+            try:
+                sections[key] = draw(job)
+            except (ProblemError, Diverged) as reason:
+                sections[key] = f"<p>The {key} could not be drawn: {escape(str(reason))}</p>"
+    rows = (f"<tr><th>{escape(k)}</th><td>{escape(v)}</td></tr>" for k, v in figures(summary))
+    template = Template(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
+    page = template.substitute(
+        sections,
+        title=escape(job.problem.title),
+        method=summary["method"],
+        version=summary["version"],
+        verdict=summary["verdict"],
+        reasons=_items(summary["reasons"]),
+        figures="".join(rows),
+        understood=escape("\n".join(understood(job.problem))),
+        choices=_items(summary["choices"]),
+        settings=escape(settings_text(job)),
+    )
+    write_file(job.folder / REPORT, page.encode())
+
+
+def _items(sentences: Iterable[str]) -> str:
+    return "".join(f"<li>{escape(sentence)}</li>" for sentence in sentences)
+
+
+def _kept(job: Job, name: str, png: bytes) -> str:
+    """Write a picture into the folder, and return it as HTML."""
+    write_file(job.folder / name, png)
+    return f'<img class="plot" alt="{Path(name).stem}" src="{animation.image_source(png)}">'
+
+
+def _fields(job: Job) -> str:
+    shown = {field: partial(field) for field in job.problem.fields}
+    png = draw_fields(*job.pinned(), shown, _FIELD_POINTS)
+    return _kept(job, FIELDS_PICTURE, png)
+
+
+def _residual(job: Job) -> str:
+    problem, solution = job.pinned()
+    shown = {
+        f"|residual {number}|": sympy.Abs(equation.residual, evaluate=False)
+        for number, equation in enumerate(problem.equations, 1)
+    }
+    png = draw_fields(problem, solution, shown, _RESIDUAL_POINTS, logarithmic=True)
+    return _kept(job, RESIDUAL_PICTURE, png)
+
+
+def _history(job: Job) -> str:
+    if not job.record.history.diagnostics:
+        return "<p>No step reported any.</p>"
+    return _kept(job, HISTORY_PICTURE, draw_history(job.record.history))
+
+
+def _animation(job: Job) -> str:
+    if not (job.problem.domain.timed and job.problem.domain.space):
+        return ""
+    frames = animation.frames(*job.pinned())
+    return (
+        '<h2>In time</h2><p><button id="play" type="button">Pause</button> '
+        f'<input id="instant" aria-label="time" type="range" max="{len(frames) - 1}" value="0"></p>'
+        + "".join(frames)
+    )

@@ -1,0 +1,1 @@
+"""A run in its folder: starting, stepping, saving and resuming it."""

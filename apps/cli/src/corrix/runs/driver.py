@@ -1,0 +1,105 @@
+"""The one loop that steps any run: time budget, checkpoints, signals, and then the results."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+
+from corrix.runs.folder import SUMMARY
+from corrix.runs.job import Job
+from corrix.runs.messages import say
+from corrix.runs.progress import progress_bar
+from corrix.runs.record import Record
+from corrix.runs.signals import deferred_signals, stop
+from corrix.runs.summary import describe, summarise, write_summary
+from corrix.runs.torchrun import invite
+from pde_core.errors import Diverged
+from pde_core.ranks import Ranks
+
+CHECKPOINT_SECONDS = 2.0
+CHECKPOINT_SHARE = 0.01
+"""Large states are saved less often, so that saving takes at most this share of the time."""
+
+
+def drive(job: Job, started: float) -> None:
+    """Step `job` to its end and write its results. This sitting began at `started`."""
+    earlier = job.record.seconds
+
+    def clock() -> float:
+        return earlier + time.monotonic() - started
+
+    say(f"{job.problem.title}: {job.record.method.name}, in {job.folder}")
+    with threads(job.run.threads):
+        _advance(job, clock)
+        summary = summarise(job)
+        try:
+            from corrix.report.page import write_report
+
+            write_report(job, summary | {"seconds": clock()})
+        finally:
+            summary["seconds"] = round(clock(), 3)
+            write_summary(job.folder / SUMMARY, summary)
+    say(*describe(summary), f"The results and pictures are in {job.folder}")
+
+
+def _advance(job: Job, clock: Callable[[], float]) -> None:
+    run, record, ranks = job.run, job.record, Ranks.of_group()
+    share_spent = _schedule(record, clock())
+    record.seconds = clock()
+    with deferred_signals() as signals, progress_bar(job) as show_progress:
+        due = _checkpoint(job, clock)
+        invite(job, ranks)
+        while not (job.finished or signals):
+            record.spent = share_spent(record.seconds)
+            try:
+                row = run.step(ranks.told(record.spent))
+            except Diverged as error:
+                record.failure = str(error) or "The numbers are no longer finite."
+                break
+            except Exception:
+                # Ctrl-C also reaches the compiler, and the step then fails for that reason.
+                if signals:
+                    _stop(job, signals[0])
+                raise
+            record.seconds = clock()
+            if row:
+                record.history.add({"step": run.steps, "seconds": round(record.seconds, 3), **row})
+            show_progress()
+            if record.seconds >= due:
+                due = _checkpoint(job, clock)
+        job.save()
+    if signals:
+        _stop(job, signals[0])
+
+
+def _stop(job: Job, number: int) -> None:
+    say(f"Stopped. Carry on with: corrix resume {job.folder}")
+    stop(number)
+
+
+def _checkpoint(job: Job, clock: Callable[[], float]) -> float:
+    """Save, and return when the next checkpoint is due."""
+    before = clock()
+    job.save()
+    return clock() + max(CHECKPOINT_SECONDS, (clock() - before) / CHECKPOINT_SHARE)
+
+
+def _schedule(record: Record, now: float) -> Callable[[float], float]:
+    """The share of the budget that is spent at each time: 1 when only the results remain to do."""
+    if record.budget is None:
+        return lambda _: 0.0
+    # Judging, drawing and exiting take under twice as long as starting did, on any machine.
+    reserve = min(2 * (now - record.seconds) + 0.03 * record.budget, record.budget / 3)
+    spent, span = record.spent, record.budget - reserve - now
+    return lambda seconds: min(spent + (1 - spent) * (seconds - now) / span, 1) if span > 0 else 1
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    previous = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(previous)

@@ -1,0 +1,130 @@
+"""The folder of a run: its files, and the rule that one command at a time writes there."""
+
+import itertools
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import attrs
+from filelock import FileLock, Timeout
+
+from corrix.runs.sources import INPUTS, Source
+from io_archive.atomic import PARTIAL, write_file
+from pde_core.errors import ProblemError
+
+RUNS = Path("runs")
+ARCHIVE = "run.archive"
+PROBLEM = "problem.toml"
+HISTORY = "history.csv"
+SUMMARY = "summary.json"
+REPORT = "report.html"
+FRAMES = "frames"
+EXPORT = "export"
+FIELDS_PICTURE = "fields.png"
+RESIDUAL_PICTURE = "residual.png"
+HISTORY_PICTURE = "history.png"
+COMPARISON_PICTURE = "comparison.png"
+_PICTURES = FIELDS_PICTURE, RESIDUAL_PICTURE, HISTORY_PICTURE, COMPARISON_PICTURE
+_LOCK = ".lock"
+
+
+@attrs.frozen
+class Folder:
+    path: Path
+
+    def __truediv__(self, name: str) -> Path:
+        return self.path / name
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    @classmethod
+    def fresh(cls, problem: str) -> "Folder":
+        """Make `runs/NAME`, or else the first of `runs/NAME-2`, `runs/NAME-3`... that is free."""
+        RUNS.mkdir(exist_ok=True)
+        name = Path(problem).stem
+        for number in itertools.count(1):
+            path = RUNS / (name if number == 1 else f"{name}-{number}")
+            try:
+                path.mkdir()
+            except FileExistsError:
+                continue
+            break
+        return cls(path)
+
+    @property
+    def holds_run(self) -> bool:
+        return (self / ARCHIVE).is_file()
+
+    def require_run(self) -> None:
+        if self.holds_run:
+            return
+        if not self.path.is_dir():
+            raise ProblemError(f"{self}: there is no such run folder")
+        inner = sorted(self.path.glob(f"*/{ARCHIVE}"))
+        advice = f"Name one of the runs in it, such as {inner[0].parent}." if inner else _NOT_SAVED
+        raise ProblemError(f"{self}: this folder has no {ARCHIVE}. {advice}")
+
+    def require_free(self, overwrite: bool) -> None:
+        """A new run needs an empty folder, or leave to replace the run that is there."""
+        if self.path.exists() and not self.path.is_dir():
+            raise ProblemError(f"{self}: this is a file. Give --out a folder.")
+        if self.holds_run and not overwrite:
+            raise ProblemError(
+                f"{self}: this folder already holds a run. Carry on with `corrix resume {self}`, "
+                "choose another --out, or replace it with --overwrite."
+            )
+        others = (p for p in self.path.glob("*") if p.name != _LOCK and not p.match(PARTIAL))
+        if not self.holds_run and any(others):
+            raise ProblemError(f"{self}: this folder is not empty. Choose another --out.")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system releases the lock when a process dies, so a kill leaves none behind."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self / _LOCK, timeout=0)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise ProblemError(
+                f"{self}: another command is writing to this folder. Wait for it, or stop it."
+            ) from None
+        try:
+            for partial in [*self.path.glob(PARTIAL), *(self / FRAMES).rglob(PARTIAL)]:
+                partial.unlink()
+            yield
+        finally:
+            lock.release()
+
+    def write_source(self, source: Source) -> None:
+        """Write the copies of what the archive holds, and refuse to pass over an edit of one."""
+        for name, data in {PROBLEM: source.text.encode(), **source.files}.items():
+            path = self / name
+            if name != PROBLEM and path != self / INPUTS / path.name:
+                raise ProblemError(f"{self / ARCHIVE}: the input '{name}' is not in {INPUTS}/")
+            if not path.exists():
+                path.parent.mkdir(exist_ok=True)
+                write_file(path, data)
+            elif path.read_bytes().splitlines() != data.splitlines():
+                raise ProblemError(
+                    f"{path}: this file was edited, but a run can only carry on as it began. "
+                    "Start a new run from it, or move it away to resume."
+                )
+
+    def clear(self) -> None:
+        """Remove the files of a run and no others. Until the archive goes, it is still a run."""
+        results = SUMMARY, REPORT, *_PICTURES, HISTORY, EXPORT
+        for name in (*results, PROBLEM, INPUTS, FRAMES, ARCHIVE):
+            if (self / name).is_dir() and not (self / name).is_symlink():
+                shutil.rmtree(self / name)
+            else:
+                (self / name).unlink(missing_ok=True)
+
+    def remove_if_empty(self) -> None:
+        if all(path.name == _LOCK for path in self.path.iterdir()):
+            (self / _LOCK).unlink(missing_ok=True)
+            self.path.rmdir()
+
+
+_NOT_SAVED = "If a run was stopped before it could save anything, start it again."

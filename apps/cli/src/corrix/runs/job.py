@@ -1,0 +1,70 @@
+"""A run together with its problem, its record and its folder."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import attrs
+
+from corrix.runs.folder import ARCHIVE, FRAMES, HISTORY, Folder
+from corrix.runs.messages import say
+from corrix.runs.record import Record
+from io_archive.atomic import write_file
+from pde_core.errors import ProblemError, located
+from pde_core.problem import Problem
+from pde_core.running import Run, Solution
+from pde_core.runtime.parameters import Pinned, middles
+
+
+@attrs.frozen
+class Job:
+    folder: Folder
+    record: Record
+    problem: Problem
+    run: Run
+
+    @classmethod
+    def of(cls, folder: Folder, record: Record, device: str | None = None) -> "Job":
+        """The run where `record` left it, on `device` or else on the one that it began on."""
+        problem = record.source.read(record.method.on_device(device) if device else {})
+        run = record.method.start(problem, folder / FRAMES)
+        if record.state is not None:
+            try:
+                run.load_state_dict(record.state)
+            except (LookupError, TypeError, RuntimeError) as error:
+                raise ProblemError(f"the saved state is incomplete ({error!r})") from error
+        return cls(folder, record, problem, run)
+
+    @property
+    def finished(self) -> bool:
+        return self.run.done or self.record.failure is not None
+
+    def pinned(self, values: Mapping[str, float] | None = None) -> tuple[Problem, Solution]:
+        """The result with each of `[parameters]` at one value: by default, the middle one."""
+        domain, solution = self.problem.domain, self.run.solution()
+        if not domain.parameters:
+            return self.problem, solution
+        held = middles(domain) | dict(values or {})
+        pinned = Pinned(solution, domain, held)
+        return self.record.source.read({name: repr(value) for name, value in held.items()}), pinned
+
+    def save(self) -> None:
+        self.record.state = self.run.state_dict()
+        self.record.save(self.folder / ARCHIVE)
+        write_file(self.folder / HISTORY, self.record.history.as_csv())
+
+
+def reopen(folder: Folder, device: str | None) -> Job:
+    folder.require_run()
+    record = Record.load(folder / ARCHIVE)
+    with located(str(folder / ARCHIVE)):
+        return Job.of(folder, record, device)
+
+
+def result_in(path: Path, device: str | None = "cpu") -> Job:
+    """A run to read from, with a warning if it is no finished result. This takes no lock."""
+    job = reopen(Folder(path), device)
+    if job.record.failure is not None:
+        say(f"warning: {path} failed, and this is its last good state: {job.record.failure}")
+    elif not job.finished:
+        say(f"warning: {path} is not finished, and this is its state at step {job.run.steps}.")
+    return job

@@ -1,0 +1,53 @@
+"""What the archive of a run holds: enough to rebuild every other file of its folder."""
+
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from corrix.methods.registry import METHODS, Method
+from corrix.runs.history import History
+from corrix.runs.migrations import pin_the_inputs_of_networks
+from corrix.runs.sources import Source
+from io_archive.archive import ArchiveFormat
+from io_archive.errors import FormatError
+from pde_core.errors import ProblemError
+
+FORMAT = ArchiveFormat("corrix run", (pin_the_inputs_of_networks,))
+
+
+@attrs.define
+class Record:
+    method: Method
+    source: Source
+    """The expanded problem and its files."""
+    budget: float | None = None
+    """The seconds that `--time` allowed, for all sittings together."""
+    seconds: float = 0.0
+    spent: float = 0.0
+    """The share of the budget that the last step was told had gone."""
+    failure: str | None = None
+    history: History = attrs.field(factory=History)
+    state: dict[str, Any] | None = None
+    """The run's `state_dict()`, or None before it has started."""
+
+    def save(self, path: Path) -> None:
+        content = attrs.asdict(self, recurse=False) | {
+            "method": self.method.name,
+            "source": {"text": self.source.text, "files": self.source.files},
+            "history": self.history.state_dict(),
+        }
+        FORMAT.save(path, content)
+
+    @classmethod
+    def load(cls, path: Path) -> "Record":
+        try:
+            content = FORMAT.load(path)
+            content["method"] = METHODS[content["method"]]
+            content["source"] = Source(content["source"]["text"], content["source"]["files"])
+            content["history"] = History.from_state(content["history"])
+            return cls(**content)
+        except FormatError as error:
+            raise ProblemError(str(error)) from None
+        except (KeyError, TypeError) as error:
+            raise ProblemError(f"{path}: the archive holds no complete run ({error!r})") from None

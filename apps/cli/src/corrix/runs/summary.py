@@ -1,0 +1,117 @@
+"""`summary.json`: the verdict on a run, and the numbers behind it."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from corrix import __version__
+from corrix.commands.compare import error_against_exact
+from corrix.runs.job import Job
+from corrix.runs.sources import reading
+from io_archive.atomic import write_file
+from pde_core.errors import Diverged, ProblemError
+from pde_core.runtime.parameters import middles
+from pde_core.verdict.quantities import measure
+
+VERDICTS = ("trusted", "doubtful", "failed")
+_SAID_FIRST = ("title", "method", "verdict", "reasons", "choices", "version")
+
+
+def summarise(job: Job) -> dict[str, Any]:
+    summary = {
+        "title": job.problem.title,
+        "method": job.record.method.name,
+        "verdict": "failed",
+        "reasons": [job.record.failure],
+        "seconds": job.record.seconds,
+        "steps": job.run.steps,
+        "tolerance": job.problem.tolerance,
+    }
+    if job.record.failure is None:
+        try:
+            summary |= _judgement(job)
+        except Diverged as error:
+            job.record.failure = str(error)
+            job.save()
+            summary["reasons"] = [job.record.failure]
+    diagnostics = job.record.history.latest
+    return summary | {
+        "diagnostics": diagnostics,
+        "choices": list(job.run.choices),
+        "version": __version__,
+    }
+
+
+def _judgement(job: Job) -> dict[str, Any]:
+    problem, assessment = job.problem, job.run.assess()
+    estimate, reasons = assessment.estimated_error, list(assessment.reasons)
+    judgement: dict[str, Any] = {"verdict": "doubtful", "reasons": reasons}
+    if estimate is None or not math.isfinite(estimate):
+        reasons.insert(0, "There is no estimate of the error.")
+    else:
+        trusted = estimate < problem.tolerance
+        judgement |= {"verdict": "trusted" if trusted else "doubtful", "estimated_error": estimate}
+        side = "under" if trusted else "over"
+        reasons.insert(
+            0,
+            f"The estimated error, {estimate:.2g}, is {side} the tolerance, {problem.tolerance:g}.",
+        )
+    if problem.domain.parameters:
+        judgement["shown_at"] = middles(problem.domain)
+    measures: dict[str, Callable[[], object]] = {}
+    if problem.exact:
+        measures["error"] = functools.partial(error_against_exact, problem, job.run.solution())
+    if problem.quantities:
+        measures["quantities"] = functools.partial(measure, *job.pinned())
+    for key, find in measures.items():
+        try:
+            judgement[key] = find()
+        except ProblemError as refusal:
+            reasons.append(f"The {key} could not be measured: {refusal}")
+    for field, error in judgement.get("error", {}).items():
+        if judgement["verdict"] == "trusted" and not error < problem.tolerance:
+            reasons.append(
+                f"Yet {field} differs from [exact] by {error:.2g}: one of them is wrong."
+            )
+    return judgement | dict(assessment.facts)
+
+
+def write_summary(path: Path, summary: Mapping[str, Any]) -> None:
+    """A number that is not finite becomes null, since JSON has no other way to say it."""
+    options = orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY
+    write_file(path, orjson.dumps(summary, option=options))
+
+
+def read_summary(path: Path) -> dict[str, Any]:
+    with reading(path):
+        try:
+            summary = dict(orjson.loads(path.read_bytes()))
+            return summary | {key: summary[key] for key in ("verdict", "reasons")}
+        except (ValueError, TypeError, KeyError):
+            raise ProblemError(
+                "it is damaged. Remove it; `corrix resume` writes it again."
+            ) from None
+
+
+def describe(summary: Mapping[str, Any]) -> list[str]:
+    """The verdict, its reasons and the figures, as lines of text."""
+    lines = [f"verdict: {summary['verdict']}", *(f"  {reason}" for reason in summary["reasons"])]
+    return lines + [f"{name}: {value}" for name, value in figures(summary)]
+
+
+def figures(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    for name, value in summary.items():
+        if name not in _SAID_FIRST and value not in (None, {}, []):
+            yield name, _in_words(value)
+
+
+def _in_words(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return ", ".join(f"{name} = {_in_words(item)}" for name, item in value.items())
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_in_words, value))}]"
+    return f"{value:.6g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,160 @@
+"""Refuse, before any work is done, what is provably wrong with a problem. Nothing else."""
+
+from collections import Counter
+
+import sympy
+import torch
+from torch import Tensor
+
+from pde_core.errors import ProblemError
+from pde_core.formulas import Formulas, located_values
+from pde_core.geometry import Stream, uncovered
+from pde_core.language.operators import Slope, expanded
+from pde_core.statement import Equation, Problem
+from pde_core.structure import principal_part, space_order, time_orders
+from pde_core.symbols import Where, partial, partials, variable
+
+_SAMPLES = 256
+_TRIAL_VALUES = (0.37, -0.37, 1.7, 437.0, 1.3e-4)
+
+
+def check_well_posed(problem: Problem) -> None:
+    _check_fields(problem)
+    _check_finite(problem)
+    if not problem.data:  # measurements can stand in for any condition
+        _check_initial(problem)
+        _check_walls(problem)
+
+
+def _check_fields(problem: Problem) -> None:
+    named = time_orders(equation.residual for equation in problem.equations)
+    if unused := [field for field in problem.fields if field not in named]:
+        raise ProblemError(f"fields: '{unused[0]}' appears in no equation")
+    if problem.unknown_fields and not problem.data:
+        raise ProblemError(f"unknowns.{next(iter(problem.unknown_fields))}: a field needs [data]")
+    if len(problem.equations) < len(problem.fields) and not problem.data:
+        raise ProblemError(
+            f"equations: {len(problem.fields)} fields need as many equations, and there are"
+            f" {len(problem.equations)}"
+        )
+    for name in problem.unknowns:
+        if not any(residual.has(variable(name)) for residual in problem.residuals):
+            raise ProblemError(f"unknowns.{name}: it appears in no equation or condition")
+
+
+def _trials(
+    problem: Problem, expressions: list[sympy.Expr], points: Tensor, normals: Tensor | None = None
+) -> Tensor:
+    """The values `(expressions, trials, n)` for several arbitrary values of the fields."""
+    values = located_values(problem.coordinates, points, normals)
+    values |= problem.drawn(torch.Generator().manual_seed(0), 1)
+    values |= {variable(name): points.new_tensor(guess) for name, guess in problem.unknowns.items()}
+    trials = points.new_tensor(_TRIAL_VALUES)[:, None]
+    values |= {symbol: trials * (1 + n / 9) for n, symbol in enumerate(partials(*expressions))}
+    return torch.stack([value.expand(len(trials), -1) for value in Formulas(expressions)(values)])
+
+
+def _known_parts(expression: sympy.Expr) -> list[sympy.Expr]:
+    """The largest parts that hold no field, leaving out branches that may never be taken."""
+    if not partials(expression):
+        return [expression]
+    inner = expression.args[:1] if isinstance(expression, Where) else expression.args
+    return [part for argument in inner for part in _known_parts(argument)]
+
+
+def _check_finite(problem: Problem) -> None:
+    inside: tuple[Tensor, Tensor | None] = problem.domain.interior(_SAMPLES, Stream(0, 0)), None
+    cases = [(f"equations: {e.text!r}", e.residual, inside) for e in problem.equations]
+    cases += [(f"exact.{field}", exact, inside) for field, exact in problem.exact.items()]
+    for condition in problem.conditions:
+        key = f"conditions.{condition.place.name}: {condition.text!r}"
+        cases.append((key, condition.residual, condition.place.sample(_SAMPLES, Stream(0, 0))))
+    for key, expression, (points, normals) in cases:
+        parts = _trials(problem, _known_parts(expression) or [sympy.S.Zero], points, normals)
+        if not (finite := parts.isfinite().all(0)[0]).all():
+            point = zip(problem.coordinates, points[~finite][0].tolist(), strict=True)
+            where = ", ".join(f"{axis} = {value:.4g}" for axis, value in point)
+            raise ProblemError(f"{key} is NaN or infinite at {where}")
+
+
+def _check_initial(problem: Problem) -> None:
+    if "t" in problem.domain.periodic:
+        return
+    covered: Counter[tuple[str, int]] = Counter()
+    mixed = 0
+    for condition in (c for c in problem.conditions if c.place.initial):
+        named = {(s.field, s.axes.count("t")) for s in partials(condition.residual)}
+        mixed += len(named) > 1
+        for state in named:
+            covered[state] += round(100 * condition.place.measure / problem.domain.volume)
+    for equation in problem.equations:
+        evolving = {f: order for f, order in time_orders([equation.residual]).items() if order}
+        # Where one equation holds several rates, which of them start freely is not evident.
+        if len(evolving) > 1 and covered:
+            continue
+        for field, order in evolving.items():
+            for n in (n for n in range(order) if covered[field, n] < 97 and not mixed):
+                label = partial(field, "t" * n).label
+                part = " on part of the domain" if covered[field, n] else ""
+                raise ProblemError(
+                    f"conditions.initial: a condition on {label} is missing{part};"
+                    f' add "{label} = ..."'
+                )
+
+
+def _wall_conditions(problem: Problem, equation: Equation, points: Tensor) -> int:
+    """How many conditions an equation needs on every wall: none unless it is elliptic there.
+
+    Any odd derivative may carry the field out through the wall, and then it needs none.
+    """
+    residual, space = equation.residual, problem.domain.space
+    principal = principal_part(residual)
+    field, order = principal[0].field, space_order(residual)
+    diffusive = [s for s in equation.written.atoms(Slope) if any(p.axes for p in partials(s))]
+    rest = expanded(equation.written.xreplace(dict.fromkeys(diffusive, sympy.S.Zero)))
+    if problem.domain.axisymmetric:  # curvature gives a first derivative, but moves nothing
+        rest = rest.xreplace({partial(field, "x"): sympy.S.Zero})
+    if order not in (2, 4) or any(len(s.axes.rstrip("t")) % 2 for s in partials(rest)):
+        return 0
+    if any(symbol.field != field or "t" in symbol.axes for symbol in principal):
+        return 0
+    # The symbol of the operator must keep one sign in every direction.
+    directions = 2 * Stream(0).unit(64, len(space)) - 1
+    directions = torch.cat([directions, torch.eye(len(space), dtype=directions.dtype)])
+    powers = torch.stack([directions[:, [*map(space.index, s.axes)]].prod(1) for s in principal], 1)
+    coefficients = _trials(problem, [residual.diff(symbol) for symbol in principal], points)
+    signs = (powers @ coefficients.flatten(1)).sign()
+    return order // 2 if (signs == 1).all() or (signs == -1).all() else 0
+
+
+def _check_walls(problem: Problem) -> None:
+    domain = problem.domain
+    conditions = [condition for condition in problem.conditions if not condition.place.initial]
+    if not (walls := uncovered(domain, [])):
+        return
+    points = walls.sample(_SAMPLES, Stream(0, 0))[0]
+    needed = sum(_wall_conditions(problem, e, points) for e in problem.equations)
+    sloped = any(space_order(equation.residual) for equation in problem.equations)
+    if sloped and not (domain.timed or conditions or domain.periodic):
+        raise ProblemError("conditions: there are none; add some, such as boundary = ...")
+    if (
+        len(domain.space) == 1 and not domain.timed
+    ):  # an ODE in x may have all its conditions at one end
+        ends = [piece in walls.pieces for c in conditions for piece in c.place.pieces]
+        count = sum(ends) + max(ends.count(False) - needed, 0)  # an axis needs its own for symmetry
+        if count < needed * len(walls.pieces):
+            raise ProblemError(
+                f"conditions: the equations need {needed * len(walls.pieces)} at the ends, and"
+                f" there are {count}; add the missing ones to {' or '.join(walls.pieces)}"
+            )
+        return
+    if needed and (bare := uncovered(domain, [condition.place for condition in conditions])):
+        raise ProblemError(
+            f"conditions: {', '.join(bare.pieces)} has no condition, and the equations need one on"
+            " every wall. Name it, use `boundary`, or make its axis periodic."
+        )
+    for piece in walls.pieces:
+        if (count := sum(piece in condition.place.pieces for condition in conditions)) < needed:
+            raise ProblemError(
+                f"conditions: {piece} has {count} and the equations need {needed} on every wall"
+            )

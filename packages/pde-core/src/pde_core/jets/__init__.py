@@ -1,0 +1,1 @@
+"""Forward jets: the derivatives of a plain module in one pass."""

@@ -1,0 +1,1 @@
+"""From the text of a problem file to expressions, tables and measurements."""

@@ -1,0 +1,234 @@
+"""From a syntax tree to a sympy expression, node by node, with the names that a problem defines."""
+
+import ast
+import functools
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
+
+import attrs
+import sympy
+
+from pde_core.errors import ProblemError, located, suggestion
+from pde_core.language import algebra
+from pde_core.language.algebra import BINARY_FUNCTIONS, FUNCTIONS, Value, checked, scalar
+from pde_core.language.operators import MAX_ORDER, Operators, expanded
+from pde_core.language.syntax import Tree, parse_tree
+from pde_core.symbols import AXES, SPACE, Where, coordinate, normal
+
+_CONSTANTS = {"pi": math.pi, "π": math.pi, "e": math.e}
+_OPERATORS = ("lap", "grad", "div", "dot", "diff", "where", "sum")
+
+
+@attrs.define
+class Scope:
+    """The names that expressions may use. A user's own names win over the built-in ones."""
+
+    coordinates: tuple[str, ...] = ()
+    axisymmetric: bool = False
+    symbols: Mapping[str, sympy.Expr] = attrs.field(factory=dict)
+    """Fields, unknowns and anything else that is already an expression."""
+    definitions: Mapping[str, str | float] = attrs.field(factory=dict)
+    series: Mapping[str, Sequence[sympy.Expr]] = attrs.field(factory=dict)
+    """Names with several values, which `sum(...)` runs over."""
+    _resolved: dict[tuple[str, int | None], Value] = attrs.field(factory=dict, init=False)
+    _resolving: list[str] = attrs.field(factory=list, init=False)
+    _term: int | None = attrs.field(default=None, init=False)
+
+    @property
+    def operators(self) -> Operators:
+        return Operators(tuple(a for a in self.coordinates if a in SPACE), self.axisymmetric)
+
+    def expression(self, text: str) -> sympy.Expr:
+        return checked(expanded(scalar(self._define(text))))
+
+    def residuals(self, text: str) -> list[sympy.Expr]:
+        """Left minus right of an equation, one for each component."""
+
+        def difference(tree: Tree) -> Value:
+            match tree.root:
+                case ast.Compare(left=left, ops=[ast.Eq()], comparators=[right]):
+                    return algebra.subtract(self._value(left, tree), self._value(right, tree))
+            raise ProblemError(f"{text!r} is no equation: it needs exactly one '='")
+
+        return algebra.components(self._read(text, difference))
+
+    def indicator(self, text: str) -> sympy.Expr:
+        """1 where the comparison `text` holds, and 0 elsewhere."""
+        one, zero = sympy.S.One, sympy.S.Zero
+        return scalar(self._read(text, lambda tree: self._branch(tree.root, tree, one, zero)))
+
+    def number(self, value: object) -> float:
+        """A finite number, given as one or as a constant expression."""
+        if isinstance(value, str):
+            if not (constant := self.expression(value)).is_Number:
+                raise ProblemError(f"{value!r} must be a constant")
+            return float(constant)
+        if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < 1e308:
+            raise ProblemError(f"{value!r} must be a finite number")
+        return float(value)
+
+    def _read(self, text: str, build: Callable[[Tree], Value]) -> Value:
+        try:
+            return build(parse_tree(text))
+        except RecursionError:
+            raise ProblemError("the expression and its definitions nest too deeply") from None
+
+    def check_definitions(self) -> None:
+        """Read every definition, used or not."""
+        for name in self.definitions:
+            if self.series:
+                self._read(name, lambda tree: self._sum(tree.root, tree))
+            else:
+                self.lookup(name)
+
+    def lookup(self, name: str) -> Value:
+        if (value := self._own(name)) is not None:
+            return value
+        if name in self.coordinates:
+            return coordinate(name)
+        if name in _CONSTANTS:
+            return algebra.number(_CONSTANTS[name])
+        if name[0] == "n" and name[1:] in self.operators.space:
+            return normal(name[1:])
+        stem, _, axes = name.rpartition("_")
+        if axes and set(axes) <= {*AXES, "n"} and (value := self._own(stem)) is not None:
+            if len(axes) > MAX_ORDER:
+                raise ProblemError(f"{name} is past the limit of order {MAX_ORDER}")
+            with located(name):
+                return functools.reduce(self._diff, axes, value)
+        if name in AXES:
+            raise ProblemError(f"'{name}' is not a coordinate here; [domain] gives the coordinates")
+        known = [*self.symbols, *self.definitions, *self.series, *self.coordinates, "pi"]
+        raise ProblemError(
+            f"unknown name '{name}'. {suggestion(name, known)} Define it in [definitions]."
+        )
+
+    def _own(self, name: str) -> Value | None:
+        if name in self.symbols:
+            return self.symbols[name]
+        if name in self.series:
+            if self._term is None:
+                raise ProblemError(f"'{name}' has several values, so it belongs inside sum(...)")
+            return self.series[name][self._term]
+        if name not in self.definitions:
+            return None
+        if (name, self._term) not in self._resolved:
+            if name in self._resolving:
+                circle = " -> ".join([*self._resolving, name])
+                raise ProblemError(f"the definitions go in a circle: {circle}")
+            self._resolving.append(name)
+            try:
+                self._resolved[name, self._term] = self._define(self.definitions[name])
+            except ProblemError as error:
+                if str(error).startswith("definitions."):  # the innermost one is the cause
+                    raise
+                raise ProblemError(f"definitions.{name}: {error}") from None
+            finally:
+                self._resolving.pop()
+        return self._resolved[name, self._term]
+
+    def _define(self, definition: object) -> Value:
+        if isinstance(definition, list):
+            return algebra.vector(map(self._define, definition))
+        if isinstance(definition, str):
+            return self._read(definition, lambda tree: self._value(tree.root, tree))
+        return algebra.number(self.number(definition))
+
+    def _diff(self, value: Value, axis: str) -> Value:
+        if axis == "n":
+            return self.operators.along_normal(value)
+        if axis in set(self.coordinates) - set(AXES):
+            raise ProblemError(f"cannot differentiate along the parameter '{axis}'")
+        if axis not in self.coordinates:
+            raise ProblemError(f"cannot differentiate along '{axis}': [domain] has no such axis")
+        return self.operators.diff(value, axis)
+
+    def _value(self, node: ast.expr, tree: Tree) -> Value:
+        match node:
+            case ast.Name(id=key):
+                leaf = tree.leaves[key]
+                return self.lookup(leaf) if isinstance(leaf, str) else algebra.number(leaf)
+            case ast.List(elts=[_, *_] as parts):
+                return algebra.vector(self._value(part, tree) for part in parts)
+            case ast.UnaryOp(op=sign, operand=operand):
+                factor = sympy.Integer(-1 if isinstance(sign, ast.USub) else 1)
+                return algebra.multiply(factor, self._value(operand, tree))
+            case ast.BinOp(left=left, op=operator, right=right):
+                return _arithmetic(operator, self._value(left, tree), self._value(right, tree))
+            case ast.Call(func=ast.Name(id=key), args=arguments):
+                return self._call(str(tree.leaves[key]), arguments, tree)
+            case ast.Call():
+                raise ProblemError("two brackets touch: write products with '*'")
+        raise ProblemError("a value is missing, or a comparison stands outside where(...)")
+
+    def _branch(self, test: ast.expr, tree: Tree, a: sympy.Expr, b: sympy.Expr) -> sympy.Expr:
+        match test:
+            case ast.BoolOp(op=operator, values=[first, *rest]):
+                remainder = ast.BoolOp(operator, rest) if rest[1:] else rest[0]
+                other = self._branch(remainder, tree, a, b)
+                both = isinstance(operator, ast.And)
+                return self._branch(first, tree, *((other, b) if both else (a, other)))
+            case ast.Compare(ops=operators) if not any(isinstance(o, ast.Eq) for o in operators):
+                sides = [scalar(self._value(side, tree)) for side in (test.left, *test.comparators)]
+                for order, (left, right) in zip(operators, itertools.pairwise(sides), strict=True):
+                    level = left - right if isinstance(order, ast.Gt | ast.LtE) else right - left
+                    strict = isinstance(order, ast.Gt | ast.Lt)
+                    a = checked(Where(checked(level), *((a, b) if strict else (b, a))))
+                return a
+        raise ProblemError("a test compares with <, <=, > or >=, joined by 'and' or 'or'")
+
+    def _call(self, name: str, nodes: list[ast.expr], tree: Tree) -> Value:
+        match name, nodes:
+            case "where", [test, yes, no]:
+                a, b = (scalar(self._value(node, tree)) for node in (yes, no))
+                return self._branch(test, tree, a, b)
+            case "diff", [node, *axes] if axes and all(isinstance(a, ast.Name) for a in axes):
+                names = (str(tree.leaves[a.id]) for a in axes if isinstance(a, ast.Name))
+                return functools.reduce(self._diff, names, self._value(node, tree))
+            case "sum", [node] if self.series:
+                return self._sum(node, tree)
+        if name not in (known := [*FUNCTIONS, *BINARY_FUNCTIONS, *_OPERATORS]):
+            raise ProblemError(
+                f"unknown function '{name}'. {suggestion(name, known)} Write products with '*'."
+            )
+        match name, [self._value(node, tree) for node in nodes]:
+            case "lap" | "grad" | "div", [value]:
+                return getattr(self.operators, name)(value)
+            case "dot", [a, b]:
+                return algebra.dot(a, b)
+            case _, [value] if name in FUNCTIONS:
+                return checked(FUNCTIONS[name](scalar(value)))
+            case _, [first, *rest] if name in BINARY_FUNCTIONS and rest:
+                if name != "atan2" or len(rest) == 1:
+                    function = BINARY_FUNCTIONS[name]
+                    return functools.reduce(
+                        lambda a, b: checked(function(a, scalar(b))), rest, scalar(first)
+                    )
+        raise ProblemError(
+            f"wrong arguments for {name}. The forms are sin(a), atan2(a, b), min(a, b), dot(a, b),"
+            " diff(a, x), where(x < 1, a, b), and sum(a) over the counted values of [random]"
+        )
+
+    def _sum(self, node: ast.expr, tree: Tree) -> Value:
+        terms, outer = [], self._term
+        try:
+            for term in range(max(map(len, self.series.values()))):
+                self._term = term
+                terms.append(self._value(node, tree))
+        finally:
+            self._term = outer
+        return functools.reduce(algebra.add, terms)
+
+
+def _arithmetic(operator: ast.operator, a: Value, b: Value) -> Value:
+    match operator:
+        case ast.Add():
+            return algebra.add(a, b)
+        case ast.Sub():
+            return algebra.subtract(a, b)
+        case ast.Mult():
+            return algebra.multiply(a, b)
+        case ast.Div():
+            return algebra.each(lambda part: algebra.divide(part, scalar(b)), a)
+    return checked(algebra.power(scalar(a), scalar(b)))

@@ -1,0 +1,1 @@
+"""What every method needs while it runs: settings, memory and parameters."""

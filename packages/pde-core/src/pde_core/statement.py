@@ -1,0 +1,74 @@
+"""A problem as it is stated: fields, equations, domain and conditions."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+import sympy
+import torch
+from torch import Tensor
+
+from pde_core.geometry import Domain, Place
+from pde_core.language.draws import Draw
+from pde_core.language.expressions import Scope
+from pde_core.language.measurements import Measurements
+
+
+@attrs.frozen
+class Equation:
+    text: str
+    residual: sympy.Expr
+    """Left minus right, with definitions substituted and operators expanded."""
+    written: sympy.Expr
+    """The same, with the outermost derivatives of compound terms left as `Slope`s."""
+
+
+@attrs.frozen
+class Condition:
+    text: str
+    residual: sympy.Expr
+    place: Place
+
+
+@attrs.frozen(eq=False)
+class Problem:
+    title: str
+    fields: tuple[str, ...]
+    domain: Domain
+    equations: tuple[Equation, ...]
+    conditions: tuple[Condition, ...]
+    exact: Mapping[str, sympy.Expr]
+    tolerance: float
+    unknowns: Mapping[str, float]
+    """Starting guesses. Expressions hold `variable(name)`."""
+    unknown_fields: Mapping[str, float]
+    """Starting guesses for the last of `fields`, which only the data determine."""
+    data: tuple[Measurements, ...]
+    points: Tensor | None
+    """Collocation points `(n, d)` from `training.points_file`."""
+    random: Mapping[str, Draw]
+    quantities: Mapping[str, Any]
+    settings: Mapping[str, Mapping[str, Any]]
+    """The method tables as written; each method reads its own."""
+    document: dict[str, Any]
+    scope: Scope
+
+    @property
+    def coordinates(self) -> tuple[str, ...]:
+        return self.domain.coordinates
+
+    @property
+    def residuals(self) -> list[sympy.Expr]:
+        """Of the equations, and then of the conditions."""
+        return [e.residual for e in self.equations] + [c.residual for c in self.conditions]
+
+    def parse(self, text: str) -> sympy.Expr:
+        return self.scope.expression(text)
+
+    def number(self, value: object) -> float:
+        return self.scope.number(value)
+
+    def drawn(self, generator: torch.Generator, batch: int) -> dict[sympy.Symbol, Tensor]:
+        """`batch` values of every symbol of `[random]`."""
+        samples = [draw.sample(generator, batch) for draw in self.random.values()]
+        return {symbol: values for sample in samples for symbol, values in sample.items()}

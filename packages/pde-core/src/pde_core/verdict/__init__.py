@@ -1,0 +1,1 @@
+"""How an answer is judged, whichever method gave it."""

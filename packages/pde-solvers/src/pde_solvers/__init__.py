@@ -1,0 +1,3 @@
+"""Differentiable classical solvers."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,1 @@
+"""Steps and their adjoints as native code."""

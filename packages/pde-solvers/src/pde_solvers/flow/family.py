@@ -1,0 +1,172 @@
+"""Incompressible flow as a `Family` of solvers."""
+
+import contextlib
+import functools
+import math
+
+import torch
+from torch import Tensor
+
+from pde_core.errors import Diverged
+from pde_core.problem import Problem
+from pde_solvers.evolution import read_evolution
+from pde_solvers.flow.equations import read_equations
+from pde_solvers.flow.layout import Layout
+from pde_solvers.flow.newton import Newton, factorisation_cost
+from pde_solvers.flow.runge_kutta import TABLEAUS
+from pde_solvers.flow.sampling import Sampled
+from pde_solvers.flow.scales import flow_scales
+from pde_solvers.flow.scheme import Scheme
+from pde_solvers.flow.solution import FlowSolution
+from pde_solvers.flow.spacing import Spacing
+from pde_solvers.flow.stability import stable_dt
+from pde_solvers.flow.staggering import Staggering, positions, volumes
+from pde_solvers.flow.steady import steady_state
+from pde_solvers.flow.stepper import FlowStepper
+from pde_solvers.flow.surfaces import MAX_LEAK, Surfaces
+from pde_solvers.flow.transfer import restricted, sampled
+from pde_solvers.grids.grid import Grid
+from pde_solvers.grids.resolution import resolving
+from pde_solvers.stepping import Cells, Options, Unfit
+
+LEAST_CELLS = 4
+MAX_FACTOR_BYTES = 4e9
+_DEFAULT_ORDER = 3
+
+
+class FlowFamily:
+    """`stretch` thins the cells at walls and obstacles: 0 is uniform, and None chooses."""
+
+    orders = tuple(TABLEAUS)
+    target = 1e-3
+
+    def __init__(self, problem: Problem, stretch: float | None = None) -> None:
+        self._problem, self._equations = problem, read_equations(problem)
+        self._surfaces = Surfaces(problem, self._equations)
+        self.channels = self._equations.names
+        self._starts = []
+        if problem.domain.timed:
+            evolution = read_evolution(problem)
+            self._starts = [evolution.starts[evolution.channels.index(c)] for c in self.channels]
+        self._scales = flow_scales(self._surfaces, self._equations, self._starts)
+        self.stretch = self._default_stretch() if stretch is None else stretch
+        self._spacing = Spacing(self._surfaces, self.stretch)
+        self._grid = functools.lru_cache(maxsize=8)(self._spacing.grid)
+        self._layout = functools.lru_cache(maxsize=4)(self._new_layout)
+
+    @property
+    def description(self) -> str:
+        grid = f"a staggered grid with stretch {self.stretch:.2g}"
+        walls = " and immersed obstacles" if self._surfaces.obstacles else ""
+        method = "a direct pressure solve" if self._problem.domain.timed else "Newton's method"
+        assumed = dict.fromkeys(a for s in self._surfaces.parts for a in s.rules.assumed)
+        notes = f" (assuming {', '.join(assumed)})" if assumed else ""
+        return f"incompressible flow on {grid}{walls}, by {method}{notes}"
+
+    def _default_stretch(self) -> float:
+        if self._problem.domain.timed:  # thin cells shorten every explicit step
+            sides = [part.side for part in self._surfaces.parts]
+            if self._surfaces.obstacles or (sides and self._scales.reynolds > 500):
+                return 1.0
+            return 0.1 if len(set(sides)) < len(sides) else 0.0  # enough to put faces on the edges
+        return round(min(max(math.log10(self._scales.reynolds + 1) / 2, 1.0), 2.0), 1)
+
+    def first_cells(self) -> Cells:
+        space, reynolds = self._problem.domain.space, self._scales.reynolds
+        # Boundary layers thin as the root of the Reynolds number.
+        across = 16 * 2 ** sum(reynolds > limit for limit in (200, 2000, 12_000))
+        least = list(resolving(self._problem, dict.fromkeys(space, 8)).values())
+        if len(space) == 3:
+            return self._spacing.cells(min(across // 2, 16), 4, least)
+        return self._spacing.cells(across, 8, least)
+
+    def grid(self, cells: Cells) -> Grid:
+        return self._grid(tuple(cells))
+
+    def cost(self, cells: Cells, dt: float | None) -> float:
+        count, channels = math.prod(cells), len(self.channels)
+        if dt is not None:
+            dense = sum(cells) - max(cells)
+            return channels * len(cells) * (2e-4 + count * (2.5e-8 + 4e-11 * dense))
+        seconds, memory = factorisation_cost(cells, channels)
+        return 0.1 + 2 * seconds if memory <= MAX_FACTOR_BYTES else math.inf
+
+    def initial(self, cells: Cells, options: Options) -> Tensor:
+        scheme = self._scheme(cells, options)
+        now = scheme.moment(self._problem.domain.bounds["t"][0])
+        _require_passage(scheme)
+        batch = max(map(len, options.draws.values()), default=1)
+        fields = []
+        for c, start in enumerate(self._starts):
+            lines = positions(scheme.staggering.grid, c)
+            values = Sampled(start, lines, scheme.staggering, options.draws)(now)
+            # A formula need not be finite inside an obstacle.
+            values = torch.where(scheme.layout.free[c] > 0, values, 0)
+            fields.append(values.expand(batch, *map(len, lines)))
+        return scheme.pack(scheme.layout.project(scheme.impose(fields, scheme.boundary(now))))
+
+    def stable_dt(self, state: Tensor, time: float, options: Options) -> float:
+        scheme = self._scheme(tuple(state.shape[2:]), options)
+        with torch.no_grad():
+            return stable_dt(scheme, state, time, options.order or _DEFAULT_ORDER)
+
+    def stepper(self, cells: Cells, dt: float, options: Options) -> FlowStepper:
+        return FlowStepper(self._scheme(cells, options), dt, options.order or _DEFAULT_ORDER)
+
+    def steady(self, cells: Cells, guess: Tensor | None, options: Options) -> Tensor:
+        """Always in float64 on the CPU. Without a guess, coarser grids provide one."""
+        if (memory := factorisation_cost(cells, len(self.channels))[1]) > MAX_FACTOR_BYTES:
+            raise Unfit(
+                f"a steady flow on {'x'.join(map(str, cells))} cells needs about {memory / 1e9:.0f}"
+                f" GB, and the limit is {MAX_FACTOR_BYTES / 1e9:.0f} GB; take fewer cells"
+            )
+        options = Options(draws=options.draws)
+        half = tuple((count + 1) // 2 for count in cells)
+        if guess is None and math.prod(half) >= math.prod(self.first_cells()) and min(half) >= 8:
+            with contextlib.suppress(Diverged):
+                guess = self.steady(half, None, options)
+        scheme = self._scheme(cells, options)
+        _require_passage(scheme)
+        newton, start = Newton(scheme), None
+        if guess is not None:
+            coarse = self.solution(guess, 0.0, options)
+            start = newton.unknowns.gather(sampled(coarse, scheme.layout))
+        found = steady_state(newton, start, self._scales.reynolds, self._scales.turnover)
+        return scheme.pack(newton.fields(found))
+
+    def solution(self, state: Tensor, time: float, options: Options) -> FlowSolution:
+        scheme = self._scheme(tuple(state.shape[2:]), Options(draws=options.draws))
+        return FlowSolution(scheme, state, time)
+
+    def restrict(self, state: Tensor, cells: Cells) -> Tensor:
+        """Fluxes through faces and the contents of cells are kept, and so is ∇·u = 0."""
+        return restricted(state, self.grid(tuple(state.shape[2:])), self.grid(cells))
+
+    def _scheme(self, cells: Cells, options: Options) -> Scheme:
+        return Scheme(self._layout(tuple(cells), options.dtype, options.device), options.draws)
+
+    def _new_layout(self, cells: Cells, dtype: torch.dtype, device: torch.device) -> Layout:
+        if min(cells) < LEAST_CELLS:
+            raise Unfit(f"flow needs at least {LEAST_CELLS} cells along each axis")
+        return Layout(self._equations, self._surfaces, Staggering(self.grid(cells), dtype, device))
+
+
+@torch.no_grad()
+def _require_passage(scheme: Scheme) -> None:
+    """A gap or an outlet narrower than a cell may be shut, so that an inflow has nowhere to go."""
+    layout, staggering = scheme.layout, scheme.staggering
+    start, stop = layout.surfaces.domain.bounds.get("t", (0.0, 0.0))
+    shut = layout.poisson.closed != layout.surfaces.closed
+    for share in (0.0, 0.377, 1.0) if layout.surfaces.obstacles else ():
+        fixed = scheme.boundary(scheme.moment(start + share * (stop - start))).fixed
+        batch = max(map(len, scheme.draws.values()), default=1)
+        given = [field.expand(batch, *free.shape) for field, free in zip(fixed, layout.free)]
+        wet = staggering.cast(volumes(staggering.grid) * layout.wet)
+        inflow, lost = (
+            (staggering.divergence(each) * wet).abs() for each in (given, layout.project(given))
+        )
+        # What enters a sealed region all ends up in the one cell that sets its level.
+        shut |= bool(lost.max() > MAX_LEAK * inflow.sum() / batch)
+    if shut:
+        cells = "x".join(map(str, staggering.grid.cells))
+        raise Diverged(f"on {cells} cells the inflow finds no way out. Try more cells")

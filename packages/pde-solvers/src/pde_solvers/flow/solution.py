@@ -1,0 +1,138 @@
+"""One state of a flow as fields that can be evaluated anywhere, pressure included."""
+
+import functools
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from pde_core.symbols import Partial
+from pde_solvers.flow.fitting import LocalFit
+from pde_solvers.flow.scheme import Scheme
+from pde_solvers.flow.staggering import (
+    end,
+    lower,
+    points,
+    positions,
+    volumes,
+)
+from pde_solvers.grids.interpolation import Nodes, interpolate
+
+_WIDTH = 4
+_BAND = 9
+"""The layers of nodes around a solid that a `LocalFit` may use."""
+
+
+class FlowSolution:
+    """A `Solution` in space, from a float64 `state` `(1, channels, *cells)` on the CPU."""
+
+    def __init__(self, scheme: Scheme, state: Tensor, time: float) -> None:
+        self._scheme, self._time = scheme, time
+        self._values = scheme.boundary(scheme.moment(time))
+        self._fields = scheme.unpack(state, self._values)
+        self._table = functools.cache(self._new_table)
+        self._fit = functools.cache(self._new_fit)
+        self._level: float | None = None
+
+    def partials(self, points: Tensor, wanted: Sequence[Partial]) -> dict[Partial, Tensor]:
+        """Values `(n,)` at `points` `(n, d)`."""
+        found = {symbol: self._at(points, symbol.field, symbol.axes) for symbol in wanted}
+        for symbol in wanted:
+            if symbol.label == self._scheme.layout.equations.pressure:
+                found[symbol] = found[symbol] + self._pressure_level()
+        return found
+
+    def _at(self, points: Tensor, field: str, axes: str) -> Tensor:
+        layout = self._scheme.layout
+        # The ghost cells continue the discrete solution smoothly, which derivatives need. Values
+        # take the wall itself as a node, and so meet their condition exactly.
+        ghosts = bool(axes) and field != layout.equations.pressure
+        values = interpolate(*self._table(field, ghosts), points, axes, _WIDTH)
+        if layout.surfaces.obstacles and (blocked := values.isnan()).any():
+            values[blocked] = self._fit(field)(layout.surfaces.wrap(points[blocked]), axes)
+        return values
+
+    def _new_table(self, field: str, ghosts: bool) -> tuple[list[Nodes], Tensor]:
+        """The nodes of a field, and its values there: NaN where they are not the fluid's."""
+        layout, grid = self._scheme.layout, self._scheme.staggering.grid
+        if field == layout.equations.pressure:
+            return [axis.nodes(axis.centres) for axis in grid.axes], self._pressure()
+        c = layout.equations.names.index(field)
+        unknown = layout.solid[c] if c < len(grid.axes) else layout.free[c] == 0
+        values, lines = self._fields[c][0].masked_fill(unknown, torch.nan), positions(grid, c)
+        grown: list[int] = []
+        reach = 1.0 if ghosts else 0.5
+        for a, (axis, dim) in enumerate(zip(grid.axes, self._scheme.staggering.dims, strict=True)):
+            if a == c and axis.periodic:
+                values, lines[a] = lower(values, dim), lines[a][:-1]
+            elif a != c and not axis.periodic:
+                layers, places = [], []
+                for side in (0, 1):
+                    inner, wall = end(values, dim, side), end(axis.faces, -1, side)
+                    gain, offset = (
+                        _extrapolated(each.reshape(each.shape[-len(lines) :]), grown, reach)
+                        for each in self._values.ghosts[c, a, side]
+                    )
+                    covered = layout.surfaces.solid(points([*lines[:a], wall, *lines[a + 1 :]]))
+                    ghost = (gain * inner + offset).masked_fill(covered, torch.nan)
+                    layers.append(torch.lerp(inner, ghost, reach))
+                    places.append(torch.lerp(end(lines[a], -1, side), wall, 2 * reach))
+                values = torch.cat([layers[0], values, layers[1]], dim)
+                lines[a] = torch.cat([places[0], lines[a], places[1]])
+                grown.append(dim)
+        return [axis.nodes(line) for axis, line in zip(grid.axes, lines, strict=True)], values
+
+    def _pressure(self) -> Tensor:
+        """The pressure `(*cells)` that keeps the rate of change free of divergence."""
+        scheme, layout = self._scheme, self._scheme.layout
+        now = scheme.moment(self._time)
+        rates = list(map(torch.mul, layout.weights, scheme.rates(self._fields, now, self._values)))
+        if scheme.boundary.timed:
+            start, stop = layout.surfaces.domain.bounds["t"]
+            lag = 1e-8 * (stop - start)
+            later = scheme.boundary(now + lag).fixed
+            rates = [r + (b - a) / lag for r, a, b in zip(rates, self._values.fixed, later)]
+        pressure = layout.poisson(scheme.staggering.divergence(rates))[0] * layout.equations.density
+        if layout.poisson.closed:
+            weights = volumes(scheme.staggering.grid) * layout.wet
+            pressure -= (weights * pressure).sum() / weights.sum()
+        # A cell whose centre is in a solid has a pressure, but no place to which it belongs.
+        cut = layout.surfaces.solid(points(positions(scheme.staggering.grid, -1)))
+        return pressure.masked_fill(cut | ~layout.wet, torch.nan)
+
+    def _pressure_level(self) -> float:
+        """What to add to the pressure so that it has the mean which the conditions give it."""
+        surfaces, name = self._scheme.layout.surfaces, self._scheme.layout.equations.pressure
+        if self._level is None:
+            total, measure = 0.0, 0.0
+            for part in surfaces.parts:
+                if part.rules.level is not None:
+                    given = surfaces.values(part, part.rules.level, self._time, self._scheme.draws)
+                    total += float(part.weights @ (given - self._at(part.points, name, "")))
+                    measure += float(part.weights.sum())
+            self._level = total / measure if measure else surfaces.ambient
+        return self._level
+
+    def _new_fit(self, field: str) -> LocalFit:
+        nodes, values = self._table(field, False)
+        layout, names = self._scheme.layout, self._scheme.layout.equations.names
+        near = values.isnan()
+        for dim in [*range(values.ndim)] * _BAND:
+            near = near | near.roll(1, dim) | near.roll(-1, dim)
+        near &= ~values.isnan()
+        rows = torch.column_stack([points([line.positions for line in nodes])[near], values[near]])
+        # The pressure has no values on the wall to hold a cubic in place.
+        walls, degree = (
+            (layout.crossings[names.index(field)], 3) if field in names else (rows[:0], 2)
+        )
+        return LocalFit(layout.surfaces, layout.staggering.grid, rows, walls, degree)
+
+
+def _extrapolated(values: Tensor, dims: Sequence[int], reach: float) -> Tensor:
+    """`values` with a layer `reach` cells past both ends of each of `dims` that they vary along."""
+    for dim in dims:
+        if values.ndim >= -dim and values.shape[dim] > 1:
+            steps = values.diff(dim=dim) * reach
+            low = end(values, dim, 0) - end(steps, dim, 0)
+            values = torch.cat([low, values, end(values, dim, 1) + end(steps, dim, 1)], dim)
+    return values

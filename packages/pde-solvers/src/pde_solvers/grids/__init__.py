@@ -1,0 +1,1 @@
+"""Tensor-product grids, and fields and expressions on them."""

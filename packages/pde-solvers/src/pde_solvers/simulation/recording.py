@@ -1,0 +1,116 @@
+"""A solution in space and time, from stored frames and the stepper that made them."""
+
+import bisect
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import attrs
+import sympy
+import torch
+from torch import Tensor
+
+from pde_core.errors import ProblemError
+from pde_core.running import Solution
+from pde_core.symbols import Partial, partial
+from pde_solvers.grids.interpolation import Nodes, lagrange_weights
+from pde_solvers.simulation.schedule import Schedule
+from pde_solvers.stepping import Cells
+
+STENCIL = 6
+
+
+@attrs.frozen
+class Recording:
+    """Between frames it steps again from the frame before, and interpolates among the steps.
+
+    So the spacing of the frames costs no accuracy.
+    """
+
+    schedule: Schedule
+    counts: Sequence[int]
+    """The steps in each interval that was completed."""
+    cells: Cells
+    frame: Callable[[int], Tensor]
+    advance: Callable[[Tensor, int, int, int], Tensor]
+    """From a state, its interval and its step in that, onwards by some steps."""
+    in_space: Callable[[Tensor, float], Solution]
+    variables: Mapping[sympy.Symbol, Tensor]
+
+    @property
+    def times(self) -> tuple[float, ...]:
+        return self.schedule.times[: len(self.counts) + 1]
+
+    @property
+    def end(self) -> float:
+        return self.times[-1]
+
+    def partials(self, points: Tensor, wanted: Sequence[Partial]) -> dict[Partial, Tensor]:
+        """Values `(n,)` at `points` `(n, space + 1)`."""
+        if not wanted or not len(points):
+            return {symbol: points.new_zeros(len(points)) for symbol in wanted}
+        nodes = Nodes("t", self.schedule.step_times(self.counts))
+        times = self._snapped(points[:, -1], nodes.positions)
+        indices = self._stencils(nodes, times)
+        order = indices[:, 0].argsort(stable=True)
+        indices, places = indices[order], points[order, :-1]
+        offsets = nodes.positions[indices] - times[order, None]
+        spatial = {symbol: partial(symbol.field, symbol.axes.strip("t")) for symbol in wanted}
+        weights = {n: lagrange_weights(offsets, n) for n in {s.axes.count("t") for s in wanted}}
+        needed = torch.stack(list(weights.values())).ne(0).any(0)
+        first = indices[:, 0].contiguous()
+        totals = {symbol: points.new_zeros(len(points)) for symbol in wanted}
+        for step, state in self._states(indices[needed].unique().tolist()):
+            window = torch.searchsorted(first, torch.tensor([step - indices.shape[1], step]) + 1)
+            rows = torch.arange(*window.tolist())
+            rows = rows[needed[rows, step - first[rows]]]
+            solution = self.in_space(state, float(nodes.positions[step]))
+            values = solution.partials(places[rows], list(dict.fromkeys(spatial.values())))
+            for symbol, total in totals.items():
+                weight = weights[symbol.axes.count("t")][rows, step - first[rows]]
+                total[order[rows]] += weight * values[spatial[symbol]]
+        return totals
+
+    def _stencils(self, nodes: Nodes, times: Tensor) -> Tensor:
+        """The steps `(n, width)` around each time.
+
+        At a frame they lie after it, since those before it would take a whole interval to reach.
+        """
+        indices = nodes.stencils(times, STENCIL)[0]
+        starts = torch.tensor([0, *itertools.accumulate(self.counts)])
+        if len(self.counts) and min(self.counts) > 4 * STENCIL:
+            step = torch.searchsorted(nodes.positions, times.contiguous())
+            framed = torch.isin(step, starts[:-1]) & (nodes.positions[step] == times)
+            indices[framed] = step[framed, None] + torch.arange(STENCIL)
+        return indices
+
+    def _snapped(self, times: Tensor, steps: Tensor) -> Tensor:
+        """Times within round-off of a step become that step's, and then need no other."""
+        span = self.schedule.end - self.schedule.start
+        if times.max() > self.end + 1e-6 * span or times.min() < self.times[0] - 1e-6 * span:
+            raise ProblemError(f"the run covers only t = {self.times[0]:g} to {self.end:g}")
+        times = times.clamp(self.times[0], self.end)
+        nearest = steps[torch.searchsorted(steps, times - 1e-12 * span).clamp(max=len(steps) - 1)]
+        return torch.where((nearest - times).abs() <= 1e-12 * span, nearest, times)
+
+    def _states(self, steps: Sequence[int]) -> Iterator[tuple[int, Tensor]]:
+        """The states at these increasing steps, counted from the start of the run."""
+        starts = [0, *itertools.accumulate(self.counts)]
+        for interval, group in itertools.groupby(steps, lambda s: bisect.bisect(starts, s) - 1):
+            state, at = self.frame(interval), starts[interval]
+            for step in group:
+                if step > at:
+                    state = self.advance(state, interval, at - starts[interval], step - at)
+                at = step
+                yield step, state
+
+
+@attrs.frozen
+class SteadyState:
+    """A solution in space that also tells its resolution and its random draws."""
+
+    base: Solution
+    cells: Cells
+    variables: Mapping[sympy.Symbol, Tensor]
+
+    def partials(self, points: Tensor, wanted: Sequence[Partial]) -> dict[Partial, Tensor]:
+        return self.base.partials(points, wanted)

@@ -1,0 +1,150 @@
+"""What a time stepper is, and what a family of solvers offers to a simulation."""
+
+from collections.abc import Mapping
+from typing import Protocol, runtime_checkable
+
+import attrs
+import sympy
+import torch
+from torch import Tensor
+
+from pde_core.errors import ProblemError
+from pde_core.running import Solution
+from pde_solvers.grids.grid import Grid
+
+Cells = tuple[int, ...]
+"""The number of cells along each space axis."""
+
+Draws = Mapping[sympy.Symbol, Tensor]
+"""The values of a problem's `[random]` symbols, each `(batch,)`."""
+
+STEP_BYTES = 200
+"""About what a step holds for each number of its state."""
+
+
+class Unfit(ProblemError):
+    """A family cannot solve this problem. The message is a clause that says why."""
+
+
+class Stepper(Protocol):
+    """One step of uₜ = N(u, t) + source. It is a pure function, differentiable in its tensors."""
+
+    @property
+    def dt(self) -> float: ...
+
+    @property
+    def order(self) -> int:
+        """The order of convergence in time."""
+
+    @property
+    def grid(self) -> Grid: ...
+
+    def __call__(self, state: Tensor, time: float | Tensor, source: Tensor | None = None) -> Tensor:
+        """The state at `time + dt`.
+
+        `state` and `source` are real `(batch, channels, *cells)`, and the source is held over the
+        step. `time` is a number or `(batch,)`.
+        """
+
+
+@attrs.frozen
+class Options:
+    """How a stepper computes, as opposed to its resolution."""
+
+    order: int | None = None
+    """One of the family's `orders`, or None for its default."""
+    draws: Draws = attrs.field(factory=dict)
+    dtype: torch.dtype = torch.float64
+    device: torch.device = attrs.field(default=torch.device("cpu"), converter=torch.device)
+
+
+class Family(Protocol):
+    """One way to discretise one problem.
+
+    The constructor takes the `Problem`, does the symbolic work once, and raises `Unfit` if any
+    term or condition is beyond the method. A family is only asked for what its problem needs:
+    `steady` without a time axis, and `initial`, `stable_dt` and `stepper` with one.
+    """
+
+    @property
+    def description(self) -> str:
+        """The method in a few words, to follow "Solver: "."""
+
+    @property
+    def channels(self) -> tuple[str, ...]:
+        """What each channel of a state holds."""
+
+    @property
+    def orders(self) -> tuple[int, ...]:
+        """The orders in time on offer."""
+
+    @property
+    def target(self) -> float:
+        """The error that a run goes on towards while that is cheap."""
+
+    def first_cells(self) -> Cells:
+        """The coarsest grid worth trying. A run doubles it until two grids agree."""
+
+    def grid(self, cells: Cells) -> Grid: ...
+
+    def cost(self, cells: Cells, dt: float | None) -> float:
+        """Roughly the seconds that one core takes for a step, or with None for the steady solve.
+
+        It comes from a formula and never from a clock, so that runs are repeatable.
+        """
+
+    def initial(self, cells: Cells, options: Options) -> Tensor:
+        """The start, `(batch, channels, *cells)`: one trajectory for each draw, or else one."""
+
+    def stable_dt(self, state: Tensor, time: float, options: Options) -> float:
+        """A step that is safely stable near `state`; may be infinite. Asked at every frame."""
+
+    def stepper(self, cells: Cells, dt: float, options: Options) -> Stepper:
+        """Built anew whenever the step changes, so keep costly work per grid in the family."""
+
+    def steady(self, cells: Cells, guess: Tensor | None, options: Options) -> Tensor:
+        """The steady state `(1, channels, *shape)`, or `Diverged`.
+
+        `guess` is what this method returned on the previous grid. Only `solution` and this method
+        read the result, so its shape is the family's own affair.
+        """
+
+    def solution(self, state: Tensor, time: float, options: Options) -> Solution:
+        """Every field of one float64 state `(1, channels, *cells)` on the CPU.
+
+        Its points have space coordinates only, and it is asked for no derivative in time.
+        """
+
+    def restrict(self, state: Tensor, cells: Cells) -> Tensor:
+        """`state` on a coarser grid, filtered so as to keep what the equations conserve."""
+
+
+@runtime_checkable
+class Leaping(Protocol):
+    """A stepper that takes several steps at once more quickly than one by one."""
+
+    def leap(
+        self, state: Tensor, time: float | Tensor, steps: int, source: Tensor | None = None
+    ) -> Tensor: ...
+
+
+@runtime_checkable
+class Compiling(Protocol):
+    def compiled(self) -> Stepper:
+        """The same steps as native code, where that is quicker and there is a C++ compiler."""
+
+
+def compiled(stepper: Stepper) -> Stepper:
+    """The quickest form of `stepper`. Its first step and first gradient may build a library."""
+    return stepper.compiled() if isinstance(stepper, Compiling) else stepper
+
+
+def advance(
+    stepper: Stepper, state: Tensor, time: float | Tensor, steps: int, source: Tensor | None = None
+) -> Tensor:
+    """The state `(batch, channels, *cells)` after `steps` steps, with one source held over all."""
+    if isinstance(stepper, Leaping) and steps:
+        return stepper.leap(state, time, steps, source)
+    for index in range(steps):
+        state = stepper(state, time + index * stepper.dt, source)
+    return state

@@ -1,0 +1,125 @@
+"""The right-hand sides of equations of second order in space, in conservative form."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+
+import sympy
+import torch
+from torch import Tensor
+
+from pde_core.language.operators import Slope, interfaces
+from pde_core.symbols import Partial, partial, partials
+from pde_core.terms import summands
+from pde_solvers.grids.grid import Grid
+from pde_solvers.grids.pointwise import Evaluation, Pointwise, stacked
+from pde_solvers.stepping import Options, Unfit
+from pde_solvers.volumes.differences import Differences, Line
+from pde_solvers.volumes.sources import Sources
+from pde_solvers.volumes.walls import Rule, Side, Wall
+
+FaceValues = Callable[[Differences], Tensor]
+
+
+class Flux:
+    """What one `Slope` differentiates, evaluated on the faces across its axis."""
+
+    def __init__(self, slope: Slope) -> None:
+        inner, self.axis = slope.args[0], slope.args[1].name
+        self._symbols = partials(inner)
+        self._normal = [symbol for symbol in self._symbols if symbol.axes == self.axis]
+        self._jumps = bool(interfaces(inner))
+        parts = [inner]
+        if self._jumps and self._normal:
+            parts = [inner.xreplace({self._normal[0]: sympy.S.Zero}), inner.diff(self._normal[0])]
+            if any(part.has(*self._normal) for part in parts):
+                raise Unfit("a flux that jumps must be linear in one normal derivative")
+        self._parts = Pointwise(parts)
+
+    def on(self, grid: Grid, line: Line, options: Options) -> FaceValues:
+        def at(along: Tensor) -> Evaluation:
+            positions = [along if axis is line.axis else axis.centres for axis in grid.axes]
+            return self._parts.on(grid, positions, options)
+
+        def inputs(state: Differences) -> dict[sympy.Symbol, Tensor]:
+            return {symbol: state.on_faces(symbol, self.axis) for symbol in self._symbols}
+
+        axis = line.axis
+        if not self._jumps:
+            evaluation = at(axis.faces)
+            return lambda state: evaluation(inputs(state), state.time)[0]
+        # Between two centres the materials are resistances in series: the flux F = G + K uₓ is the
+        # same in each, and their drops (F − G) / K add up to the difference between the centres.
+        samples = []
+        for nodes, share in ((line.nodes[:-1], line.share), (line.nodes[1:], 1 - line.share)):
+            for depth in (0.25, 0.75):
+                along = torch.lerp(axis.faces, nodes, depth)
+                if axis.periodic:
+                    along = axis.faces[0] + (along - axis.faces[0]) % axis.length
+                margin = float(axis.widths.min()) / 16
+                along = along.clamp(axis.faces[0] + margin, axis.faces[-1] - margin)
+                samples.append((at(along), share / 2))
+
+        def in_series(state: Differences) -> Tensor:
+            values = inputs(state)
+            parts = [(evaluation(values, state.time), share) for evaluation, share in samples]
+            offset = functools.reduce(torch.add, [part[0] * share for part, share in parts])
+            if not self._normal:
+                return offset
+            tiny = torch.finfo(offset.dtype).tiny ** 0.5
+            drops = [(part[0], share / (part[1] + tiny)) for part, share in parts]
+            resistance = functools.reduce(torch.add, [drop for _, drop in drops])
+            return torch.div(
+                sum((g * drop for g, drop in drops), values[self._normal[0]]), resistance
+            )
+
+        return in_series
+
+
+class Balance:
+    """One expression for each channel, split into fluxes, local terms and given sources."""
+
+    def __init__(
+        self,
+        expressions: Sequence[sympy.Expr],
+        channels: Sequence[str],
+        rules: Mapping[Side, Sequence[Rule]],
+    ) -> None:
+        self.channels, self.rules = channels, rules
+        slopes = {slope for each in expressions for slope in each.atoms(Slope)}
+        ordered = sorted(slopes, key=sympy.default_sort_key)
+        names = {slope: partial(f"flux {number}") for number, slope in enumerate(ordered)}
+        self.fluxes = {name: Flux(slope) for slope, name in names.items()}
+        local, given = ([sympy.S.Zero] * len(expressions) for _ in range(2))
+        for row, expression in enumerate(expressions):
+            for factor, body in summands(expression.xreplace(names)):
+                (local if body.has(Partial) else given)[row] += factor * body
+        self.symbols = [symbol for symbol in partials(*local) if symbol not in self.fluxes]
+        self.local, self.sources = Pointwise(local), Sources(given)
+
+
+class Rates:
+    """A `Balance` on one grid: from a state `(batch, channels, *cells)` and a time, to its rate."""
+
+    def __init__(self, balance: Balance, grid: Grid, options: Options) -> None:
+        self.balance, self.grid = balance, grid
+        self.lines = {axis.name: Line(grid, n, options) for n, axis in enumerate(grid.axes)}
+        self.walls = {
+            side: Wall(side, rules, grid, options) for side, rules in balance.rules.items()
+        }
+        self._local = balance.local.on(grid, [axis.centres for axis in grid.axes], options)
+        self._fluxes = [
+            (name, self.lines[flux.axis], flux.on(grid, self.lines[flux.axis], options))
+            for name, flux in balance.fluxes.items()
+        ]
+        self._sources = balance.sources.on(grid, options)
+
+    def differences(self, state: Tensor, time: float | Tensor) -> Differences:
+        fields = dict(zip(self.balance.channels, state.unbind(1), strict=True))
+        return Differences(fields, time, self.lines, self.walls)
+
+    def __call__(self, state: Tensor, time: float | Tensor) -> Tensor:
+        differences = self.differences(state, time)
+        values = {symbol: differences.at_centres(symbol) for symbol in self.balance.symbols}
+        values |= {name: line.divergence(flux(differences)) for name, line, flux in self._fluxes}
+        local = stacked(self._local(values, time), self.grid.cells)
+        return functools.reduce(torch.add, [source(time) for source in self._sources], local)

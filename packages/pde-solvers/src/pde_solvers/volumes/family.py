@@ -1,0 +1,223 @@
+"""Equations of up to second order in space on a box, steady or in time; also systems of ODEs."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import sympy
+import torch
+from scipy.optimize import linear_sum_assignment
+from torch import Tensor
+
+from pde_core.errors import ProblemError
+from pde_core.language.operators import expanded
+from pde_core.problem import Problem
+from pde_core.running import Solution
+from pde_core.structure import floating_fields
+from pde_core.symbols import coordinate, partial, partials
+from pde_solvers.evolution import Evolution, read_evolution
+from pde_solvers.grids.derived import WithDefinitions
+from pde_solvers.grids.grid import Grid
+from pde_solvers.grids.interpolation import GridSolution
+from pde_solvers.grids.pointwise import Pointwise, stacked
+from pde_solvers.grids.resolution import resolving
+from pde_solvers.grids.stiffness import Linearisation, largest
+from pde_solvers.stepping import Cells, Options, Unfit
+from pde_solvers.volumes import runge_kutta, steady
+from pde_solvers.volumes.balance import Balance, Rates
+from pde_solvers.volumes.meshing import CELLS_PER_LAYER, find_breaks, layered_grid
+from pde_solvers.volumes.runge_kutta import ExplicitStepper, Method, Rate
+from pde_solvers.volumes.sources import cell_means
+from pde_solvers.volumes.walls import read_rules, side_name
+
+_MAX_UNKNOWNS = 1 << 21
+"""Of a steady problem, whose sparse factors then take a few GB."""
+
+
+class VolumeFamily:
+    target = 1e-3
+
+    def __init__(self, problem: Problem) -> None:
+        if not problem.domain.is_box:
+            raise Unfit("its region is not a box, and only incompressible flow may have obstacles")
+        self.problem, self.evolution = problem, _evolution(problem)
+        self.channels, rates = self.evolution.channels, self.evolution.rates
+        self._expanded = [expanded(rate) for rate in rates]
+        for symbol in partials(*self._expanded):
+            if len(symbol.axes) > 2 or "t" in symbol.axes:
+                raise Unfit(
+                    f"finite volumes stop at second order in space, and it has {symbol.label}"
+                )
+        self.rules = read_rules(problem, self.channels, self.evolution.rewritten)
+        self.balance = Balance(rates, self.channels, self.rules)
+        self.breaks = find_breaks(problem)
+        self.linearisation = Linearisation(self._expanded, self.channels)
+        second = [(r, c) for r, c, symbol in self.linearisation.entries if len(symbol.axes) == 2]
+        # Waves show as second derivatives of another channel, and Chebyshev stages only damp.
+        diffusive = (
+            any(row == column for row, column in second)
+            and all((row, row) in second for row, _ in second)
+            and max(self.evolution.orders.values()) == 1
+        )
+        self.orders: tuple[int, ...] = (2, 1, 4) if diffusive else (4, 1)
+        self._stiffness = functools.lru_cache(maxsize=8)(self._initial_stiffness)
+        self._refuse_bare_walls()
+
+    @property
+    def description(self) -> str:
+        if not self.problem.domain.timed:
+            return "second-order finite volumes with Newton's method"
+        steps = "Runge-Kutta-Chebyshev steps" if 2 in self.orders else "Runge-Kutta steps"
+        return f"second-order finite volumes with {steps}" if self.problem.domain.space else steps
+
+    def first_cells(self) -> Cells:
+        least = (0, 32, 16, 8)[len(self.breaks)]
+        layers = {a: 2 * CELLS_PER_LAYER * (len(breaks) + 1) for a, breaks in self.breaks.items()}
+        counts = resolving(self.problem, dict.fromkeys(layers, least))
+        return tuple(max(counts[axis], layers[axis]) for axis in layers)
+
+    def grid(self, cells: Cells) -> Grid:
+        return layered_grid(self.problem, self.breaks, cells)
+
+    def cost(self, cells: Cells, dt: float | None) -> float:
+        size = math.prod(cells) * len(self.channels)
+        if dt is None and size > _MAX_UNKNOWNS:
+            return math.inf
+        if dt is None:
+            return 0.1 + (1e-5 * size, 2e-5 * size, 3e-7 * size**1.4, 1e-6 * size**1.3)[len(cells)]
+        stages = 4
+        if 2 in self.orders:
+            stages = runge_kutta.chebyshev_stages(dt * self._stiffness(cells))
+        return stages * (2e-5 + len(cells) * (6e-5 * len(self.channels) + 8e-9 * size))
+
+    def initial(self, cells: Cells, options: Options) -> Tensor:
+        grid = self.grid(cells)
+        means = cell_means(Pointwise(self.evolution.starts), grid, options)
+        state = stacked(means({}, self.problem.domain.bounds["t"][0]), cells)
+        return state.expand(max(map(len, [state, *options.draws.values()])), -1, *cells).clone()
+
+    def stable_dt(self, state: Tensor, time: float, options: Options) -> float:
+        rates = Rates(self.balance, self.grid(tuple(state.shape[2:])), options)
+        slopes = self.slopes(rates, options)(state, time)
+        order = options.order or self.orders[0]
+        if order != 2:
+            fastest = self.radius(rates.grid, largest(slopes)) / (2.2 if order == 4 else 1.0)
+            return 1 / fastest if fastest else math.inf
+        # The stages cope with any decay. Advection limits the step, less so where it is diffused.
+        means = {
+            (row, symbol): float(slope.abs().nan_to_num(0, 0).mean())
+            for (row, _, symbol), slope in zip(self.linearisation.entries, slopes, strict=True)
+        }
+        fastest = 0.0
+        for axis in rates.grid.axes:
+            for (row, symbol), speed in means.items():
+                if symbol == partial(self.channels[row], axis.name):
+                    diffusivity = means.get((row, partial(symbol.field, 2 * axis.name)), 0)
+                    reach = max(float(axis.widths.min()), diffusivity / speed if speed else 0)
+                    fastest += speed / reach
+        return 1 / fastest if fastest else math.inf
+
+    def stepper(self, cells: Cells, dt: float, options: Options) -> ExplicitStepper:
+        rates = Rates(self.balance, self.grid(cells), options)
+        order, slopes = options.order or self.orders[0], self.slopes(rates, options)
+
+        def stabilised(rate: Rate, u: Tensor, time: float | Tensor, dt: float) -> Tensor:
+            radius = self.radius(rates.grid, largest(slopes(u.detach(), time)))
+            if not dt * radius < 1e10:
+                return u * math.nan
+            return runge_kutta.chebyshev(
+                rate, u, time, dt, runge_kutta.chebyshev_stages(dt * radius)
+            )
+
+        methods: dict[int, Method] = {1: runge_kutta.euler, 2: stabilised, 4: runge_kutta.rk4}
+        return ExplicitStepper(rates, methods[order], dt, order, rates.grid, adaptive=order == 2)
+
+    def steady(self, cells: Cells, guess: Tensor | None, options: Options) -> Tensor:
+        if self.cost(cells, None) == math.inf:
+            raise ProblemError(f"cells: in a steady problem, cells × fields may be {_MAX_UNKNOWNS}")
+        grid = self.grid(cells)
+        rates = Rates(self.balance, grid, options)
+        floating = [self.channels.index(field) for field in floating_fields(self.problem)]
+        start = torch.zeros(1, len(self.channels), *cells, dtype=torch.float64)
+        for channel, field in enumerate(self.channels):
+            levels = [part for wall in rates.walls.values() for part in wall.levels(field, 0.0)]
+            if guess is not None and channel not in floating:
+                points = torch.cartesian_prod(*(axis.centres for axis in grid.axes))
+                points, wanted = points.view(-1, len(cells)), partial(field)
+                values = self.solution(guess, 0.0, options).partials(points, [wanted])[wanted]
+                start[0, channel] = values.view(cells)
+            elif sum(map(len, levels)):
+                start[0, channel] = torch.cat(levels).mean()
+        return steady.solve(lambda state: rates(state, 0.0), start, grid, floating)
+
+    def solution(self, state: Tensor, time: float, options: Options) -> Solution:
+        nodes = [axis.nodes(axis.centres) for axis in self.grid(tuple(state.shape[2:])).axes]
+        fields = {name: (nodes, values) for name, values in zip(self.channels, state[0])}
+        base = GridSolution(fields, width=4)
+        return WithDefinitions(base, self.evolution.defined, self.problem, time, options)
+
+    def restrict(self, state: Tensor, cells: Cells) -> Tensor:
+        """Each coarse cell takes the mean of the fine ones that it overlaps."""
+        pairs = zip(self.grid(tuple(state.shape[2:])).axes, self.grid(cells).axes, strict=True)
+        for dim, (fine, coarse) in enumerate(pairs, 2):
+            overlap = fine.faces[:, None].clamp(coarse.faces[:-1], coarse.faces[1:]).diff(dim=0)
+            state = (state.movedim(dim, -1) @ (overlap / coarse.widths).to(state)).movedim(-1, dim)
+        return state
+
+    def slopes(
+        self, rates: Rates, options: Options
+    ) -> Callable[[Tensor, float | Tensor], list[Tensor]]:
+        """The entries of the linearisation in every cell, for a state and a time."""
+        grid, linearisation = rates.grid, self.linearisation
+        evaluation = linearisation.slopes.on(grid, [axis.centres for axis in grid.axes], options)
+
+        def slopes(state: Tensor, time: float | Tensor) -> list[Tensor]:
+            differences = rates.differences(state, time)
+            return evaluation({s: differences.at_centres(s) for s in linearisation.inputs}, time)
+
+        return slopes
+
+    def radius(self, grid: Grid, sizes: Sequence[float]) -> float:
+        wavenumbers = {axis.name: 2 / float(axis.widths.min()) for axis in grid.axes}
+        return float(self.linearisation.radius(sizes, wavenumbers))
+
+    def _initial_stiffness(self, cells: Cells) -> float:
+        options = Options(draws=self.problem.drawn(torch.Generator().manual_seed(0), 1))
+        coarse = tuple(min(pair) for pair in zip(cells, self.first_cells(), strict=True))
+        slopes = self.slopes(Rates(self.balance, self.grid(coarse), options), options)
+        sizes = largest(slopes(self.initial(coarse, options), self.problem.domain.bounds["t"][0]))
+        return min(self.radius(self.grid(cells), sizes), 1e300)
+
+    def _refuse_bare_walls(self) -> None:
+        """Diffusion needs a condition on each side, unless it vanishes there or that is an axis."""
+        domain, grid = self.problem.domain, self.grid(self.first_cells())
+        options = Options(draws=self.problem.drawn(torch.Generator().manual_seed(0), 1))
+        for (index, sign), wall in Rates(self.balance, grid, options).walls.items():
+            axis = domain.space[index]
+            there = {coordinate(axis): sympy.Float(domain.bounds[axis][sign > 0])}
+            rates = [rate.subs(there) for rate in self._expanded]
+            if any(rate.has(sympy.zoo, sympy.nan) for rate in rates):
+                continue
+            for symbol in partials(*rates):
+                if symbol.axes == 2 * axis and symbol.field not in wall.whole:
+                    name = side_name(domain.space, (index, sign))
+                    raise Unfit(f"{symbol.field} needs a condition on all of {name}")
+
+
+def _evolution(problem: Problem) -> Evolution:
+    """A steady problem is one whose rates vanish, with each equation set against its own field."""
+    if problem.domain.timed:
+        evolution = read_evolution(problem)
+        if evolution.slaved:
+            raise Unfit(
+                f"between walls every field must evolve, and {evolution.slaved[0]} does not"
+            )
+        return evolution
+    weights = np.zeros((len(problem.fields),) * 2)
+    for column, equation in enumerate(problem.equations):
+        for symbol in partials(equation.residual):
+            weights[problem.fields.index(symbol.field), column] += 10 ** len(symbol.axes)
+    order = linear_sum_assignment(weights, maximize=True)[1]
+    rates = tuple(problem.equations[column].written for column in order)
+    return Evolution(problem.fields, rates, (), {}, (), (), dict.fromkeys(problem.fields, 0))

@@ -1,0 +1,152 @@
+"""Conditions on the sides of a box: Dirichlet, Neumann, Robin, or any g(u, ∂u/∂n) = 0."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import attrs
+import sympy
+import torch
+from torch import Tensor
+
+from pde_core.geometry import Place
+from pde_core.problem import Problem
+from pde_core.symbols import Partial, normal, partial, partials
+from pde_solvers.grids.grid import Grid
+from pde_solvers.grids.pointwise import Pointwise
+from pde_solvers.stepping import Options, Unfit
+
+Side = tuple[int, int]
+"""The number of an axis, and −1 or 1 for its lower or upper end."""
+
+_NEWTON_STEPS = 8
+
+
+@attrs.frozen(eq=False)
+class Rule:
+    """One condition on one side, as an equation for the value of one channel there."""
+
+    text: str
+    place: Place
+    residual: sympy.Expr
+    value: Partial
+    slope: Partial
+    others: tuple[Partial, ...]
+    """The other channels whose values at the wall it reads."""
+    linear: bool
+    terms: Pointwise
+    """The residual, and its derivatives with respect to `value` and `slope`."""
+
+
+def side_name(space: Sequence[str], side: Side) -> str:
+    return f"{space[side[0]]}_{'min' if side[1] < 0 else 'max'}"
+
+
+def read_rules(
+    problem: Problem, channels: Sequence[str], rewritten: Callable[[sympy.Expr], sympy.Expr]
+) -> dict[Side, list[Rule]]:
+    space = problem.domain.space
+    rules: dict[Side, list[Rule]] = {
+        (index, sign): []
+        for index, axis in enumerate(space)
+        for sign in (-1, 1)
+        if axis not in problem.domain.periodic
+    }
+    names = {side_name(space, side): side for side in rules}
+    # A condition on several fields goes to one that no simpler condition has claimed.
+    for condition in sorted(problem.conditions, key=lambda each: len(partials(each.residual))):
+        for piece in condition.place.pieces:
+            if piece not in names:
+                raise Unfit(f"'{condition.text}' holds on {piece}, which is no side of the box")
+            index, sign = names[piece]
+            outwards = {
+                normal(axis): sympy.Integer(sign * (axis == space[index])) for axis in space
+            }
+            residual = rewritten(condition.residual.xreplace(outwards))
+            taken = [r.value.field for r in rules[index, sign] if r.place is condition.place]
+            rule = _rule(condition.text, condition.place, residual, space[index], taken)
+            if rule is None or not {s.field for s in partials(residual)} <= set(channels):
+                raise Unfit(
+                    f"'{condition.text}' on {piece} is not one condition on one field and its"
+                    " normal derivative"
+                )
+            rules[index, sign].append(rule)
+    return rules
+
+
+def _rule(
+    text: str, place: Place, residual: sympy.Expr, axis: str, taken: Sequence[str]
+) -> Rule | None:
+    symbols = partials(residual)
+    steep = [symbol for symbol in symbols if symbol.axes]
+    owners = sorted((symbol.field for symbol in steep or symbols), key=taken.__contains__)
+    if not owners or steep not in ([], [partial(owners[0], axis)]):
+        return None
+    value, slope = partial(owners[0]), partial(owners[0], axis)
+    derivatives = [residual.diff(value), residual.diff(slope)]
+    others = tuple(symbol for symbol in symbols if symbol.field != value.field)
+    linear = not any(each.has(value, slope) for each in derivatives)
+    return Rule(
+        text, place, residual, value, slope, others, linear, Pointwise([residual, *derivatives])
+    )
+
+
+class Wall:
+    """The rules of one side, on one grid. Its tensors are one cell thick."""
+
+    def __init__(self, side: Side, rules: Sequence[Rule], grid: Grid, options: Options) -> None:
+        index, self.sign = side
+        positions = [axis.centres for axis in grid.axes]
+        positions[index] = grid.axes[index].faces[[0 if self.sign < 0 else -1]]
+        self.shape = tuple(map(len, positions))
+        points = torch.stack(torch.meshgrid(*positions, indexing="ij"), -1).flatten(0, -2)
+        name = side_name([axis.name for axis in grid.axes], side)
+        self._bound: dict[str, list[tuple[Rule, Tensor, Callable[..., list[Tensor]]]]] = {}
+        self.covered: dict[str, Tensor] = {}
+        """For each channel with a rule, where one holds."""
+        for rule in rules:
+            mask = rule.place.holds(name, points).reshape(self.shape)
+            before = self.covered.get(rule.value.field, torch.zeros_like(mask))
+            if (before & mask).any():
+                raise Unfit(f"{rule.value.field} has two conditions on {name}")
+            self.covered[rule.value.field] = before | mask
+            terms = rule.terms.on(grid, positions, options)
+            self._bound.setdefault(rule.value.field, []).append(
+                (rule, mask.to(options.device), terms)
+            )
+        self.whole = {field for field, mask in self.covered.items() if mask.all()}
+
+    def value(
+        self,
+        field: str,
+        inner: Tensor,
+        distance: float | Tensor,
+        free: Callable[[str], Tensor],
+        time: float | Tensor,
+    ) -> Tensor:
+        """The value at the wall, given the value `inner` at `distance` from it.
+
+        `free` extrapolates any channel to the wall. That stands where no condition holds.
+        """
+        found = None if field in self.whole else free(field)
+        reach = self.sign / distance
+        for rule, mask, terms in self._bound.get(field, ()):
+            given: Mapping[sympy.Symbol, Tensor] = {s: free(s.field) for s in rule.others}
+            wall = inner
+            for _ in range(1 if rule.linear else _NEWTON_STEPS):
+                trial = {**given, rule.value: wall, rule.slope: (wall - inner) * reach}
+                residual, by_value, by_slope = terms(trial, time)
+                wall = wall - residual / (by_value + by_slope * reach)
+            found = wall if found is None else torch.where(mask, wall, found)
+        assert found is not None
+        return found
+
+    def levels(self, field: str, time: float) -> list[Tensor]:
+        """The uniform values of a field that would satisfy its conditions here: first guesses."""
+        levels = []
+        for rule, mask, terms in self._bound.get(field, ()):
+            if rule.residual.has(rule.value) and not rule.others:
+                wall = torch.ones(self.shape, dtype=torch.float64)
+                for _ in range(1 if rule.linear else 200):
+                    residual, slope, _ = terms({rule.value: wall, rule.slope: 0 * wall}, time)
+                    wall = wall - residual / slope
+                levels.append(wall[mask & wall.isfinite()])
+        return levels

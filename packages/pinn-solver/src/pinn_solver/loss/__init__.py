@@ -1,0 +1,1 @@
+"""The equations and conditions as weighted residuals at sampled points."""

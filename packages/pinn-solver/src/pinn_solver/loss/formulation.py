@@ -1,0 +1,129 @@
+"""From a problem and its settings to the objective and the batches of one time window."""
+
+import functools
+import math
+from collections.abc import Mapping
+
+import attrs
+import sympy
+import torch
+from torch import Tensor
+
+from pde_core.derivatives import Pointwise, collapse_laplacians
+from pde_core.geometry import Domain, Stream
+from pde_core.language.operators import interfaces
+from pde_core.problem import Problem
+from pde_core.scaling import Probe, Scales
+from pde_core.structure import space_order
+from pde_core.symbols import partials
+from pinn_solver.deep.ansatz import Ansatz
+from pinn_solver.deep.shape_inputs import specks
+from pinn_solver.loss import requirements
+from pinn_solver.loss.objective import Equations, Objective, Relaxation, Rows
+from pinn_solver.loss.requirements import Requirement, Sample
+from pinn_solver.loss.sampling import Sampler
+from pinn_solver.planning.plan import Plan
+
+
+@attrs.frozen(slots=False)
+class Formulation:
+    plan: Plan
+    window: Domain
+    earlier: Pointwise | None
+    """The fields of the window before, in float64 on the CPU."""
+    trust: float = 1.0
+    """Multiplies the weight of the data."""
+
+    @functools.cached_property
+    def problem(self) -> Problem:
+        return attrs.evolve(self.plan.problem, domain=self.window)
+
+    @functools.cached_property
+    def scales(self) -> Scales:
+        scales = self.plan.scales
+        return scales.during(*self.window.bounds["t"]) if self.window.timed else scales
+
+    @functools.cached_property
+    def sampler(self) -> Sampler:
+        training = self.plan.training
+        return Sampler(
+            self.window,
+            training.cluster or 0.0,
+            training.lattice,
+            self.problem.points,
+            self.plan.singular.corners,
+            training.layer or 0.0,
+            specks(self.window, self.plan.landmarks[0]),
+        )
+
+    @functools.cached_property
+    def requirements(self) -> list[Requirement]:
+        plan, problem, window = self.plan, self.plan.problem, self.window
+        return [
+            *requirements.conditions(problem, window, plan.built_in),
+            *([requirements.handover(problem, window, self.earlier)] if self.earlier else []),
+            *(
+                ()
+                if plan.periodic
+                else requirements.seams(problem, window, plan.training.seam_order or 0)
+            ),
+            *requirements.joints(problem, window, plan.materials),
+            *requirements.measurements(problem),
+        ]
+
+    def objective(self, ansatz: Ansatz, dtype: torch.dtype, corrected: bool = True) -> Objective:
+        """It takes `ansatz` over, and converts it."""
+        conditions = [self._rows(requirement) for requirement in self.requirements]
+        equations = self._equations(corrected and bool(self.plan.correction.strength))
+        return Objective(ansatz, equations, conditions, dtype, self.plan.training.device)
+
+    def weight(self, requirement: Requirement) -> float:
+        weights: Mapping[str, float] = self.plan.training.weights or {}
+        share = self.trust if requirement.kind == "data" else requirement.share
+        return weights.get(requirement.name, weights[requirement.kind]) * share
+
+    def batch(self, interior: Tensor, stream: Stream, count: int = 0) -> list[Sample]:
+        """The `interior` points, and `count` points for each kind of condition."""
+        dimensions, timed = len(self.window.coordinates), self.window.timed
+        count = count or min(round(5 * len(interior) ** (1 - 1 / dimensions)), len(interior) // 2)
+        batch = [{"points": interior}]
+        for requirement in self.requirements:
+            sample = requirement.draw(max(round(count * requirement.share), 4 + 4 * timed), stream)
+            # Moving points along a wall could carry them out of a place that is part of one.
+            if requirement.place and requirement.place.whole:
+                sample["points"] = self.sampler.arranged(sample["points"])
+            batch.append(sample)
+        return batch
+
+    def _rows(self, requirement: Requirement) -> Rows:
+        probe, root = Probe(self.problem, requirement.place), math.sqrt(self.weight(requirement))
+        scaled = self.plan.training.scale
+        expressions = [self._levelled(e) if scaled else e for e in requirement.expressions]
+        sizes = [probe.magnitude(e, self.scales) if scaled else 1 for e in expressions]
+        return Rows(self.problem, expressions, [root / size for size in sizes])
+
+    def _levelled(self, expression: sympy.Expr) -> sympy.Expr:
+        """A condition on slopes alone as one on flux, or a good conductor could leak unseen."""
+        symbols = partials(expression)
+        flatness = self.scales.flatness.get(symbols[0].field, 1)
+        sloped = all(s.axes.strip("t") and s.field == symbols[0].field for s in symbols)
+        bare = not any(interfaces(expression.diff(symbol)) for symbol in symbols)
+        return expression / flatness if sloped and bare else expression
+
+    def _equations(self, corrected: bool) -> Equations:
+        plan, probe = self.plan, Probe(self.problem)
+        residuals, factors, relaxations = [], [], []
+        for equation, pair in zip(self.problem.equations, plan.pairs, strict=True):
+            residual = equation.residual / (pair.lead if pair else 1)
+            size = probe.magnitude(residual, self.scales) if plan.training.scale else 1
+            residuals.append(collapse_laplacians(residual, self.window.space))
+            factors.append(math.sqrt((plan.training.weights or {})["equations"]) / size)
+            if corrected:
+                relaxations.append(
+                    Relaxation(self.problem.fields[0], 0, 0)
+                    if pair is None
+                    else plan.relaxation(pair)
+                )
+        orders = [space_order(e.residual) for e in self.problem.equations]
+        fades = [plan.fade**order for order in orders]
+        return Equations(self.problem, residuals, factors, relaxations, fades)

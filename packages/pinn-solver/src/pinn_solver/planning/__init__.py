@@ -1,0 +1,1 @@
+"""From the structure of a problem to the settings of its training."""

@@ -1,0 +1,168 @@
+"""Settings from the structure of a problem, for every key that the user left out."""
+
+import math
+from typing import Any
+
+import attrs
+import numpy as np
+import torch
+
+from pde_core import compiling
+from pde_core.errors import ProblemError, suggestion
+from pde_core.problem import Problem
+from pde_core.runtime.settings import filled
+from pde_core.scaling import find_scales
+from pde_core.structure import find_flow
+from pde_core.symbols import partials
+from pinn_solver.deep.hard_conditions import build_in
+from pinn_solver.planning.pairing import time_scale
+from pinn_solver.planning.plan import Plan
+from pinn_solver.planning.refusals import check_plan
+from pinn_solver.planning.sides import torn_corners
+from pinn_solver.settings import WEIGHT_KINDS, CorrectionSettings, TrainingSettings
+
+INERTIAL_REYNOLDS = 120
+"""Past this SOAP is the faster on steady flow, and far past it Gauss-Newton finds a wrong one."""
+_TAU = {"adam": 0.05, "soap": 0.25, "gauss-newton": 0.5}
+"""τ_sc over the time scale. The better the optimizer follows, the longer the step may be."""
+
+
+def reynolds(plan: Plan) -> float:
+    """Of a steady flow, from the size of its velocity and the least extent of its box;
+    0 for any other problem."""
+    problem, scales = plan.problem, plan.scales
+    if problem.domain.timed or not (flow := find_flow(problem)):
+        return 0.0
+    viscosity = plan.diffusivities.get(flow.velocity[0], 0.0)
+    speed = max(scales.sizes[component] for component in flow.velocity)
+    momentum = problem.equations[flow.momentum[0]].residual
+    advects = any(partials(momentum.diff(s)) for s in partials(momentum) if len(s.axes) == 1)
+    return speed**2 * time_scale(problem, scales) / viscosity if viscosity and advects else 0.0
+
+
+def network_defaults(plan: Plan) -> dict[str, Any]:
+    """The size of network that suits the plan's optimizers."""
+    if any(phase.optimizer != "gauss-newton" for phase in plan.phases):
+        lively = {"multiplier": 1.0, "output_gain": 1.0} if plan.training.layer else {}
+        lively |= {"output_gain": 1.0} if plan.landmarks[0] else {}
+        return {"features": 48, "hidden": [48] * 3, "activation": "silu", **lively}
+    dimensions = min(len(plan.problem.coordinates), 3)
+    width = round((8 + 4 * dimensions) * min(len(plan.problem.fields), 8) ** 0.2)
+    return {"features": 8 + 8 * dimensions, "hidden": [width] * (2 if dimensions == 1 else 3)}
+
+
+def make_plan(
+    problem: Problem,
+    training: TrainingSettings,
+    correction: CorrectionSettings,
+    periodic: bool = True,
+    seconds: float | None = None,
+) -> Plan:
+    """A plan with no setting left open. Given its own settings back, it returns the same plan."""
+    plan = Plan(problem, training, correction, find_scales(problem, training.seed), periodic)
+    plan = attrs.evolve(plan, training=_training(plan, seconds))
+    plan = attrs.evolve(plan, correction=_correction(plan))
+    check_plan(plan)
+    return plan
+
+
+def _training(plan: Plan, seconds: float | None) -> TrainingSettings:
+    problem, given, number = plan.problem, plan.training, reynolds(plan)
+    inertial = number > INERTIAL_REYNOLDS
+    optimizer = (
+        given.optimizer if given.optimizer is not None else "soap" if inertial else "gauss-newton"
+    )
+    names = (optimizer,) if isinstance(optimizer, str) else optimizer
+    newton = set(names) == {"gauss-newton"}
+    points = tuple(0 if name == "gauss-newton" else 512 for name in names)
+    # Around obstacles the thin layers are theirs, and they have inputs of their own.
+    layered = (inertial and not plan.landmarks[0]) or bool(torn_corners(problem, plan.scales))
+    inverse = bool(problem.data)
+    marching = problem.domain.timed and "t" not in problem.domain.periodic and not inverse
+    weight = 100.0 if newton else 20.0 if plan.landmarks[0] else 10.0
+    usual = min(max(16 * (number / 200) ** 0.55, 22), 600) if inertial else 90
+    usual = max(usual, 60 * len(plan.landmarks[0]) * inertial)
+    if seconds and not given.steps:  # the clock decides, on cores up to three times the nominal
+        given = attrs.evolve(given, effort=3 * seconds)
+    highest = max(len(s.axes) for e in problem.equations for s in partials(e.residual))
+    training = filled(
+        given,
+        optimizer=optimizer,
+        effort=0.0 if given.steps else float(round(usual)),
+        target=min(problem.tolerance, 1e-2) / 300,
+        shares=(1.0,) * len(names),
+        points=points if len(points) > 1 else (*points, 0)[0],
+        rate=2e-3 if "adam" in names else 1e-2 if plan.landmarks[0] else 4e-3,
+        cluster=0.8 if layered else 0.0 if problem.domain.is_box else 0.6,
+        follow=0.5 if newton and given.sampling == "fresh" and not given.lattice else 0.0,
+        windows=0 if marching and newton and "initial" not in (given.exact or ()) else 1,
+        grow=newton,
+        layer=float(f"{max(number, 400) ** -0.5:.2g}") if layered else 0.0,
+        seam_order=max(highest - 1, 0),
+        precision="float64" if plan.materials.levels else "float32",
+    )
+    weights = {**dict.fromkeys(WEIGHT_KINDS, weight), "equations": 1.0}
+    # A cold build takes about 30 s, and then steps run about four times faster.
+    work = min(training.effort or math.inf, (training.steps or math.inf) * 0.003)
+    pays = not newton and work >= 12 and (seconds or math.inf) >= 60 and training.device == "cpu"
+    training = attrs.evolve(training, weights=weights | (given.weights or {}))
+    # With a second condition on a wall, or a start to meet, a blend would only be in the way.
+    walls = highest == 2 and not problem.domain.timed and _can_blend_walls(plan, training.layer)
+    # More threads gain little on small batches, and lose much when another process wants a core.
+    large = not newton and isinstance(training.points, int) and training.points >= 900
+    return filled(
+        training,
+        compile=pays and compiling.available(),
+        exact=("walls",) * walls,
+        threads=min(torch.get_num_threads(), 4) if large else 1,
+    )
+
+
+def _can_blend_walls(plan: Plan, layer: float | None) -> bool:
+    if not layer:
+        return False
+    try:
+        build_in(plan.problem, plan.scales, ["walls"], layer)
+    except ProblemError:
+        return False
+    return True
+
+
+def _correction(plan: Plan) -> CorrectionSettings:
+    problem, given = plan.problem, plan.correction
+    if not any(plan.pairs):
+        if given.strength != 0 and given != CorrectionSettings() and given.pairs is None:
+            raise ProblemError(
+                "[correction]: no rule pairs these equations with their fields, and a wrong pairing"
+                ' diverges. Give [correction] pairs, such as pairs = ["u", "-v"], or strength = 0.'
+            )
+        return attrs.evolve(given, strength=0.0)
+    gamma = dict(plan.diffusivities)
+    if isinstance(given.gamma, dict):
+        if unknown := [field for field in given.gamma if field not in gamma]:
+            raise ProblemError(
+                f"correction.gamma: '{unknown[0]}' is not a corrected field."
+                f" {suggestion(unknown[0], gamma)}"
+            )
+        gamma |= given.gamma
+    elif given.gamma is not None:
+        gamma = dict.fromkeys(gamma, given.gamma)
+    if (flow := find_flow(problem)) and given.pairs is None:
+        if isinstance(given.gamma, dict) and given.gamma.get(flow.pressure):
+            raise ProblemError(
+                f"correction.gamma: the pressure '{flow.pressure}' takes no Laplacian"
+            )
+        gamma[flow.pressure] = 0.0
+    if any(gamma.values()) and not problem.domain.space:
+        raise ProblemError("correction.gamma: there is no space to take a Laplacian in")
+    optimizer = plan.phases[0].optimizer
+    if flow or optimizer == "gauss-newton":
+        tau = _TAU[optimizer]
+    else:  # with no wrong minima to lead past, a short step would only slow diffusion down
+        tau = 0.5 if problem.domain.timed else 2.0
+    tau *= time_scale(problem, plan.scales)
+    if flow and optimizer != "gauss-newton" and (holes := plan.landmarks[0]):
+        # What counts is the time to pass the obstacles, and not to cross the box.
+        edges = [hole.centre + side * hole.extent for hole in holes for side in (-1, 1)]
+        tau *= 0.8 * float(np.ptp(edges, axis=0).max()) / problem.domain.body.size
+    return attrs.evolve(filled(given, strength=1.0, tau=tau, tau_alpha=1.0), gamma=gamma)

@@ -1,0 +1,41 @@
+"""Tell the user what a plan chose."""
+
+from pde_core import compiling
+from pde_core.structure import floating_fields
+from pinn_solver.deep.solution import gauge_point
+from pinn_solver.planning.plan import Plan
+
+_NAMES = {"adam": "Adam", "soap": "SOAP", "gauss-newton": "Gauss-Newton"}
+
+
+def describe(plan: Plan, weights: int) -> list[str]:
+    problem, training, correction = plan.problem, plan.training, plan.correction
+    optimizers = ", then ".join(_NAMES[phase.optimizer] for phase in plan.phases)
+    windows = {0: ", in time windows that adapt", 1: ""}.get(
+        training.windows or 0, f", in {training.windows} time windows"
+    )
+    lines = [f"{optimizers} on a network of {weights:,} weights{windows}."]
+    if correction.strength and isinstance(correction.gamma, dict):
+        gammas = "; ".join(
+            f"{field}: γ = {gamma:.4g}, diffusivity {plan.diffusivities[field]:.4g}"
+            for field, gamma in correction.gamma.items()
+        )
+        lines.append(
+            f"Correction: τ = {correction.tau:.4g}, τ_α = {correction.tau_alpha:.4g}; {gammas}."
+        )
+    elif any(plan.pairs):
+        lines.append("Training without the correction, since its strength is 0.")
+    else:
+        lines.append(
+            "No rule pairs these equations with their fields: training without the correction."
+        )
+    if floating := floating_fields(problem):
+        point = zip(problem.domain.space, gauge_point(problem).tolist(), strict=True)
+        where = ", ".join(f"{axis} = {value:.4g}" for axis, value in point)
+        lines.append(f"Nothing sets the level of {', '.join(floating)}, so it is 0 at {where}.")
+    if any(phase.optimizer != "gauss-newton" for phase in plan.phases) and training.device == "cpu":
+        if not compiling.available():
+            lines.append("There is no C++ compiler to use, so steps run uncompiled and slower.")
+        elif training.compile:
+            lines.append("The step is compiled. That takes about 30 s the first time, and is kept.")
+    return lines
