@@ -17,6 +17,14 @@ class Solution(Protocol):
 
 
 @attrs.frozen
+class Companion:
+    """A second solution, whose difference from the result, times `factor`, estimates an error."""
+
+    solution: Solution
+    factor: float = 1.0
+
+
+@attrs.frozen
 class Assessment:
     """What a run can say about its own result, with no reference to compare it with."""
 
@@ -26,6 +34,12 @@ class Assessment:
     """Sentences on where the result is weakest and what to try."""
     facts: Mapping[str, Any] = attrs.field(factory=dict)
     """Further JSON-ready entries for the summary."""
+    companions: tuple[Companion, ...] = ()
+    """Each shows a part of the error of any value. The parts add in quadrature."""
+    quantity_errors: Mapping[str, float | None] | None = None
+    """From a method that knows them better than its companions do. None does not converge."""
+    doubts: tuple[str, ...] = ()
+    """Sentences on faults that only the method can see. Any of them makes the run doubtful."""
 
 
 class Run(Protocol):
