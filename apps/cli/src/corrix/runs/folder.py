@@ -97,20 +97,23 @@ class Folder:
         finally:
             lock.release()
 
-    def write_source(self, source: Source) -> None:
+    def write_source(self, source: Source, superseded: Source | None = None) -> None:
         """Write the copies of what the archive holds, and refuse to pass over an edit of one."""
-        for name, data in {PROBLEM: source.text.encode(), **source.files}.items():
+        outdated = _copies(superseded or source)
+        for name, data in _copies(source).items():
             path = self / name
             if name != PROBLEM and path != self / INPUTS / path.name:
                 raise ProblemError(f"{self / ARCHIVE}: the input '{name}' is not in {INPUTS}/")
-            if not path.exists():
-                path.parent.mkdir(exist_ok=True)
-                write_file(path, data)
-            elif path.read_bytes().splitlines() != data.splitlines():
+            lines = path.read_bytes().splitlines() if path.exists() else None
+            if lines == data.splitlines():
+                continue
+            if lines not in (None, outdated.get(name, data).splitlines()):
                 raise ProblemError(
                     f"{path}: this file was edited, but a run can only carry on as it began. "
                     "Start a new run from it, or move it away to resume."
                 )
+            path.parent.mkdir(exist_ok=True)
+            write_file(path, data)
 
     def clear(self) -> None:
         """Remove the files of a run and no others. Until the archive goes, it is still a run."""
@@ -125,6 +128,10 @@ class Folder:
         if all(path.name == _LOCK for path in self.path.iterdir()):
             (self / _LOCK).unlink(missing_ok=True)
             self.path.rmdir()
+
+
+def _copies(source: Source) -> dict[str, bytes]:
+    return {PROBLEM: source.text.encode(), **source.files}
 
 
 _NOT_SAVED = "If a run was stopped before it could save anything, start it again."

@@ -96,7 +96,7 @@ def resume(path: Path, device: str | None, started: float) -> Job:
     folder.require_run()
     with folder.locked():
         job = reopen(folder, device)
-        folder.write_source(job.record.source)
+        folder.write_source(job.record.source, job.record.superseded)
         if job.finished and (folder / SUMMARY).exists() and (folder / REPORT).exists():
             say(f"{folder} has already finished.")
         else:

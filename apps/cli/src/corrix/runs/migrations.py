@@ -1,19 +1,40 @@
-"""From the content of a run archive in each version of its format to the next."""
+"""From the content of a run archive in each version of its format to the next.
 
+A migration is a list of changes. Each edits, in place, the archive's `content` and the `document`
+of its problem, so that a stored run keeps its meaning where a default or a reading has changed.
+"""
+
+import copy
 import tomllib
+from collections.abc import Callable
 from typing import Any
 
 import tomli_w
 import torch
 
 from corrix.runs.sources import Source
+from io_archive.archive import Migration
 from pde_core.structure import find_flow
 
+Tree = dict[str, Any]
 
-def pin_the_inputs_of_networks(content: dict[str, Any]) -> dict[str, Any]:
+
+def _migration(*changes: Callable[[Tree, Tree], None]) -> Migration:
+    def migrate(content: Tree) -> Tree:
+        source = content["source"]
+        content.setdefault("superseded", copy.deepcopy(source))
+        document = tomllib.loads(source["text"])
+        for change in changes:
+            change(content, document)
+        source["text"] = tomli_w.dumps(document)
+        return content
+
+    return migrate
+
+
+def _pin_the_inputs_of_networks(content: Tree, document: Tree) -> None:
     """Version 2 gives networks more inputs by default, which stored weights would not fit."""
     source, state = content["source"], content["state"] or {}
-    document = tomllib.loads(source["text"])
     if content["method"] == "solve":
         document["training"]["shape_inputs"] = False
         for *_, estimate in state.get("finished", ()):
@@ -24,5 +45,10 @@ def pin_the_inputs_of_networks(content: dict[str, Any]) -> dict[str, Any]:
             document["hybrid"]["flux"] = False
         if state.get("fit"):
             state["fit"]["carried"] = None
-    source["text"] = tomli_w.dumps(document)
-    return content
+
+
+_TO_VERSION_2 = _migration(_pin_the_inputs_of_networks)
+_TO_VERSION_3 = _migration(
+    # One change to a line. `content["state"]` is None if the run had not started.
+)
+MIGRATIONS = (_TO_VERSION_2, _TO_VERSION_3)

@@ -7,13 +7,13 @@ import attrs
 
 from corrix.methods.registry import METHODS, Method
 from corrix.runs.history import History
-from corrix.runs.migrations import pin_the_inputs_of_networks
+from corrix.runs.migrations import MIGRATIONS
 from corrix.runs.sources import Source
 from io_archive.archive import ArchiveFormat
 from io_archive.errors import FormatError
 from pde_core.errors import ProblemError
 
-FORMAT = ArchiveFormat("corrix run", (pin_the_inputs_of_networks,))
+FORMAT = ArchiveFormat("corrix run", MIGRATIONS)
 
 
 @attrs.define
@@ -30,6 +30,8 @@ class Record:
     history: History = attrs.field(factory=History)
     state: dict[str, Any] | None = None
     """The run's `state_dict()`, or None before it has started."""
+    superseded: Source | None = None
+    """The source before it was migrated, of which the folder may still hold copies."""
 
     def save(self, path: Path) -> None:
         content = attrs.asdict(self, recurse=False) | {
@@ -37,6 +39,7 @@ class Record:
             "source": {"text": self.source.text, "files": self.source.files},
             "history": self.history.state_dict(),
         }
+        del content["superseded"]
         FORMAT.save(path, content)
 
     @classmethod
@@ -45,6 +48,8 @@ class Record:
             content = FORMAT.load(path)
             content["method"] = METHODS[content["method"]]
             content["source"] = Source(content["source"]["text"], content["source"]["files"])
+            if "superseded" in content:
+                content["superseded"] = Source(**content["superseded"])
             content["history"] = History.from_state(content["history"])
             return cls(**content)
         except FormatError as error:
