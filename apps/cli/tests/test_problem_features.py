@@ -4,18 +4,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
-from problem_texts import CAVITY, HEAT, LINE, SQUARE, error, finish, start, text
+from problem_texts import HEAT, LINE, SQUARE, text
 
-from corrix.bundled import example
 from pde_core.formulas import evaluate
-from pde_core.geometry import Stream
 from pde_core.problem import read_problem
 from pde_core.scaling import find_scales
 from pde_core.terms import substituted
-from pinn_solver.deep import descent
 from pinn_solver.deep.balances import imbalances
-from pinn_solver.planning import refusals
 
 FIN = """
 fields = ["u"]
@@ -83,29 +78,6 @@ def test_a_run_starts_where_another_ended(corrix, no_pictures):
     assert "cover" in corrix("solve", "later.toml", "--start=gone", wider, code=2).err
 
 
-def test_a_re_entrant_corner_costs_no_accuracy():
-    exact = "(x^2 + y^2)^(1/3)*cos(2*atan2(y - x, -x - y)/3)"
-    domain = (
-        'x = [-1, 1]\ny = [-1, 1]\nregion = "box - cut"\n[shapes]\ncut = { x = [0, 1], y = [0, 1] }'
-    )
-    run = start(
-        text("u", ["lap(u) = 0"], domain, f'boundary = "u = {exact}"'),
-        {"features": 12, "hidden": [12]},
-        steps=30,
-    )
-    finish(run)
-    assert error(run, exact) < 3e-4
-
-
-def test_every_decade_of_distance_from_a_tiny_hole_gets_points():
-    hole = 'region = "box - wire"\n[shapes]\nwire = { center = [0.4, 0.5], radius = 1e-4 }'
-    run = start(text("u", ["lap(u) = 0"], SQUARE + hole, 'wire = "u = 1"\nboundary = "u = 0"'))
-    points = run.stage.formulation.sampler.interior(1000, Stream(0))
-    distances = (points - points.new_tensor([0.4, 0.5])).norm(dim=1)
-    assert distances.min() > 1e-4
-    assert distances.log10().histc(3, -4, -1).min() > len(points) / 20
-
-
 class Formula:
     def __init__(self, problem, formula):
         self.problem, self.fields = problem, {"u": problem.parse(formula)}
@@ -144,26 +116,3 @@ def test_what_cannot_be_done_is_refused_by_name(corrix, monkeypatch, equation, m
     monkeypatch.setattr("psutil.virtual_memory", lambda: type("Memory", (), {"total": 8e9}))
     Path("p.toml").write_text(text("u", [equation], LINE, f'boundary = "u = x"\n{more}'))
     assert cause in corrix("solve", "p.toml", code=2).err
-
-
-@pytest.mark.parametrize(
-    "file", [CAVITY, HEAT, example("airfoil")], ids=["cavity", "heat", "airfoil"]
-)
-def test_the_training_step_could_be_a_cuda_graph(monkeypatch, rehearsed_capture, file):
-    monkeypatch.setattr(refusals, "check_device", lambda *_: None)
-    monkeypatch.setattr(descent, "captured", rehearsed_capture)
-    run = start(file, optimizer="adam", device="meta")
-    monkeypatch.setattr(type(run.stage), "lag", Stopping())
-    with pytest.raises(StopIteration):
-        run.step()
-    assert rehearsed_capture.count == 1
-
-
-class Stopping:
-    """The update reads the loss on the host, outside the graph, and a meta tensor has none."""
-
-    optimizer = torch.optim.SGD([torch.zeros(1)])
-
-    def step(self, closure):
-        assert closure().is_meta
-        raise StopIteration

@@ -1,7 +1,10 @@
+import doctest
 import re
 from pathlib import Path
 
 import torch
+
+import affine_fourier
 
 
 def test_the_readme_runs_and_its_assertions_hold():
@@ -10,3 +13,8 @@ def test_the_readme_runs_and_its_assertions_hold():
     assert "assert" in code
     torch.manual_seed(0)
     exec(code, {})
+
+
+def test_the_example_in_the_docstring_holds():
+    failed, attempted = doctest.testmod(affine_fourier)
+    assert attempted and not failed

@@ -1,4 +1,11 @@
-"""Affine Fourier networks, as ordinary `nn.Module`s."""
+"""Affine Fourier networks, as ordinary `nn.Module`s.
+
+>>> import torch
+>>> network = build_network(NetworkSettings(), {"x": (0, 2), "t": (0, 1)}, 3, periodic=["x"])
+>>> left, right = network(torch.tensor([[0.0, 0.5], [2.0, 0.5]]))
+>>> len(left), torch.allclose(left, right, atol=1e-5)
+(3, True)
+"""
 
 from affine_fourier.affine import parse_affine
 from affine_fourier.continuing import continue_from

@@ -1,8 +1,35 @@
-"""A problem in, a trained network out."""
+"""A problem in, a trained network out.
 
-from pinn_solver.deep.trainer import Trainer
+>>> import torch
+>>> from pde_core.problem import read_problem
+>>> problem = read_problem('''
+... fields = ["u"]
+... equations = ["-u_xx = 2"]
+... domain = { x = [0, 1] }
+... conditions = { boundary = "u = 0" }
+... ''')
+>>> run = train(problem)
+>>> round(run.solution()(torch.tensor([[0.5]])).item(), 4)
+0.25
+>>> run.assess().estimated_error < 1e-4
+True
+"""
+
+from pinn_solver.deep.networks import NetworkFactory
+from pinn_solver.deep.solution import NetworkSolution
+from pinn_solver.deep.trainer import Trainer, train
 from pinn_solver.planning.automatic import make_plan
+from pinn_solver.planning.plan import Plan
 from pinn_solver.settings import CorrectionSettings, TrainingSettings
 
 __version__ = "0.1.0"
-__all__ = ["CorrectionSettings", "Trainer", "TrainingSettings", "make_plan"]
+__all__ = [
+    "CorrectionSettings",
+    "NetworkFactory",
+    "NetworkSolution",
+    "Plan",
+    "Trainer",
+    "TrainingSettings",
+    "make_plan",
+    "train",
+]

@@ -1,7 +1,6 @@
 """A network dressed as the problem's fields, in the user's units."""
 
-from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any
 
 import sympy
 import torch
@@ -16,23 +15,6 @@ from pinn_solver.loss.materials import Heads, Materials
 
 REACH = 10
 """An unknown is one weight among thousands. With this lever, damping does not freeze it."""
-
-
-class NetworkFactory(Protocol):
-    def __call__(
-        self,
-        bounds: Mapping[str, tuple[float, float]],
-        extra: int,
-        outputs: int,
-        widening: float,
-        parent: nn.Module | None,
-        generator: torch.Generator,
-    ) -> nn.Module:
-        """A float64 pointwise module with `outputs` of about size 1.
-
-        Its inputs are the coordinates `bounds`, then `extra` more that span about 1. Its layers
-        are `widening` times their first width. It computes what `parent` does, if there is one.
-        """
 
 
 class Ansatz(nn.Module):

@@ -40,8 +40,8 @@ class Descent(Stage):
     renewal = 200
 
     def __init__(self, formulation: Formulation, phase: Phase, ansatz: Ansatz) -> None:
-        precision = formulation.plan.training.precision
-        super().__init__(formulation, phase, ansatz, getattr(torch, str(precision)))
+        dtype = torch.float64 if formulation.plan.training.precision == "float64" else torch.float32
+        super().__init__(formulation, phase, ansatz, dtype)
         self.weights.grad = self._gradient = torch.zeros_like(self.weights)
         self._buffers = dict(self.objective.named_buffers())
         self._evaluate: compiling.Function | None = None
@@ -63,7 +63,6 @@ class Descent(Stage):
         return 6e-4 + 8 * self.pass_cost / 6e10
 
     def is_built(self) -> bool:
-        """Whether a compiled step would need no build."""
         function, inputs, _ = self._call(0)
         return compiling.is_built(function, *inputs)
 
@@ -103,7 +102,9 @@ class Descent(Stage):
         self.lag.step(lambda: row[0])
         ranks.agree(self.weights)
         self.steps += 1
-        return {**dict(zip(HISTORY, row.tolist(), strict=True)), "rate": rate}
+        history = dict(zip(HISTORY, row.tolist(), strict=True))
+        self.residuals = [math.sqrt(history["loss"]) + 1e-300]
+        return history | {"rate": rate}
 
     def _loss_and_gradient(
         self,

@@ -9,7 +9,7 @@ import torch
 
 from pde_core.errors import ProblemError
 from pinn_solver.deep.ansatz import Ansatz
-from pinn_solver.deep.stage import Stage
+from pinn_solver.deep.stage import SPAN, Stage
 from pinn_solver.loss.formulation import Formulation
 from pinn_solver.planning.plan import Phase
 from scale_correction.correction import diagnostics
@@ -18,8 +18,9 @@ from scale_correction.lag import restore
 
 MAX_JACOBIAN = 100_000_000
 """Entries. The Jacobian is held twice while it is put together, so this is 1.6 GB."""
-_SPAN = 12
-_SMOOTHING = 4
+_ALL_ROWS = 1.3  # over those of the equations
+_GOOD_GAIN, _STRETCH, _MOST_STRETCH = 0.5, 1.5, 1e9  # a well foreseen step makes the next longer
+_REMEMBERED = 64  # residuals in a saved state: more than any pace looks back
 
 
 class Newton(Stage):
@@ -29,8 +30,6 @@ class Newton(Stage):
         super().__init__(formulation, phase, ansatz, torch.float64)
         self.optimizer = GaussNewton()
         self.oversampling = oversampling
-        self.residuals: list[float] = []
-        """The root of the uncorrected loss at each step, on points that it had not yet seen."""
         self.overfits: list[float] = []
         self.misfit_of_data = 0.0
         if self.rows * len(self.weights) > MAX_JACOBIAN:
@@ -47,7 +46,7 @@ class Newton(Stage):
 
     @property
     def rows(self) -> int:
-        return round(1.3 * self.points * self.objective.equations.count)
+        return round(_ALL_ROWS * self.points * self.objective.equations.count)
 
     def cost(self) -> float:
         short, long = sorted((self.rows, len(self.weights)))
@@ -71,33 +70,27 @@ class Newton(Stage):
         self.overfits.append((loss + 1e-300) / (self.optimizer.reached + 1e-300))
         history = {"loss": loss} | {key: float(value) for key, value in row.items()}
         history |= {"stretch": self.stretch, "damping": self.optimizer.damping}
-        if self.optimizer.gain > 0.5:  # the step was foreseen well, so a longer one is safe
-            self.stretch = min(1.5 * self.stretch, 1e9)
+        if self.optimizer.gain > _GOOD_GAIN:
+            self.stretch = min(_STRETCH * self.stretch, _MOST_STRETCH)
         self.steps += 1
         return history
 
-    def residual(self, ago: int = 0) -> float:
-        """The residual `ago` steps back, smoothed."""
-        return statistics.geometric_mean(self.residuals[-ago - _SMOOTHING :][:_SMOOTHING])
-
-    def pace(self, span: int = _SPAN) -> float:
-        """The e-folds a step by which the residual fell over the last `span`; inf if too early."""
-        if len(self.residuals) < span + _SMOOTHING:
-            return math.inf
-        return math.log(self.residual(span) / self.residual()) / span
+    def inherit(self, state: Mapping[str, Any]) -> None:
+        super().inherit(state)
+        self.optimizer.damping = state["optimizer"]["damping"]
 
     @property
     def overfit(self) -> float:
         """How much lower the loss is on a step's own points than on fresh ones."""
-        return statistics.geometric_mean(self.overfits[-_SPAN:])
+        return statistics.geometric_mean(self.overfits[-SPAN:])
 
     def state_dict(self) -> dict[str, Any]:
         return {
             **super().state_dict(),
             "previous": [self.previous_iterate.clone()],
             "optimizer": self.optimizer.state_dict(),
-            "residuals": self.residuals[-64:],
-            "overfits": self.overfits[-_SPAN:],
+            "residuals": self.residuals[-_REMEMBERED:],
+            "overfits": self.overfits[-SPAN:],
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:

@@ -2,6 +2,8 @@
 
 import abc
 import functools
+import math
+import statistics
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,10 +13,15 @@ from torch import Tensor
 from pde_core.geometry import Stream
 from pde_core.jets.channels import closure
 from pinn_solver.deep.ansatz import Ansatz
+from pinn_solver.deep.budget import Allowance
+from pinn_solver.deep.course import Course, Move
 from pinn_solver.loss.formulation import Formulation
 from pinn_solver.loss.requirements import Sample
 from pinn_solver.loss.sampling import pick
 from pinn_solver.planning.plan import Phase
+
+SPAN, _SMOOTHING = 12, 4  # the steps over which a pace is taken, and a residual averaged
+_MOST_POOL = 8  # a pool has candidates for so many steps
 
 
 class Stage(abc.ABC):
@@ -33,6 +40,8 @@ class Stage(abc.ABC):
         self.stretch = 1.0
         """Both τ_sc and τ_α, over their settings."""
         self.steps = 0
+        self.residuals: list[float] = []
+        """The root of the loss at each step, on points that it had not yet seen."""
         self._pool: tuple[Tensor, Tensor] | None = None
 
     @property
@@ -53,6 +62,29 @@ class Stage(abc.ABC):
     def step(self, index: int, progress: float) -> dict[str, float]:
         """Step number `index` of the run, with the share `progress` of the stage gone."""
 
+    def residual(self, ago: int = 0) -> float:
+        """The root of the loss `ago` steps back, smoothed."""
+        return statistics.geometric_mean(self.residuals[-ago - _SMOOTHING :][:_SMOOTHING])
+
+    def pace(self, span: int = SPAN) -> float:
+        """The e-folds a step by which the residual fell over the last `span`; inf if too early."""
+        if len(self.residuals) < span + _SMOOTHING:
+            return math.inf
+        return math.log(self.residual(span) / self.residual()) / span
+
+    def review(self, course: Course, allowance: Allowance) -> Move:
+        """What to do after a step."""
+        target = (self.training.target or 0.0) / course.strictness
+        return Move.FINISH if self.residuals[-1] < target else Move.CONTINUE
+
+    def inherit(self, state: Mapping[str, Any]) -> None:
+        """Keep what a stage of the same phase, in this `state`, has learnt about its step size."""
+        self.stretch = state["stretch"]
+
+    def is_built(self) -> bool:
+        """Whether the cache holds this stage's compiled step."""
+        return False
+
     def draw(self, index: int) -> list[Sample]:
         """The points of a step depend on its number, and with `follow` on the residual too."""
         training, sampler = self.training, self.formulation.sampler
@@ -61,7 +93,7 @@ class Stage(abc.ABC):
             interior = sampler.interior(self.points, stream)
         else:
             if self._pool is None or self.steps % self.renewal == 0:
-                size = self.points * min(self.renewal, 8)
+                size = self.points * min(self.renewal, _MOST_POOL)
                 self._pool = sampler.pool(size, stream, training.follow, self.objective.misfit)
             interior = pick(*self._pool, self.points, stream)
         batch = self.formulation.batch(interior, stream, training.condition_points)

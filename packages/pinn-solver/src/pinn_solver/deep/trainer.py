@@ -1,6 +1,7 @@
 """A run: for each time window in turn, a sequence of phases, within one budget."""
 
 import copy
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,18 +10,21 @@ import torch
 
 from pde_core.errors import ProblemError
 from pde_core.geometry import Domain
+from pde_core.problem import Problem
 from pde_core.running import Assessment
 from pinn_solver.deep import adaptation, assessment
-from pinn_solver.deep.adaptation import Course, Move
-from pinn_solver.deep.ansatz import Ansatz, NetworkFactory
+from pinn_solver.deep.adaptation import AdaptiveNewton
+from pinn_solver.deep.ansatz import Ansatz
 from pinn_solver.deep.budget import Allowance, Budget
+from pinn_solver.deep.course import Course, Move
 from pinn_solver.deep.descent import Descent
 from pinn_solver.deep.estimate import Estimate, estimate, estimate_cost
-from pinn_solver.deep.newton import Newton
+from pinn_solver.deep.networks import NetworkFactory, affine_fourier_network
 from pinn_solver.deep.shape_inputs import Fitted
 from pinn_solver.deep.solution import NetworkSolution
 from pinn_solver.deep.stage import Stage
 from pinn_solver.loss.formulation import Formulation
+from pinn_solver.planning.automatic import make_plan
 from pinn_solver.planning.description import describe
 from pinn_solver.planning.plan import Plan
 from scale_correction.lag import restore
@@ -38,8 +42,11 @@ class Finished:
 class Trainer:
     """Trains the networks that `factory` makes on a plan. It is a `pde_core.running.Run`."""
 
-    def __init__(self, plan: Plan, factory: NetworkFactory) -> None:
-        self.plan, self._factory = plan, factory
+    def __init__(self, plan: Plan, factory: NetworkFactory | None = None) -> None:
+        usual = functools.partial(
+            affine_fourier_network, plan.network, plan.problem.domain.periodic
+        )
+        self.plan, self._factory = plan, factory or usual
         self.budget, self.done = Budget(plan.training.steps, plan.training.effort or 0.0), False
         self.diagnostics: dict[str, float] = {}
         self.finished: list[Finished] = []
@@ -78,10 +85,8 @@ class Trainer:
         borrows = training.windows == 0 and stage.steps < training.window_steps
         if self.budget.reached(1 if borrows else self._deadline):
             self._make(Move.FINISH)
-        elif isinstance(stage, Newton):
-            self._make(adaptation.review(stage, course, self._steps_left()))
-        elif self.diagnostics["loss"] < (training.target or 0) ** 2:
-            self._make(Move.FINISH)
+        else:
+            self._make(stage.review(course, self._steps_left()))
         return self.diagnostics
 
     @property
@@ -106,20 +111,16 @@ class Trainer:
             else:
                 self._close(course)
             return
-        assert isinstance(stage, Newton)
         if move is Move.RESCALE:
             self.plan = attrs.evolve(self.plan, scales=adaptation.measured_scales(stage))
             self._enter(attrs.evolve(course, restarts=course.restarts + 1), None)
             return
-        self._adapt(adaptation.adapted(course, move))
+        self._adapt(course.adapted(move))
 
     def _adapt(self, course: Course) -> None:
-        """Change course, and keep what Gauss-Newton has learnt about its step size."""
-        stage = self.stage
+        state = self.stage.state_dict()
         self._enter(course, self._current())
-        assert isinstance(stage, Newton)
-        assert isinstance(self.stage, Newton)
-        self.stage.optimizer.damping, self.stage.stretch = stage.optimizer.damping, stage.stretch
+        self.stage.inherit(state)
 
     def _close(self, course: Course) -> None:
         ansatz, (_, end) = self._current(), self._span
@@ -170,7 +171,7 @@ class Trainer:
         phase, ansatz = self.plan.phases[course.phase], self._ansatz(course, parent)
         self.course = course
         self.stage: Stage = (
-            Newton(formulation, phase, ansatz, course.oversampling)
+            AdaptiveNewton(formulation, phase, ansatz, course.oversampling)
             if phase.optimizer == "gauss-newton"
             else Descent(formulation, phase, ansatz)
         )
@@ -245,6 +246,14 @@ class Trainer:
             self.stage.load_state_dict(state["stage"])
         except KeyError as error:
             raise ProblemError(f"the saved state is missing its {error.args[0]}") from None
+
+
+def train(problem: Problem) -> Trainer:
+    """A finished run, with the settings in the problem's tables. It prints and writes nothing."""
+    run = Trainer(make_plan(problem))
+    while not run.done:
+        run.step()
+    return run
 
 
 def _learned(ansatz: Ansatz) -> list[torch.Tensor]:

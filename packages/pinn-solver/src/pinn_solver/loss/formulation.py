@@ -64,7 +64,7 @@ class Formulation:
             *([requirements.handover(problem, window, self.earlier)] if self.earlier else []),
             *(
                 ()
-                if plan.periodic
+                if plan.network.periodic
                 else requirements.seams(problem, window, plan.training.seam_order or 0)
             ),
             *requirements.joints(problem, window, plan.materials),

@@ -7,12 +7,12 @@ import attrs
 import numpy as np
 import torch
 
+from affine_fourier import NetworkSettings
 from pde_core import compiling
 from pde_core.errors import ProblemError, suggestion
 from pde_core.problem import Problem
-from pde_core.runtime.settings import filled
+from pde_core.runtime.settings import filled, read_settings
 from pde_core.scaling import find_scales
-from pde_core.structure import find_flow
 from pde_core.symbols import partials
 from pinn_solver.deep.hard_conditions import build_in
 from pinn_solver.planning.pairing import time_scale
@@ -31,7 +31,7 @@ def reynolds(plan: Plan) -> float:
     """Of a steady flow, from the size of its velocity and the least extent of its box;
     0 for any other problem."""
     problem, scales = plan.problem, plan.scales
-    if problem.domain.timed or not (flow := find_flow(problem)):
+    if problem.domain.timed or not (flow := plan.flow):
         return 0.0
     viscosity = plan.diffusivities.get(flow.velocity[0], 0.0)
     speed = max(scales.sizes[component] for component in flow.velocity)
@@ -40,7 +40,7 @@ def reynolds(plan: Plan) -> float:
     return speed**2 * time_scale(problem, scales) / viscosity if viscosity and advects else 0.0
 
 
-def network_defaults(plan: Plan) -> dict[str, Any]:
+def _network(plan: Plan) -> dict[str, Any]:
     """The size of network that suits the plan's optimizers."""
     if any(phase.optimizer != "gauss-newton" for phase in plan.phases):
         lively = {"multiplier": 1.0, "output_gain": 1.0} if plan.training.layer else {}
@@ -53,17 +53,23 @@ def network_defaults(plan: Plan) -> dict[str, Any]:
 
 def make_plan(
     problem: Problem,
-    training: TrainingSettings,
-    correction: CorrectionSettings,
-    periodic: bool = True,
+    training: TrainingSettings | None = None,
+    correction: CorrectionSettings | None = None,
     seconds: float | None = None,
 ) -> Plan:
-    """A plan with no setting left open. Given its own settings back, it returns the same plan."""
-    plan = Plan(problem, training, correction, find_scales(problem, training.seed), periodic)
+    """A plan with no setting left open. Given its own settings back, it returns the same plan.
+
+    Settings that are not given come from the problem's tables. `seconds` is a limit on the clock.
+    """
+    tables = problem.settings
+    training = training or read_settings(TrainingSettings, "training", tables["training"])
+    correction = correction or read_settings(CorrectionSettings, "correction", tables["correction"])
+    plan = Plan(problem, training, correction, find_scales(problem, training.seed))
     plan = attrs.evolve(plan, training=_training(plan, seconds))
     plan = attrs.evolve(plan, correction=_correction(plan))
     check_plan(plan)
-    return plan
+    network = {**_network(plan), **tables["network"]}
+    return attrs.evolve(plan, network=read_settings(NetworkSettings, "network", network))
 
 
 def _training(plan: Plan, seconds: float | None) -> TrainingSettings:
@@ -147,7 +153,7 @@ def _correction(plan: Plan) -> CorrectionSettings:
         gamma |= given.gamma
     elif given.gamma is not None:
         gamma = dict.fromkeys(gamma, given.gamma)
-    if (flow := find_flow(problem)) and given.pairs is None:
+    if (flow := plan.flow) and given.pairs is None:
         if isinstance(given.gamma, dict) and given.gamma.get(flow.pressure):
             raise ProblemError(
                 f"correction.gamma: the pressure '{flow.pressure}' takes no Laplacian"

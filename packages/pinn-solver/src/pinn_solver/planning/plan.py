@@ -5,10 +5,12 @@ import functools
 import attrs
 import sympy
 
+from affine_fourier import NetworkSettings
 from pde_core.geometry.landmarks import Corner, Hole
 from pde_core.problem import Problem
 from pde_core.ranks import ALONE, Ranks
 from pde_core.scaling import Scales
+from pde_core.structure import Flow, find_flow
 from pinn_solver.deep.hard_conditions import BuiltIn, build_in
 from pinn_solver.deep.shape_inputs import fade, landmarks
 from pinn_solver.deep.singular_inputs import Singular, singular_inputs
@@ -31,9 +33,12 @@ class Plan:
     training: TrainingSettings
     correction: CorrectionSettings
     scales: Scales
-    periodic: bool = True
-    """Whether the network has the problem's periods built in."""
+    network: NetworkSettings = attrs.field(factory=NetworkSettings)
     ranks: Ranks = ALONE
+
+    @functools.cached_property
+    def flow(self) -> Flow | None:
+        return find_flow(self.problem)
 
     @functools.cached_property
     def phases(self) -> list[Phase]:

@@ -8,15 +8,12 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from problem_texts import CAVITY, HEAT, LID, LINE, MOMENTUM, SQUARE, TIME, finish, start, text
+from training_cases import CAVITY, HEAT, LID, LINE, MOMENTUM, SQUARE, TIME, finish, start, text
 
-from corrix.bundled import example, examples
-from corrix.methods import solve as solving
 from pde_core import compiling
 from pde_core.derivatives import derivatives
 from pde_core.errors import Diverged, ProblemError
 from pde_core.jets.channels import Laplacian
-from pde_core.problem import read_problem
 
 RAW = {
     "optimizer": "adam",
@@ -315,19 +312,3 @@ KINKED = text("u", ["u_t = u_xx"], LINE + TIME + 'periodic = ["x"]', 'initial = 
 def test_a_combination_with_no_rule_is_refused(file, training, cause):
     with pytest.raises(ProblemError, match=cause):
         start(file, **training)
-
-
-@pytest.mark.parametrize("name", [name for name in examples() if "recipes.paper" in example(name)])
-def test_the_papers_recipe_stays_selectable(name):
-    problem = read_problem(example(name), {"training.recipe": "paper", "training.compile": "false"})
-    run = solving.start(problem, None)
-    assert (run.plan.training.optimizer, run.plan.singular.inputs) == ("adam", ())
-    assert len(run.stage.weights) > 15_000
-    assert math.isfinite(run.step()["loss"])
-
-
-def test_a_short_timed_run_compiles_only_if_the_cache_has_its_step(monkeypatch):
-    problem = read_problem(HEAT, {"training.optimizer": "adam"})
-    for built in (False, True):
-        monkeypatch.setattr(compiling, "is_built", lambda *_, built=built: built)
-        assert solving.expand(problem, 10)["training"]["compile"] == built

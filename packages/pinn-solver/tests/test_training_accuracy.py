@@ -7,7 +7,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from problem_texts import HEAT, LINE, SQUARE, TIME, error, finish, start, text
+from training_cases import HEAT, LINE, SQUARE, TIME, error, finish, start, text
 
 ENDS = 'boundary = "u = 0"'
 KNOWN = {
