@@ -60,12 +60,16 @@ def read_problem(
     with located("tolerance"):
         if (tolerance := scope.number(document.get("tolerance", 1e-2))) <= 0:
             raise ProblemError("must be above 0")
+    conditions = dict(document.get("conditions", {}))
+    with located("conditions.initial"):
+        guess = {} if domain.timed else _guess(conditions.pop("initial", None), scope)
     problem = Problem(
         title=str(document.get("title", "Untitled problem")),
         fields=fields,
         domain=domain,
         equations=_equations(document, scope) + _constancies(varying, domain),
-        conditions=_conditions(document.get("conditions", {}), scope, domain),
+        conditions=_conditions(conditions, scope, domain),
+        guess=guess,
         exact=_entries(document, "exact", lambda name, value: _exact(name, value, fields, scope)),
         tolerance=tolerance,
         unknowns=unknowns,
@@ -187,6 +191,22 @@ def _conditions(table: Mapping[str, Any], scope: Scope, domain: Domain) -> tuple
                         _refuse_normals(written)
                     conditions.append(Condition(text, expanded(written), place))
     return tuple(conditions)
+
+
+def _guess(texts: object, scope: Scope) -> dict[str, sympy.Expr]:
+    guess = {}
+    for text in [] if texts is None else _texts(texts, "the starting guess"):
+        for residual in map(expanded, _about_fields(text, scope)):
+            symbol = partials(residual)[0]
+            value = -residual.xreplace({symbol: sympy.S.Zero}) / residual.diff(symbol)
+            known = value.free_symbols <= set(map(coordinate, scope.coordinates))
+            if symbol.axes or not known or partials(residual.diff(symbol)):
+                raise ProblemError(
+                    f"with no t in [domain] this is a starting guess, so {text!r} must give one"
+                    f' field as a function of the coordinates: "{symbol.field} = ..."'
+                )
+            guess[symbol.field] = value
+    return guess
 
 
 def _about_fields(text: str, scope: Scope) -> list[sympy.Expr]:

@@ -37,6 +37,8 @@ class Problem:
     domain: Domain
     equations: tuple[Equation, ...]
     conditions: tuple[Condition, ...]
+    guess: Mapping[str, sympy.Expr]
+    """By field, the `initial` of a steady problem: where to start, as a function of coordinates."""
     exact: Mapping[str, sympy.Expr]
     tolerance: float
     unknowns: Mapping[str, float]

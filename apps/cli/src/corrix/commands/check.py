@@ -26,7 +26,7 @@ def check(name: str, overrides: Mapping[str, str]) -> Checked:
     """A problem passes if some method takes it, and no method finds fault with its own settings."""
     source = find_source(name)
     with located(name):
-        problem = source.read(overrides)
+        problem = source.read_anew(overrides)
         settings: dict[str, Any] = {}
         lines, refusals = [problem.title, *understood(problem)], []
         methods = [SOLVE, SIMULATE, HYBRID] if problem.settings["hybrid"] else [SOLVE, SIMULATE]

@@ -25,15 +25,16 @@ _POINTS = (1, 1024, 200**2, 40**3)
 def started_from(path: Path, source: Source, overrides: Mapping[str, str]) -> dict[str, str]:
     """`overrides`, with those that make the start. Their table joins the files of `source`."""
     document = read_document(source.text, overrides)
-    if "t" not in document.get("domain", {}):
-        raise ProblemError("--start: this problem is steady, and so has no start")
+    rates = ("", "_t", "_tt", "_ttt") if "t" in document.get("domain", {}) else ("",)
     fields = listed if isinstance(listed := document.get("fields", []), list) else [listed]
     # The file may have no start of its own, and cannot be read without one.
-    any_start = [f"{field}{rate} = 0" for field in fields for rate in ("", "_t", "_tt", "_ttt")]
+    any_start = [f"{field}{rate} = 0" for field in fields for rate in rates]
     problem = source.read({**overrides, **_initial(any_start)})
     domain, orders = problem.domain, time_orders(e.residual for e in problem.equations)
     wanted = [partial(field, "t" * n) for field, order in orders.items() for n in range(order)]
     other, solution = result_in(path).pinned()
+    if not domain.timed:  # a guess, for as many fields as that run has
+        wanted = [partial(field) for field in fields if field in other.fields or field == fields[0]]
     with located(f"--start {path}"):
         if missing := [symbol.field for symbol in wanted if symbol.field not in other.fields]:
             raise ProblemError(f"that run has no field {missing[0]}")

@@ -48,7 +48,7 @@ class Request:
                 from corrix.runs.earlier_start import started_from
 
                 overrides = started_from(self.start, source, overrides)
-            problem = source.read(overrides)
+            problem = source.read_anew(overrides)
             document = expanded(problem, self.method.expand(problem, self.seconds))
         return Record(self.method, source.self_contained(document), self.seconds)
 

@@ -13,6 +13,7 @@ from corrix.bundled import examples
 from io_archive.errors import FormatError
 from io_archive.stl import read_stl
 from io_archive.tables import read_csv
+from pde_core.analysis.flaws import refuse_flaws
 from pde_core.errors import ProblemError, located, suggestion
 from pde_core.language.document import MAX_CHARACTERS, read_document
 from pde_core.problem import Problem, read_problem
@@ -54,6 +55,12 @@ class Source:
     def read(self, overrides: Mapping[str, str]) -> Problem:
         document = read_document(self.text, overrides)
         return read_problem(self.text, overrides, _Loader(self, document))
+
+    def read_anew(self, overrides: Mapping[str, str]) -> Problem:
+        """For a new run. A stored one may have flaws, and must still open."""
+        problem = self.read(overrides)
+        refuse_flaws(problem)
+        return problem
 
     def fetch(self, name: str) -> bytes:
         if name not in self.files:

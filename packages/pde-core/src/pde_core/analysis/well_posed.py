@@ -66,6 +66,7 @@ def _check_finite(problem: Problem) -> None:
     inside: tuple[Tensor, Tensor | None] = problem.domain.interior(_SAMPLES, Stream(0, 0)), None
     cases = [(f"equations: {e.text!r}", e.residual, inside) for e in problem.equations]
     cases += [(f"exact.{field}", exact, inside) for field, exact in problem.exact.items()]
+    cases += [(f"conditions.initial: {f}", guess, inside) for f, guess in problem.guess.items()]
     for condition in problem.conditions:
         key = f"conditions.{condition.place.name}: {condition.text!r}"
         cases.append((key, condition.residual, condition.place.sample(_SAMPLES, Stream(0, 0))))

@@ -31,16 +31,23 @@ class Scope:
     definitions: Mapping[str, str | float] = attrs.field(factory=dict)
     series: Mapping[str, Sequence[sympy.Expr]] = attrs.field(factory=dict)
     """Names with several values, which `sum(...)` runs over."""
+    verbatim: bool = False
+    """As in `Operators`."""
     _resolved: dict[tuple[str, int | None], Value] = attrs.field(factory=dict, init=False)
     _resolving: list[str] = attrs.field(factory=list, init=False)
     _term: int | None = attrs.field(default=None, init=False)
 
     @property
     def operators(self) -> Operators:
-        return Operators(tuple(a for a in self.coordinates if a in SPACE), self.axisymmetric)
+        space = tuple(axis for axis in self.coordinates if axis in SPACE)
+        return Operators(space, self.axisymmetric, self.verbatim)
+
+    def written(self, text: str) -> sympy.Expr:
+        """With its `Slope`s."""
+        return scalar(self._define(text))
 
     def expression(self, text: str) -> sympy.Expr:
-        return checked(expanded(scalar(self._define(text))))
+        return checked(expanded(self.written(text)))
 
     def residuals(self, text: str) -> list[sympy.Expr]:
         """Left minus right of an equation, one for each component."""

@@ -52,9 +52,13 @@ class Operators:
 
     space: tuple[str, ...]
     axisymmetric: bool = False
+    verbatim: bool = False
+    """Whether every derivative of a branch stays a `Slope`, also in time and inside another."""
 
     def diff(self, value: Value, axis: str) -> Value:
         def derivative(written: sympy.Expr) -> sympy.Expr:
+            if self.verbatim and written.has(Where):
+                return Slope(written, coordinate(axis))
             inner = expanded(written)
             result = _derivative(inner, axis)
             plain = axis == "t" or inner.is_Symbol or not partials(inner)
