@@ -49,6 +49,10 @@ class Scorecard:
         met = low <= measured <= high
         self._judge(what, f"{measured:.5g}", "", f"{low:.5g} to {high:.5g}", None, met, False)
 
+    def holds(self, what: str, measured: object, met: bool) -> None:
+        """A rule that is no single figure."""
+        self._judge(what, measured, "", None, None, met, False)
+
     def _judge(
         self,
         what: str,
