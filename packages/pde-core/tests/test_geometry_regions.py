@@ -7,8 +7,10 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from scipy.spatial import ConvexHull
 
+from pde_core.analysis.grading import AxisFeatures
 from pde_core.errors import ProblemError
 from pde_core.geometry import Stream, read_domain, read_place
+from pde_core.verdict.quadrature import interior_rule
 
 
 class Files:
@@ -100,7 +102,8 @@ def test_the_divergence_theorem_holds_after_boolean_operations(a, b, operator):
     points, normals, weights = boundary(domain).quadrature()
     x, y = points.T
     outflow = weights @ (torch.exp(x) * normals[:, 0] + y**3 * normals[:, 1])
-    points, weights = domain.quadrature({})
+    rule = interior_rule(domain, {a: AxisFeatures(*domain.bounds[a]) for a in domain.space}, {})
+    points, weights = rule.points, rule.weights
     x, y = points.T
     assert float(outflow) == pytest.approx(float(weights @ (torch.exp(x) + 3 * y**2)), rel=2e-3)
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from pde_core.errors import ProblemError
 from pde_core.language.algebra import SMOOTH
 from pde_core.language.tables import Interpolated
-from pde_core.running import Solution
+from pde_core.running import Solution, variables_of
 from pde_core.symbols import Exp, Where, coordinate, normal, partials
 
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
@@ -120,16 +120,17 @@ def evaluate(
     points: Tensor,
     solution: Solution | None = None,
     normals: Tensor | None = None,
+    given: Mapping[sympy.Symbol, Tensor] | None = None,
 ) -> Tensor:
     """The values `(n, len(expressions))` at `points` `(n, d)`, with fields from `solution`.
 
-    A solution that has found unknowns or drawn random values offers them as `variables`.
+    `given` are the values of any further symbols.
     """
-    values = located_values(problem.coordinates, points, normals)
+    values = located_values(problem.coordinates, points, normals) | dict(given or {})
     if solution is not None:
         values.update(solution.partials(points, partials(*expressions)))
-        for symbol, value in getattr(solution, "variables", {}).items():
-            values[symbol] = points.new_tensor(float(value))
+        for symbol, value in variables_of(solution).items():
+            values[symbol] = points.new_tensor(value)
     formulas = Formulas(expressions)
     if missing := [symbol for symbol in formulas.symbols if symbol not in values]:
         name = getattr(missing[0], "label", missing[0].name.translate(dict.fromkeys(b"[]{}")))

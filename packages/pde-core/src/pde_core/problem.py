@@ -14,13 +14,13 @@ from pde_core.language.expressions import Scope
 from pde_core.language.measurements import read_measurements, read_points
 from pde_core.language.operators import expanded
 from pde_core.language.predicates import predicate_in
+from pde_core.language.quantities import read_quantities
 from pde_core.language.syntax import NAME
 from pde_core.language.tables import read_table
 from pde_core.loading import Loader
 from pde_core.runtime.parameters import middles
 from pde_core.statement import Condition, Equation, Problem
 from pde_core.symbols import AXES, SPACE, coordinate, normal, partial, partials, variable
-from pde_core.verdict.quantities import read_quantities
 
 __all__ = ["Condition", "Equation", "Problem", "read_problem"]
 

@@ -1,9 +1,10 @@
 """What every method offers, so that one driver can run, save and evaluate them all."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import attrs
+import sympy
 from torch import Tensor
 
 from pde_core.symbols import Partial
@@ -14,6 +15,35 @@ class Solution(Protocol):
 
     def partials(self, points: Tensor, wanted: Sequence[Partial]) -> dict[Partial, Tensor]:
         """Values `(n,)` at `points` `(n, len(problem.coordinates))`, all float64 on the CPU."""
+
+
+@runtime_checkable
+class WithVariables(Protocol):
+    """A solution that has found unknowns, or drawn random values."""
+
+    @property
+    def variables(self) -> Mapping[sympy.Symbol, Any]: ...
+
+
+@runtime_checkable
+class OnGrid(Protocol):
+    """A solution that was computed on cells, and is cheapest to read at its frames."""
+
+    @property
+    def cells(self) -> tuple[int, ...]: ...
+
+    @property
+    def times(self) -> tuple[float, ...]:
+        """Of the frames; none for a steady problem."""
+
+
+def variables_of(solution: Solution | None) -> dict[sympy.Symbol, float]:
+    found = solution.variables if isinstance(solution, WithVariables) else {}
+    return {symbol: float(value) for symbol, value in found.items()}
+
+
+def frames_of(solution: Solution) -> tuple[float, ...]:
+    return solution.times if isinstance(solution, OnGrid) else ()
 
 
 @attrs.frozen

@@ -15,6 +15,7 @@ from io_archive.paraview import Frame, write_series
 from io_archive.tables import csv_header, csv_rows
 from pde_core.errors import ProblemError
 from pde_core.geometry import Domain
+from pde_core.running import OnGrid
 from pde_core.structure import find_flow
 from pde_core.symbols import partial
 
@@ -34,7 +35,8 @@ def export(
         raise ProblemError(f"--set {min(strays)}: the run has no such entry in [parameters]")
     problem, solution = job.pinned({name: job.problem.number(text) for name, text in sets.items()})
     domain = problem.domain
-    space = _space(domain, _counts(cells, domain) if cells else getattr(solution, "cells", None))
+    own = solution.cells if isinstance(solution, OnGrid) else None
+    space = _space(domain, _counts(cells, domain) if cells else own)
     shape = tuple(map(len, space.values()))
     inside = domain.contains(nodes(space))
     if frames is not None and not (domain.timed and 2 <= frames <= MAX_FRAMES):

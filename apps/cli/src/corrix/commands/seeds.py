@@ -10,7 +10,6 @@ from typing import Any
 
 import attrs
 
-from corrix.commands.compare import compare
 from corrix.runs.folder import ARCHIVE, SUMMARY, Folder
 from corrix.runs.job import reopen
 from corrix.runs.launch import Request, rehearse
@@ -18,6 +17,7 @@ from corrix.runs.messages import say
 from corrix.runs.signals import deferred_signals, stop
 from corrix.runs.summary import VERDICTS, describe, read_summary, write_summary
 from pde_core.errors import ProblemError, located
+from pde_core.verdict.differences import compare
 
 _REPORTED = ("verdict", "estimated_error", "error", "unknowns", "quantities")
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from pde_core.formulas import evaluate
 from pde_core.geometry import Domain
 from pde_core.problem import Problem
-from pde_core.running import Solution
+from pde_core.running import Solution, frames_of
 from pde_core.symbols import partial
 
 Lattice = Mapping[str, np.ndarray]
@@ -28,7 +28,7 @@ def field_values(solution: Solution, fields: Sequence[str], points: Tensor) -> T
 def frame_times(domain: Domain, solution: Solution, count: int) -> np.ndarray:
     """At most `count` times from first to last: stored frames, if the solution has them."""
     start, end = domain.bounds["t"]
-    stored = np.array([t for t in getattr(solution, "times", ()) if start <= t <= end])
+    stored = np.array([t for t in frames_of(solution) if start <= t <= end])
     if not len(stored):
         return np.linspace(start, end, count)
     return np.unique(stored[np.linspace(0, len(stored) - 1, count).round().astype(int)])

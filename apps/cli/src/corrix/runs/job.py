@@ -11,7 +11,7 @@ from corrix.runs.record import Record
 from io_archive.atomic import write_file
 from pde_core.errors import ProblemError, located
 from pde_core.problem import Problem
-from pde_core.running import Run, Solution
+from pde_core.running import Assessment, Run, Solution
 from pde_core.runtime.parameters import Pinned, middles
 
 
@@ -46,6 +46,17 @@ class Job:
         held = middles(domain) | dict(values or {})
         pinned = Pinned(solution, domain, held)
         return self.record.source.read({name: repr(value) for name, value in held.items()}), pinned
+
+    def assessed(self) -> Assessment:
+        """The run's own assessment, with its companions pinned like the result."""
+        assessment, domain = self.run.assess(), self.problem.domain
+        if not domain.parameters:
+            return assessment
+        companions = tuple(
+            attrs.evolve(each, solution=Pinned(each.solution, domain, middles(domain)))
+            for each in assessment.companions
+        )
+        return attrs.evolve(assessment, companions=companions)
 
     def save(self) -> None:
         self.record.state = self.run.state_dict()

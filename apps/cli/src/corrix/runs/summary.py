@@ -1,23 +1,22 @@
 """`summary.json`: the verdict on a run, and the numbers behind it."""
 
-import functools
-import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import orjson
 
 from corrix import __version__
-from corrix.commands.compare import error_against_exact
 from corrix.runs.job import Job
 from corrix.runs.sources import reading
 from io_archive.atomic import write_file
 from pde_core.errors import Diverged, ProblemError
 from pde_core.runtime.parameters import middles
-from pde_core.verdict.quantities import measure
+from pde_core.verdict.differences import error_against_exact
+from pde_core.verdict.judgement import judge, with_error
 
 VERDICTS = ("trusted", "doubtful", "failed")
+_WITH_ERRORS = {"quantities": "quantity_errors", "unknowns": "standard_errors"}
 _SAID_FIRST = ("title", "method", "verdict", "reasons", "choices", "version")
 
 
@@ -47,37 +46,27 @@ def summarise(job: Job) -> dict[str, Any]:
 
 
 def _judgement(job: Job) -> dict[str, Any]:
-    problem, assessment = job.problem, job.run.assess()
-    estimate, reasons = assessment.estimated_error, list(assessment.reasons)
-    judgement: dict[str, Any] = {"verdict": "doubtful", "reasons": reasons}
-    if estimate is None or not math.isfinite(estimate):
-        reasons.insert(0, "There is no estimate of the error.")
-    else:
-        trusted = estimate < problem.tolerance
-        judgement |= {"verdict": "trusted" if trusted else "doubtful", "estimated_error": estimate}
-        side = "under" if trusted else "over"
-        reasons.insert(
-            0,
-            f"The estimated error, {estimate:.2g}, is {side} the tolerance, {problem.tolerance:g}.",
-        )
+    problem, assessment = job.problem, job.assessed()
+    verdict = judge(*job.pinned(), assessment)
+    reasons = list(verdict.reasons)
+    judgement: dict[str, Any] = {
+        "verdict": "trusted" if verdict.trusted else "doubtful",
+        "reasons": reasons,
+    }
+    if verdict.estimated_error is not None:
+        judgement["estimated_error"] = verdict.estimated_error
     if problem.domain.parameters:
         judgement["shown_at"] = middles(problem.domain)
-    measures: dict[str, Callable[[], object]] = {}
     if problem.exact:
-        measures["error"] = functools.partial(error_against_exact, problem, job.run.solution())
-    if problem.quantities:
-        measures["quantities"] = functools.partial(measure, *job.pinned())
-    for key, find in measures.items():
-        try:
-            judgement[key] = find()
-        except ProblemError as refusal:
-            reasons.append(f"The {key} could not be measured: {refusal}")
+        judgement["error"] = error_against_exact(problem, job.run.solution())
+    if verdict.quantities:
+        judgement |= {"quantities": verdict.quantities, "quantity_errors": verdict.quantity_errors}
     for field, error in judgement.get("error", {}).items():
-        if judgement["verdict"] == "trusted" and not error < problem.tolerance:
+        if verdict.trusted and not error < problem.tolerance:
             reasons.append(
                 f"Yet {field} differs from [exact] by {error:.2g}: one of them is wrong."
             )
-    return judgement | dict(assessment.facts)
+    return judgement | {"imbalances": verdict.imbalances} | dict(assessment.facts)
 
 
 def write_summary(path: Path, summary: Mapping[str, Any]) -> None:
@@ -104,7 +93,16 @@ def describe(summary: Mapping[str, Any]) -> list[str]:
 
 
 def figures(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    for name, value in summary.items():
+    shown = dict(summary)
+    for values, errors in _WITH_ERRORS.items():
+        if values in shown and errors in shown:
+            bars = dict(shown.pop(errors))
+            shown[values] = {
+                name: None if value is None else with_error(value, bars.pop(name, None))
+                for name, value in shown[values].items()
+            }
+            shown[errors] = {name: bar for name, bar in bars.items() if name not in shown[values]}
+    for name, value in shown.items():
         if name not in _SAID_FIRST and value not in (None, {}, []):
             yield name, _in_words(value)
 

@@ -26,6 +26,13 @@ def lattice(*ticks: Floats) -> Floats:
     return np.stack(np.meshgrid(*ticks, indexing="ij"), axis=-1).reshape(-1, len(ticks))
 
 
+def gauss(faces: Floats, order: int) -> tuple[Floats, Floats]:
+    """The nodes and weights of a Gauss rule with `order` nodes between each two `faces`."""
+    roots, masses = np.polynomial.legendre.leggauss(order)
+    halves = np.diff(faces)[:, None] / 2
+    return (faces[:-1, None] + halves * (1 + roots)).ravel(), (halves * masses).ravel()
+
+
 def runs(counts: Indices) -> tuple[Indices, Indices]:
     """Each index i repeated `counts[i]` times, and a counter that restarts with each i."""
     owner = np.repeat(np.arange(len(counts)), counts)

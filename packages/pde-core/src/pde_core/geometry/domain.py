@@ -29,6 +29,8 @@ class Domain:
     body: Body = attrs.field(repr=False)
     walls: Mixture = attrs.field(repr=False)
     """The boundary, without periodic sides and the axis of symmetry."""
+    cuts: tuple[Floats, ...] = attrs.field(default=(), repr=False)
+    """If a place is narrow: along each axis, the positions at which places begin and end."""
 
     @property
     def coordinates(self) -> tuple[str, ...]:
@@ -95,12 +97,17 @@ class Domain:
         sign = np.where(self.body.contains(spatial), -1.0, 1.0)
         return torch.from_numpy(sign * self.body.clearance(spatial)).to(points)
 
-    def stretch(self, unit: Floats) -> Floats:
-        """Map `unit` `(n, len(coordinates))` onto `bounds`, and drop what falls outside."""
-        low, high = np.array(list(self.bounds.values())).T
+    def spread(self, unit: Floats) -> Floats:
+        """Map `unit` `(n, len(coordinates))` onto `bounds`."""
+        low, high = np.array(list(self.bounds.values())).reshape(-1, 2).T
         points: Floats = low + unit * (high - low)
         if self.logarithmic:
             points[:, len(self.space) :] = self.beyond_space(unit[:, len(self.space) :])
+        return points
+
+    def stretch(self, unit: Floats) -> Floats:
+        """The same, without the points that fall outside."""
+        points = self.spread(unit)
         return points if self.is_box else points[self.body.inside(points[:, : len(self.space)])]
 
     def interior(self, count: int, stream: Stream) -> Tensor:
@@ -146,23 +153,12 @@ class Domain:
         clipped = as_floats(points).clip(self.body.hull.low, self.body.hull.high)
         return torch.from_numpy(clipped[self.body.contains(clipped)])
 
-    def quadrature(self, fixed: Mapping[str, float]) -> tuple[Tensor, Tensor]:
-        """Points `(n, len(space))` and weights `(n,)` for integrals along the axes not `fixed`.
-
-        Boxes and sections get a composite Gauss rule, and other regions quasi-Monte Carlo points.
-        """
-        free = [axis for axis in self.space if axis not in fixed]
-        if not self.is_box and len(free) == len(self.space):
-            points = self.interior(2 * _NODES, Stream(0))[:, : len(free)]
-            return points, torch.full_like(points[:, 0], self.volume / len(points))
-        panels = round(_NODES ** (1 / max(len(free), 1))) // 4
-        roots, masses = np.polynomial.legendre.leggauss(4)
-        unit = ((np.arange(panels)[:, None] + (roots + 1) / 2) / panels).ravel()
-        rules = []
-        for axis in self.space:
-            low, high = self.bounds[axis]
-            gauss = low + unit * (high - low), np.tile(masses, panels) * (high - low) / (2 * panels)
-            rules.append(gauss if axis in free else (np.array([fixed[axis]]), np.ones(1)))
-        nodes, factors = (lattice(*(rule[part] for rule in rules)) for part in (0, 1))
-        kept = self.body.contains(nodes)
-        return torch.from_numpy(nodes[kept]), torch.from_numpy(factors[kept].prod(axis=1))
+    def meets(self, fixed: Mapping[str, float]) -> bool:
+        """Whether the point, line or plane with these coordinates lies in part inside."""
+        free = max(sum(axis not in fixed for axis in self.space), 1)
+        count = round(_NODES ** (1 / free))
+        ticks = (
+            np.array([fixed[a]]) if a in fixed else np.linspace(*self.bounds[a], count)
+            for a in self.space
+        )
+        return bool(self.body.contains(lattice(*ticks)).any())

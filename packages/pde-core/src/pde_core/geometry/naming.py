@@ -1,7 +1,8 @@
 """From the keys of `[conditions]` to places: names, commas, `where` and `boundary`."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
+from typing import Protocol
 
 import attrs
 import numpy as np
@@ -14,8 +15,19 @@ from pde_core.geometry.domain import Domain
 from pde_core.geometry.places import Mask, Place, boundary_place, initial_place
 from pde_core.geometry.shapes import Ball
 
-Predicate = Callable[[str], Callable[[Tensor], Tensor]]
-"""Turns the text after `where` into a test of points `(n, len(space))`."""
+
+class Predicate(Protocol):
+    """Reads the text after `where`."""
+
+    def test(self, text: str) -> Callable[[Tensor], Tensor]:
+        """A test of points `(n, len(space))`."""
+
+    def cuts(self, text: str, domain: Domain) -> list[list[float]]:
+        """Along each axis, positions that a search for the part must not step over."""
+
+
+_EASILY_FOUND = 1 / 32
+"""A part as wide as this share of the domain shows without cuts."""
 
 _Claim = tuple[str, Mask | None]
 """A piece, or "initial" or "boundary", with the test for the part that is meant."""
@@ -38,6 +50,7 @@ def places_for(
                         f"{piece[0]} is periodic, so {piece} takes no condition; "
                         f"remove the condition, or {piece[0]} from domain.periodic"
                     )
+    domain = _with_cuts(domain, keys, predicate)
     everything = [claim for group in claims.values() for claim in group]
     named = [claim for claim in everything if claim[0] != "boundary"]
     partly = [mask for piece, mask in everything if piece == "boundary" and mask]
@@ -62,14 +75,32 @@ def read_place(key: str, domain: Domain, predicate: Predicate) -> Place:
             raise ProblemError("`initial` is no part of the boundary; use `at = { t = ... }`")
         pieces = [wall for wall, _ in _rest(domain, [])] if piece == "boundary" else [piece]
         resolved += [(name, mask) for name in pieces]
-    return _place(key, domain, resolved)
+    return _place(key, _with_cuts(domain, [key], predicate), resolved)
 
 
-def uncovered(domain: Domain, places: Iterable[Place]) -> Place | None:
+def uncovered(domain: Domain, places: Sequence[Place]) -> Place | None:
     """The part of the boundary that none of `places` holds, named by its pieces."""
     claims = [claim for place in places for claim in place.masks.items()]
-    rest = boundary_place("", domain, dict(_rest(domain, claims)))
+    rest = boundary_place("", places[0].domain if places else domain, dict(_rest(domain, claims)))
     return rest and attrs.evolve(rest, name=", ".join(rest.pieces))
+
+
+def tests_in(key: str) -> list[tuple[str, str]]:
+    """Each name in `key` that a `where` covers, with the text of that test."""
+    found, waiting = [], []
+    for name, *test in _items(key):
+        waiting.append(name)
+        if test:
+            found, waiting = found + [(each, test[0]) for each in waiting], []
+    return found
+
+
+def _with_cuts(domain: Domain, keys: Sequence[str], predicate: Predicate) -> Domain:
+    found = [predicate.cuts(text, domain) for key in keys for _, text in tests_in(key)]
+    ends = [domain.bounds[axis] for axis in domain.space]
+    cuts = tuple(np.unique(np.concatenate(along)) for along in zip(ends, *found, strict=True))
+    narrow = any(np.diff(along).min() < _EASILY_FOUND * np.ptp(along) for along in cuts)
+    return attrs.evolve(domain, cuts=cuts) if narrow else domain
 
 
 def _place(key: str, domain: Domain, claims: Sequence[_Claim]) -> Place:
@@ -93,24 +124,24 @@ def _claims(key: str, domain: Domain, predicate: Predicate) -> list[_Claim]:
     """A `where` applies to the names before it, back to the previous `where`."""
     claims: list[_Claim] = []
     waiting: list[_Claim] = []
-    for item in _items(key):
-        name, *test = re.split(r"\s+where\b", item.strip(), maxsplit=1)
+    for name, *test in _items(key):
         waiting += _named(name, domain)
         if test:
-            mask = _on_arrays(predicate(test[0].strip()))
+            mask = _on_arrays(predicate.test(test[0]))
             claims += [(piece, _both(own, mask)) for piece, own in waiting]
             waiting = []
     return claims + waiting
 
 
-def _items(key: str) -> list[str]:
-    """Split at the commas that are outside brackets."""
+def _items(key: str) -> list[list[str]]:
+    """Split at the commas that are outside brackets, and each item into its name and any test."""
     depth, breaks = 0, [-1]
     for position, character in enumerate(key):
         depth += (character in "([") - (character in ")]")
         if character == "," and depth == 0:
             breaks.append(position)
-    return [key[start + 1 : end] for start, end in zip(breaks, [*breaks[1:], None], strict=True)]
+    items = (key[start + 1 : end] for start, end in zip(breaks, [*breaks[1:], None], strict=True))
+    return [re.split(r"\s+where\b\s*", item.strip(), maxsplit=1) for item in items]
 
 
 def _named(name: str, domain: Domain) -> list[_Claim]:

@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 import attrs
 import numpy as np
 
-from pde_core.geometry.arrays import Flags, Floats, choose, lattice, shares
-from pde_core.geometry.shapes import Face, Shape
+from pde_core.geometry.arrays import Flags, Floats, choose, gauss, lattice, shares
+from pde_core.geometry.shapes import Face, Shape, Side
 
 Test = Callable[[Floats, Floats], Flags]
 """Says which of some points `(n, d)`, with their normals, belong."""
@@ -82,13 +82,39 @@ class Patch:
         points, normals = self._probe(self.low, self.width, (_INSET, 1 - _INSET))
         return points if self.test is None else points[self.test(points, normals)]
 
-    def quadrature(self) -> tuple[Floats, Floats, Floats]:
-        """Points, normals and weights of the two-point Gauss rule on each cell."""
-        points, normals = self._probe(self.low, self.width, (0.5 - 12**-0.5, 0.5 + 12**-0.5))
-        count = 2 ** self.low.shape[1]
-        weights = np.repeat(self.face.measure * self.width.prod(axis=1) / count, count)
+    def quadrature(self, order: int = 2) -> tuple[Floats, Floats, Floats]:
+        """Points, normals and weights of a Gauss rule on each cell."""
+        nodes, masses = gauss(np.array([0.0, 1.0]), order)
+        points, normals = self._probe(self.low, self.width, nodes.tolist())
+        within = lattice(*[masses] * self.low.shape[1]).prod(axis=1)
+        weights = np.outer(self.face.measure * self.width.prod(axis=1), within).ravel()
         kept = slice(None) if self.exact or self.test is None else self.test(points, normals)
         return points[kept], normals[kept], weights[kept]
+
+    def divided(self, cuts: Sequence[Floats]) -> "Patch":
+        """On cells that follow `cuts`, ascending positions along each axis."""
+        face, low, width = self.face, self.low, self.width
+        if isinstance(face, Side) and self.test is None:
+            ticks = []
+            for span in face.spans:
+                axis = int(span.argmax())
+                shares = (cuts[axis] - face.low[axis]) / span[axis]
+                ticks.append(np.unique([0, 1, *shares.clip(0, 1)]))
+            low, width = lattice(*(t[:-1] for t in ticks)), lattice(*map(np.diff, ticks))
+            return attrs.evolve(self, low=low, width=width)
+        # Cells that follow no axis are halved until none holds two cuts.
+        halves = lattice(*[np.array([0.0, 0.5])] * low.shape[1])
+        for _ in range(_LEVELS if low.shape[1] else 0):
+            corners = self._probe(low, width, (_INSET, 1 - _INSET))[0].reshape(
+                len(low), len(halves), -1
+            )
+            held = [np.ptp(np.searchsorted(c, corners[..., a]), axis=1) for a, c in enumerate(cuts)]
+            split = np.max(held, axis=0) > 1
+            if not 0 < split.sum() <= _MOST_SPLITS:
+                break
+            parts = _halved(low[split], width[split], halves)
+            low, width = (np.vstack([old[~split], new]) for old, new in zip((low, width), parts))
+        return attrs.evolve(self, low=low, width=width)
 
     def restricted(self, test: Test, features: Sequence[Shape] = ()) -> "Patch | None":
         """The part that also passes `test`, if any, on cells small enough to see `features`."""
@@ -113,8 +139,7 @@ class Patch:
                 found.append((low[kept], width[kept]))
                 break
             found.append((low[every & ~split], width[every & ~split]))
-            low = (low[split, None] + width[split, None] * halves).reshape(-1, dimensions)
-            width = np.repeat(width[split] / 2, len(halves), axis=0)
+            low, width = _halved(low[split], width[split], halves)
         if not cut:
             return self
         low, width = (np.concatenate(arrays) for arrays in zip(*found, strict=True))
@@ -123,7 +148,13 @@ class Patch:
         rim = corners[passed & mixed.reshape(-1, 1)]
         part = Patch(self.piece, self.face, self.sign, low, width, test, rim)
         smallest = min((np.min(shape.high - shape.low) for shape in features), default=np.inf)
-        return part if part.measure > _SLIVER * min(self.measure, smallest**dimensions) else None
+        finest = len(self.low) * self.face.measure * self.width.prod(axis=1).min()
+        return part if part.measure > _SLIVER * min(finest, smallest**dimensions) else None
+
+
+def _halved(low: Floats, width: Floats, halves: Floats) -> tuple[Floats, Floats]:
+    corners = (low[:, None] + width[:, None] * halves).reshape(-1, low.shape[1])
+    return corners, np.repeat(width / 2, len(halves), axis=0)
 
 
 def _both(first: Test, second: Test, points: Floats, normals: Floats) -> Flags:

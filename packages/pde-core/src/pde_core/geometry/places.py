@@ -1,6 +1,6 @@
 """A place where a condition holds: the initial time, or a part of the boundary."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import attrs
 import numpy as np
@@ -107,12 +107,17 @@ def boundary_place(name: str, domain: Domain, masks: Mapping[str, Mask | None]) 
     needed: dict[str, Mask | None] = {}
     for piece, mask in masks.items():
         whole = domain.patches(piece)
-        if parts := [part for patch in whole if (part := _masked(patch, mask))]:
+        if parts := [part for patch in whole if (part := masked(patch, mask, domain.cuts))]:
             patches += parts
             needed[piece] = None if parts == whole else mask
     mixture = Mixture(tuple(patches))
     return Place(name, domain, needed, mixture, mixture.measure) if patches else None
 
 
-def _masked(patch: Patch, mask: Mask | None) -> Patch | None:
-    return patch.restricted(lambda points, _: mask(points)) if mask else patch
+def masked(patch: Patch, mask: Mask | None, cuts: Sequence[Floats]) -> Patch | None:
+    """The part of `patch` that passes `mask`, if any, sought on cells that end at `cuts`."""
+    if mask is None:
+        return patch
+    divided = patch.divided(cuts) if cuts else patch
+    part = divided.restricted(lambda points, _: mask(points))
+    return patch if part is divided else part

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pde_core.errors import ProblemError
 from pde_core.geometry import Domain
-from pde_core.running import Solution
+from pde_core.running import Solution, variables_of
 from pde_core.symbols import Partial
 
 
@@ -36,7 +36,7 @@ class Pinned:
 
     @property
     def variables(self) -> object:
-        return getattr(self.solution, "variables", {})
+        return variables_of(self.solution)
 
     def partials(self, points: Tensor, wanted: Sequence[Partial]) -> dict[Partial, Tensor]:
         space, time = points.tensor_split([len(self.domain.space)], 1)

@@ -111,6 +111,7 @@ class SteadyState:
     base: Solution
     cells: Cells
     variables: Mapping[sympy.Symbol, Tensor]
+    times: tuple[float, ...] = ()
 
     def partials(self, points: Tensor, wanted: Sequence[Partial]) -> dict[Partial, Tensor]:
         return self.base.partials(points, wanted)

@@ -1,0 +1,117 @@
+"""The `[quantities]` table: numbers to report, taken from any solution.
+
+drag = { integral = "p*nx - nu*u_n", over = "cylinder" }
+front = { value = "p", at = { x = 0.15, y = 0.2 } }
+peak = { max = "u", at = { x = 0.5 } }
+cd = "2*drag/(U^2*D)"
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+import sympy
+
+from pde_core.errors import ProblemError, located, suggestion
+from pde_core.geometry import Place, read_place
+from pde_core.language.predicates import predicate_in
+from pde_core.statement import Problem
+from pde_core.symbols import SPACE, coordinate, normal, partials
+
+KINDS = ("value", "integral", "mean", "max", "min")
+
+
+@attrs.frozen
+class Quantity:
+    kind: str
+    """One of `KINDS`, or "derived" for arithmetic on earlier quantities."""
+    expression: sympy.Expr
+    at: Mapping[str, float]
+    """The coordinates that are held fixed; time always is."""
+    over: Place | None = None
+
+
+def read_quantities(problem: Problem) -> dict[str, Quantity]:
+    quantities: dict[str, Quantity] = {}
+    # Arithmetic comes last, as TOML writers put a table's plain values before its subtables.
+    for name, entry in sorted(problem.quantities.items(), key=lambda q: isinstance(q[1], str)):
+        with located(f"quantities.{name}"):
+            if isinstance(entry, str):
+                quantities[name] = _derived(problem, entry, list(quantities))
+            else:
+                quantities[name] = _measured(problem, entry)
+    return quantities
+
+
+def quantity_times(problem: Problem) -> list[float]:
+    """The moments at which something is asked for."""
+    if not problem.domain.timed or problem.domain.parameters:
+        return []
+    entries = (entry for entry in problem.quantities.values() if isinstance(entry, Mapping))
+    return sorted({_fixed(problem, entry.get("at", {}))["t"] for entry in entries})
+
+
+def quantity_symbol(name: str) -> sympy.Symbol:
+    return sympy.Symbol(f"<{name}>", real=True)
+
+
+def _derived(problem: Problem, text: str, earlier: list[str]) -> Quantity:
+    symbols = {**problem.scope.symbols, **{name: quantity_symbol(name) for name in earlier}}
+    expression = attrs.evolve(problem.scope, symbols=symbols).expression(text)
+    varying = (*map(coordinate, problem.coordinates), *map(normal, SPACE))
+    if problem.domain.space and (partials(expression) or expression.has(*varying)):
+        raise ProblemError(
+            f'varies over the domain; say which number is meant, as in {{ mean = "{text}" }} '
+            f'or {{ value = "{text}", at = {{ {problem.coordinates[0]} = ... }} }}'
+        )
+    ends = {axis: high for axis, (_, high) in problem.domain.bounds.items()}
+    return Quantity("derived", expression, ends)
+
+
+def _measured(problem: Problem, entry: object) -> Quantity:
+    if not isinstance(entry, Mapping):
+        raise ProblemError('must be a table such as { mean = "u" }, or an expression in quotes')
+    known = (*KINDS, "at", "over")
+    if unknown := [key for key in entry if key not in known]:
+        raise ProblemError(f"unknown key '{unknown[0]}'. {suggestion(unknown[0], known)}")
+    kinds = [kind for kind in KINDS if kind in entry]
+    if len(kinds) != 1 or not isinstance(entry[kinds[0]], str):
+        raise ProblemError(f"needs exactly one of {', '.join(KINDS)}, with an expression in quotes")
+    kind, domain = kinds[0], problem.domain
+    expression = problem.parse(entry[kind])
+    with located("at"):
+        at = _fixed(problem, entry.get("at", {}))
+    free = [axis for axis in domain.space if axis not in at]
+    if kind == "value" and (free or "over" in entry):
+        example = ", ".join(f"{axis} = ..." for axis in domain.space)
+        raise ProblemError(
+            f"a value is taken at a point: give `at = {{ {example} }}` and no `over`"
+        )
+    over = None
+    if entry.get("over", "domain") != "domain":
+        with located("over"):
+            if not isinstance(entry["over"], str) or len(free) < len(domain.space):
+                raise ProblemError("names a place, in quotes; `at` may then fix only the time")
+            over = read_place(entry["over"], domain, predicate_in(problem.scope))
+    elif expression.has(*map(normal, SPACE)):
+        raise ProblemError("normals (u_n, nx, ny, nz) exist only on a boundary; name it in `over`")
+    elif len(free) < len(domain.space) and not domain.meets(at):
+        raise ProblemError("at: lies outside the region")
+    return Quantity(kind, expression, at, over)
+
+
+def _fixed(problem: Problem, value: Any) -> dict[str, float]:
+    bounds = problem.domain.bounds
+    if isinstance(value, list) and len(value) in (len(problem.domain.space), len(bounds)):
+        value = dict(zip(bounds, value, strict=False))
+    if not isinstance(value, Mapping) or not set(value) <= set(bounds):
+        raise ProblemError(
+            f"must be a table of coordinates, of which there are {', '.join(bounds)}"
+        )
+    at = {"t": bounds["t"][1]} if "t" in bounds else {}
+    for axis in value:
+        (low, high), position = bounds[axis], problem.number(value[axis])
+        at[axis] = min(max(position, low), high)
+        if abs(at[axis] - position) > 1e-6 * (high - low):
+            raise ProblemError(f"{axis} = {position:g} lies outside [{low:g}, {high:g}]")
+    return at

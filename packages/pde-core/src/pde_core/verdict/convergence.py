@@ -1,0 +1,52 @@
+"""Richardson's estimate: the error that is left, from how the last differences shrank."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+SAFETY = 1.25
+"""Roache's factor."""
+
+_ORDERS = np.linspace(0.01, 2, 200)
+"""The order is measured, but never believed to be better than second."""
+
+_SLOWEST = 0.25
+"""Below this order, a sequence cannot be told from one that grows like a logarithm."""
+
+
+def observed_order(resolutions: Sequence[float], before: float, last: float) -> float:
+    """From the two differences between three rising resolutions."""
+    coarse, middle, fine = (resolution**-_ORDERS for resolution in resolutions)
+    gain = abs(before / last) if last else np.inf
+    return float(np.interp(gain, (coarse - middle) / (middle - fine), _ORDERS))
+
+
+def remaining_share(resolutions: Sequence[float], order: float) -> float:
+    """The error of the last of the resolutions, over its difference from the one before."""
+    return float(SAFETY / ((resolutions[-1] / resolutions[-2]) ** order - 1))
+
+
+def remaining_error(
+    resolutions: Sequence[float], values: Sequence[float], noise: float = 0.0
+) -> float | None:
+    """Of the last of three or more values, or None if they do not converge.
+
+    Differences under `noise` show no trend.
+
+    >>> round(remaining_error([1, 2, 4], [1 + 1, 1 + 1 / 4, 1 + 1 / 16]) / SAFETY, 6)
+    0.0625
+    >>> remaining_error([1, 2, 4], [0.0, 0.7, 1.4]) is None
+    True
+    """
+    resolutions, (before, last) = resolutions[-3:], np.diff(values[-3:]).tolist()
+    if not np.isfinite(before + last):
+        return None
+    if before * last <= 0 or abs(last) <= noise:  # no order can be read from a zigzag
+        return max(SAFETY * abs(last), abs(before) / 8, noise)
+    if (order := observed_order(resolutions, before, last)) < _SLOWEST:
+        return None
+    # A last difference that is small by chance must not hide the one before it.
+    from_before = (
+        abs(before) * remaining_share(resolutions[:2], 2) * (resolutions[1] / resolutions[2]) ** 3
+    )
+    return max(abs(last) * remaining_share(resolutions, order), from_before)

@@ -1,0 +1,186 @@
+"""Is this the only answer? Conditions that are missing, and data that contradict each other."""
+
+import attrs
+import sympy
+import torch
+from torch import Tensor
+
+from pde_core.analysis.features import Features
+from pde_core.geometry import Place, Stream, uncovered
+from pde_core.geometry.arrays import Floats
+from pde_core.running import Solution, frames_of
+from pde_core.statement import Equation, Problem
+from pde_core.structure import find_flow, floating_fields, space_order, time_orders
+from pde_core.symbols import normal, partial, partials
+from pde_core.verdict.quadrature import Rule, instants, interior_rule, surface_rule
+from pde_core.verdict.satisfied import balance_terms
+
+_SAMPLES, _INSTANTS = 256, 6
+_STANDING = 1e-2
+"""A wave slower than this share of the fastest brings nothing in."""
+
+_ROUNDED = 1e-4
+"""Sources and fluxes that differ by less than this share were meant to be equal."""
+
+
+def missing_conditions(problem: Problem, solution: Solution, features: Features) -> list[str]:
+    """Each wave that enters, and each field that diffuses and is not carried out, needs one."""
+    domain = problem.domain
+    # Data can stand in for conditions, and an ODE in x may have them all at one end.
+    if problem.data or find_flow(problem) or len(domain.space) + domain.timed < 2:
+        return []
+    times = instants(features["t"], _INSTANTS, frames_of(solution)) if domain.timed else None
+    bare = []
+    for piece in walls.pieces if (walls := uncovered(domain, [])) else ():
+        places = [c.place for c in problem.conditions if piece in c.place.pieces]
+        if sum(place.masks[piece] is None for place in places) >= len(problem.fields):
+            continue
+        rule = _samples(problem, piece)
+        given = sum(place.holds(piece, rule.points).long() for place in places)
+        needed = _entering(problem, solution, rule, times) + _diffusing(
+            problem, solution, rule, times
+        )
+        if (needed > given).any():
+            bare.append(piece)
+    if not bare:
+        return []
+    return [
+        f"A condition is missing on {', '.join(bare)}: something enters or diffuses there, and the"
+        " file does not say what. Any value would give another solution."
+    ]
+
+
+def _samples(problem: Problem, piece: str) -> Rule:
+    drawn = [
+        patch.draw(Stream(0).floats(_SAMPLES, len(problem.domain.space) - 1))
+        for patch in problem.domain.patches(piece)
+    ]
+    points, normals = (torch.cat([*map(torch.from_numpy, each)]) for each in zip(*drawn))
+    kept = problem.domain.contains(points)
+    return Rule(points[kept], points.new_ones(int(kept.sum())), normals[kept])
+
+
+def _along_normal(problem: Problem, equation: Equation, field: str, order: int) -> sympy.Expr:
+    """The coefficient of a field's first or second derivative across the wall."""
+    symbols = (s for s in partials(equation.residual) if s.field == field and "t" not in s.axes)
+    terms = (
+        equation.residual.diff(s) * sympy.Mul(*map(normal, s.axes))
+        for s in symbols
+        if len(s.axes) == order
+    )
+    return sympy.Add(*terms)
+
+
+def _entering(
+    problem: Problem, solution: Solution, rule: Rule, times: Floats | None
+) -> Tensor | int:
+    """At each point and time, the characteristics of the first-order equations that point in."""
+    waves = [
+        equation
+        for equation in problem.equations
+        if space_order(equation.residual) < 2
+        and max(time_orders([equation.residual]).values()) == 1
+    ]
+    fields = [name for name, order in time_orders(e.residual for e in waves).items() if order]
+    if not waves or len(fields) != len(waves):
+        return 0
+    entries = [e.residual.diff(partial(field, "t")) for e in waves for field in fields]
+    entries += [_along_normal(problem, e, field, 1) for e in waves for field in fields]
+    inside = problem.domain.interior(len(rule.points), Stream(0))[:, : len(problem.domain.space)]
+
+    def speeds(where: Rule) -> Tensor:
+        values = where.values(problem, entries, solution, times)
+        capacity, flux = values.unflatten(-1, (2, len(fields), len(fields))).unbind(-3)
+        return torch.linalg.eigvals(
+            torch.linalg.solve_ex(capacity, flux)[0].nan_to_num(0, 0, 0)
+        ).real
+
+    at_wall, within = speeds(rule), speeds(attrs.evolve(rule, points=inside))
+    return (at_wall < -_STANDING * torch.maximum(at_wall.abs().max(), within.abs().max())).sum(-1)
+
+
+def _diffusing(
+    problem: Problem, solution: Solution, rule: Rule, times: Floats | None
+) -> Tensor | int:
+    count: Tensor | int = 0
+    for equation in (e for e in problem.equations if space_order(e.residual) == 2):
+        seconds = [s for s in partials(equation.residual) if len(s.axes) == 2 and "t" not in s.axes]
+        field = seconds[0].field
+        pure = [equation.residual.diff(s) for s in seconds if s.axes[0] == s.axes[1]]
+        if any(s.field != field for s in seconds) or not pure:
+            continue
+        terms = [_along_normal(problem, equation, field, order) for order in (2, 1)]
+        values = rule.values(problem, [*terms, *pure], solution, times)
+        diffusion, drift, along_axes = values[..., 0], values[..., 1], values[..., 2:]
+        elliptic = values.isfinite().all(-1) & (along_axes.amin(-1) * along_axes.amax(-1) >= 0)
+        count = count + (elliptic & (diffusion != 0) & (drift * diffusion >= 0)).long()
+    return count
+
+
+def contradictions(problem: Problem, solution: Solution, features: Features) -> list[str]:
+    """A steady field with no level exists only if its sources and its walls' fluxes add up to 0."""
+    if problem.domain.timed or problem.unknowns or not problem.domain.space:
+        return []
+    said = []
+    for field in floating_fields(problem):
+        for equation in problem.equations:
+            if not (parts := _given_flows(problem, solution, equation, field)):
+                continue
+            (net, gross), (rough, _) = (
+                _total(problem, solution, features, parts, r) for r in (False, True)
+            )
+            if abs(net) > _ROUNDED * gross + 10 * abs(net - rough):
+                said.append(
+                    f"There is no steady state: nothing fixes the level of {field}, so what its"
+                    " sources and walls bring must add up to 0, and it misses by"
+                    f" {2 * abs(net) / gross:.2%}."
+                )
+    return said
+
+
+_Flows = list[tuple[Place | None, sympy.Expr]]
+
+
+def _given_flows(problem: Problem, solution: Solution, equation: Equation, field: str) -> _Flows:
+    """A balance's terms with each wall's flux taken from its condition, if no field is left."""
+    terms = balance_terms(problem, equation)
+    if terms is None or {s.field for s in partials(equation.residual)} != {field}:
+        return []
+    inner, flux = sympy.Add(*terms[0]), sympy.Add(*terms[1])
+    conditions = [
+        c for c in problem.conditions if any(s.field == field for s in partials(c.residual))
+    ]
+    if partials(inner) or uncovered(problem.domain, [c.place for c in conditions]):
+        return []
+    slopes = {partial(field, axis): normal(axis) for axis in problem.domain.space}
+    at_rest = dict.fromkeys(slopes, sympy.S.Zero)
+    flows: _Flows = [(None, inner)]
+    for condition in conditions:
+        # Along the normal, the two must differ by a factor and a constant alone.
+        ours, theirs = (
+            sum(each.diff(s) * n for s, n in slopes.items()) for each in (flux, condition.residual)
+        )
+        given = (flux - ours / theirs * condition.residual) if theirs != 0 else flux
+        sample = _samples(problem, condition.place.pieces[0])
+        if set(partials(given)) - set(slopes) or partials(ours, theirs):
+            return []
+        left = sample.values(problem, [ours, *map(given.diff, slopes)], solution, None).abs()
+        if not left[:, 1:].max() <= _ROUNDED * left[:, 0].max():
+            return []
+        flows.append((condition.place, given.xreplace(at_rest)))
+    return flows
+
+
+def _total(
+    problem: Problem, solution: Solution, features: Features, flows: _Flows, rough: bool
+) -> tuple[float, float]:
+    net = gross = 0.0
+    for place, term in flows:
+        rule = (
+            interior_rule(problem.domain, features, {}, rough)
+            if place is None
+            else surface_rule(place, features, rough)
+        )
+        values = rule.values(problem, [term], solution, None)[:, 0]
+        net, gross = net + float(rule.weights @ values), gross + float(rule.weights @ values.abs())
+    return net, gross

@@ -1,0 +1,164 @@
+"""The verdict on a run: was all of the problem seen, satisfied, resolved and determined?"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+import attrs
+import sympy
+import torch
+from torch import Tensor
+
+from pde_core.analysis.features import Features, find_features
+from pde_core.analysis.flaws import flaws
+from pde_core.errors import ProblemError
+from pde_core.formulas import evaluate
+from pde_core.running import Assessment, Companion, Solution, variables_of
+from pde_core.statement import Problem
+from pde_core.verdict.determined import contradictions, missing_conditions
+from pde_core.verdict.norm import ROUND_OFF
+from pde_core.verdict.quantities import Amount, amounts, measure
+from pde_core.verdict.satisfied import Audit
+
+_CONDITION_SLACK, _BALANCE_SLACK = 5, 2
+"""Slopes are less accurate than fields, so these checks allow some multiples of the tolerance."""
+
+_STRICTEST = 2e-3
+"""The least tolerance for those checks, which their quadrature can still tell."""
+
+
+@attrs.frozen
+class Verdict:
+    trusted: bool
+    reasons: tuple[str, ...]
+    estimated_error: float | None
+    quantities: Mapping[str, float]
+    quantity_errors: Mapping[str, float | None]
+    """Absolute, and None where a quantity does not converge."""
+    imbalances: Mapping[str, float]
+    """By equation: the net of its balance over the gross."""
+
+
+def judge(problem: Problem, solution: Solution, assessment: Assessment) -> Verdict:
+    """`trusted` is a promise about the fields, and about every quantity."""
+    features = find_features(problem, variables_of(solution))
+    estimate, tolerance = assessment.estimated_error, problem.tolerance
+    if estimate is None or not math.isfinite(estimate):
+        estimate, headline = None, "There is no estimate of the error."
+    else:
+        side = "under" if estimate < tolerance else "over"
+        headline = f"The estimated error, {estimate:.2g}, is {side} the tolerance, {tolerance:g}."
+    doubts = [
+        *flaws(problem),
+        *missing_conditions(problem, solution, features),
+        *contradictions(problem, solution, features),
+        *assessment.doubts,
+    ]
+    imbalances, unmet = _audit(problem, solution, features)
+    try:
+        found = amounts(problem, solution)
+        errors = _quantity_errors(problem, solution, assessment, found)
+    except ProblemError as refusal:
+        found, errors = {}, {}
+        doubts.append(f"The quantities could not be measured: {refusal}")
+    doubts += [*unmet, *_unresolved(found, errors, tolerance)]
+    resolved = estimate is not None and estimate < tolerance
+    reasons = [*doubts, headline] if resolved else [headline, *doubts]
+    return Verdict(
+        trusted=resolved and not doubts,
+        reasons=(*reasons, *assessment.reasons),
+        estimated_error=estimate,
+        quantities={name: amount.value for name, amount in found.items()},
+        quantity_errors=errors,
+        imbalances=imbalances,
+    )
+
+
+def value_errors(
+    problem: Problem,
+    expressions: Sequence[sympy.Expr],
+    points: Tensor,
+    values: Tensor,
+    companions: Sequence[Companion],
+) -> Tensor:
+    """The errors of `values` `(n, len(expressions))` at `points`; NaN with no companion."""
+    parts = [
+        each.factor * (evaluate(problem, expressions, points, each.solution) - values)
+        for each in companions
+    ]
+    return torch.stack(parts).norm(dim=0) if parts else values * math.nan
+
+
+def _audit(
+    problem: Problem, solution: Solution, features: Features
+) -> tuple[dict[str, float], list[str]]:
+    audit, tolerance = Audit(problem, solution, features), max(problem.tolerance, _STRICTEST)
+    imbalances, unmet = {}, []
+    for condition in problem.conditions:
+        if not (misfit := audit.misfit(condition)) <= _CONDITION_SLACK * tolerance:
+            unmet.append(
+                f"The answer misses '{condition.text}' on {condition.place.name}"
+                f" by {_share(misfit)}."
+            )
+    for number, equation in enumerate(problem.equations, 1):
+        if (leak := audit.imbalance(equation, _BALANCE_SLACK * tolerance)) is not None:
+            imbalances[f"equation {number}"] = leak
+            if not leak <= _BALANCE_SLACK * tolerance:
+                unmet.append(
+                    f"In equation {number}, what enters, is made and is stored is out of balance"
+                    f" by {_share(leak)}."
+                )
+    return imbalances, unmet
+
+
+def _share(share: float) -> str:
+    return f"{share:.1%}" if share < 1 else "100% or more"
+
+
+def _quantity_errors(
+    problem: Problem, solution: Solution, assessment: Assessment, found: Mapping[str, Amount]
+) -> dict[str, float | None]:
+    """The method's error, and that of the quadrature."""
+    if not found:
+        return {}
+    errors = assessment.quantity_errors
+    if errors is None:
+        others = [(each.factor, measure(problem, each.solution)) for each in assessment.companions]
+        errors = {
+            name: math.hypot(*(factor * (values[name] - amount.value) for factor, values in others))
+            for name, amount in found.items()
+            if others
+        }
+    rough, totals = amounts(problem, solution, rough=True), dict[str, float | None]()
+    for name, amount in found.items():
+        own = errors.get(name)
+        total = math.nan if own is None else own + abs(rough[name].value - amount.value)
+        totals[name] = max(total, ROUND_OFF * abs(amount.value)) if math.isfinite(total) else None
+    return totals
+
+
+def _unresolved(
+    found: Mapping[str, Amount], errors: Mapping[str, float | None], tolerance: float
+) -> Iterator[str]:
+    for name, amount in found.items():
+        if (error := errors[name]) is None:
+            yield f"{name} is not seen to converge. At a corner or a jump, it may be infinite."
+        elif not amount.excess(error, tolerance) < 1:
+            yield f"{name} = {with_error(amount.value, error)} is not within the tolerance."
+
+
+def with_error(value: float, error: float | None) -> str:
+    """A value to the digits that its error leaves.
+
+    >>> with_error(18.25413, 0.0017), with_error(-2.4511e-5, 3e-8)
+    ('18.254 ± 0.002', '-2.451e-05 ± 3e-08')
+    """
+    if error is None:
+        return f"{value:.6g} ± ?"
+    if not (value and error and math.isfinite(value + error)):
+        return f"{value:.6g} ± {error:.1g}"
+    place = math.floor(math.log10(error))
+    bar = math.ceil(error / 10.0**place - 1e-9) * 10.0**place
+    digits = min(max(math.floor(math.log10(abs(value))) - place + 1, 1), 15)
+    plain = 1e-4 <= abs(value) < 1e6 and digits < 15
+    shown = f"{value:.{max(-place, 0)}f}" if plain else f"{value:.{digits - 1}e}"
+    return f"{shown} ± {bar:g}"

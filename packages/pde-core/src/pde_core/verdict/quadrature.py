@@ -1,0 +1,174 @@
+"""Points and weights that follow a problem's features, and owe nothing to any method's grid."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import attrs
+import numpy as np
+import sympy
+import torch
+from torch import Tensor
+
+from pde_core.analysis.blurring import blurred, width
+from pde_core.analysis.features import Features
+from pde_core.analysis.grading import AxisFeatures, Grading, Span
+from pde_core.formulas import evaluate
+from pde_core.geometry import Domain, Place, Stream
+from pde_core.geometry.arrays import Floats, gauss, lattice
+from pde_core.geometry.places import masked
+from pde_core.running import Solution
+from pde_core.runtime.parameters import middles
+from pde_core.statement import Problem
+
+_CHUNK = 1 << 16
+_SCATTERED = 1 << 16
+_MOST_NODES = 400_000
+_PULSES = 2
+"""The middles of this many of the shortest features are always among the instants."""
+
+
+@attrs.frozen
+class _Panels:
+    least: int
+    growth: float
+    order: int
+    depth: float
+    """The share of the axis that a panel takes at an end or edge, where a flux may be singular."""
+
+
+_PANELS = (
+    _Panels(1, 1, 1, 1),
+    _Panels(1024, 0.5, 4, 1e-9),
+    _Panels(24, 0.9, 3, 1e-5),
+    _Panels(8, 1.2, 3, 1),
+)
+"""By the number of axes to integrate along: some 5,000, 20,000 and 100,000 nodes."""
+
+
+@attrs.frozen(eq=False)
+class Rule:
+    """A weighted sum over `points` `(n, space)` is an integral in the plane, with no 2πr."""
+
+    points: Tensor
+    weights: Tensor
+    normals: Tensor | None = None
+    widths: Tensor | None = None
+    """`(n, space)`: the box that each point stands for, in a product rule."""
+
+    def values(
+        self,
+        problem: Problem,
+        expressions: Sequence[sympy.Expr],
+        solution: Solution | None,
+        times: Floats | float | None,
+    ) -> Tensor:
+        """`(*shape of times, n, len(expressions))`, with any parameters at their middles."""
+        domain, count = problem.domain, len(self.points)
+        moments = torch.tensor(np.ravel(0.0 if times is None else times))
+        held = moments.new_tensor([*middles(domain).values()])
+        if self.widths is not None:
+            expressions = [blurred(sympy.S.One * each) for each in expressions]
+        parts = []
+        for numbers in torch.arange(len(moments) * count).split(_CHUNK):
+            rows, time = numbers % count, moments[numbers // count, None]
+            points = torch.cat([self.points[rows], held.expand(len(rows), -1), time], 1)
+            normals = None if self.normals is None else self.normals[rows]
+            sizes = () if self.widths is None else self.widths[rows].unbind(1)
+            given = dict(zip(map(width, domain.space), sizes))
+            points = points[:, : len(domain.coordinates)]
+            parts.append(evaluate(problem, expressions, points, solution, normals, given))
+        return torch.cat(parts).detach().view(*np.shape(times), count, len(expressions))
+
+
+def interior_rule(
+    domain: Domain, features: Features, fixed: Mapping[str, float], rough: bool = False
+) -> Rule:
+    """Along the axes that are not `fixed`. A `rough` rule differs enough to show the error."""
+    free = [axis for axis in domain.space if axis not in fixed]
+    if not domain.is_box and len(free) == len(domain.space):
+        in_space = attrs.evolve(domain, bounds={axis: domain.bounds[axis] for axis in free})
+        points, weights = scattered(in_space, features, _SCATTERED, Stream(int(rough)))
+        return Rule(points, weights * domain.volume)
+    faces, order = _faces(features, free, len(free), rough)
+    while order > 1 and math.prod(order * len(each) for each in faces.values()) > _MOST_NODES:
+        order -= 1
+    lines = [
+        gauss(faces[axis], order) if axis in free else (np.array([fixed[axis]]), np.ones(1))
+        for axis in domain.space
+    ]
+    nodes, factors = (lattice(*(line[part] for line in lines)) for part in (0, 1))
+    kept = slice(None) if domain.is_box else domain.body.contains(nodes)
+    nodes, factors = nodes[kept], factors[kept]
+    widths = factors * [axis in free for axis in domain.space]
+    return Rule(
+        *map(torch.from_numpy, (nodes, factors.prod(axis=1))), None, torch.from_numpy(widths)
+    )
+
+
+def surface_rule(place: Place, features: Features, rough: bool = False) -> Rule:
+    domain, rules = place.domain, []
+    faces, order = _faces(features, domain.space, len(domain.space) - 1, rough)
+    for piece, mask in place.masks.items():
+        for patch in domain.patches(piece):
+            if part := masked(patch.divided(list(faces.values())), mask, ()):
+                rules.append(part.quadrature(order if len(part.low) < _SCATTERED / 4 else 2))
+    points, normals, weights = (torch.from_numpy(np.concatenate(each)) for each in zip(*rules))
+    widths = None
+    if len(domain.space) == 3:  # a square of each point's area stands in for its cell
+        widths = weights.sqrt()[:, None] * (1 - normals**2).clamp(min=0).sqrt()
+    return Rule(points, weights, normals, widths)
+
+
+def _faces(
+    features: Features, axes: Sequence[str], dimensions: int, rough: bool
+) -> tuple[dict[str, Floats], int]:
+    panels, faces = _PANELS[dimensions], {}
+    if rough:
+        panels = _Panels(
+            round(0.7 * panels.least), 1.15 * panels.growth, panels.order, 30 * panels.depth
+        )
+    for axis in axes:
+        own = features[axis]
+        points = (own.low, *own.edges, own.high)
+        singular = own.including(layers=(Span(at, at, panels.depth * own.length) for at in points))
+        grading = Grading(singular, panels.least, panels.growth)
+        most = round(_MOST_NODES ** (1 / max(dimensions, 1)))
+        faces[axis] = grading.faces(min(grading.cells, most))
+    return faces, panels.order
+
+
+def scattered(
+    domain: Domain, features: Features, count: int, stream: Stream
+) -> tuple[Tensor, Tensor]:
+    """About `count` points `(n, coordinates)`, crowded at the features, and weights of sum 1."""
+    unit = stream.floats(min(round(count / domain.body.fill), 16 * count), len(domain.bounds))
+    weights = np.ones(len(unit))
+    for column, axis in enumerate(domain.coordinates):
+        if axis in features:
+            own = features[axis]
+            shares = (_crowded(own) - own.low) / own.length
+            # Half of the points are spread evenly, so that no weight is over twice the mean.
+            drawn = (shares + np.linspace(0, 1, len(shares))) / 2
+            cell = np.searchsorted(drawn[1:-1], unit[:, column])
+            weights *= (np.diff(shares) / np.diff(drawn))[cell]
+            unit[:, column] = np.interp(unit[:, column], drawn, shares)
+    points = domain.spread(unit)
+    kept = slice(None) if domain.is_box else domain.body.inside(points[:, : len(domain.space)])
+    return torch.from_numpy(points[kept]), torch.from_numpy(weights[kept] / weights[kept].sum())
+
+
+def _crowded(features: AxisFeatures) -> Floats:
+    grading = Grading(features, least=8, growth=0.7)
+    return grading.faces(min(grading.cells, _SCATTERED))
+
+
+def instants(features: AxisFeatures, count: int, frames: Sequence[float] = ()) -> Floats:
+    """About `count` times after the start, crowded at the features, and among `frames` if any."""
+    faces = Grading(attrs.evolve(features, edges=()), count, 1.0).faces(count)
+    pulses = sorted(features.spans, key=lambda span: span.size)[:_PULSES]
+    times = np.unique([*(faces[1:] + faces[:-1]) / 2, *((s.low + s.high) / 2 for s in pulses)])
+    return np.unique(nearest(times, np.array(frames[1:]))) if len(frames) > 1 else times
+
+
+def nearest(times: Floats, among: Floats) -> Floats:
+    return np.asarray(among[np.searchsorted((among[1:] + among[:-1]) / 2, times)])

@@ -1,0 +1,213 @@
+"""Does an answer obey its file? Each condition at its own place, and each equation's balance.
+
+A method that missed a narrow heater converges well, to the answer of another problem.
+"""
+
+import functools
+import math
+from collections.abc import Iterator
+
+import attrs
+import numpy as np
+import sympy
+import torch
+from torch import Tensor
+
+from pde_core.analysis.features import Features
+from pde_core.analysis.given import prescribes
+from pde_core.formulas import evaluate
+from pde_core.geometry import uncovered
+from pde_core.geometry.arrays import Floats, lattice
+from pde_core.language.operators import Slope
+from pde_core.running import Solution, frames_of
+from pde_core.scaling import find_scales
+from pde_core.statement import Condition, Equation, Problem
+from pde_core.structure import MOST_TERMS, expanded_terms, find_flow, time_orders
+from pde_core.symbols import Partial, coordinate, normal, partial, partials
+from pde_core.terms import Term, divergence_form, summands
+from pde_core.verdict.norm import Probes
+from pde_core.verdict.quadrature import Rule, instants, interior_rule, surface_rule
+
+_INSTANTS = (256, 8, 4, 3)
+"""The times at which to look, by the number of space dimensions."""
+
+_STILL = 1e-3
+"""A field is taken to vary by at least this share of what its problem leads one to expect."""
+
+_LEAST_FLOW = 1e-3
+"""Where nothing flows, this share of what the field's variation could drive stands in."""
+
+
+@attrs.frozen(eq=False, slots=False)
+class Audit:
+    problem: Problem
+    solution: Solution
+    features: Features
+
+    def misfit(self, condition: Condition) -> float:
+        """The mean residual at its place, over what its terms amount to there."""
+        problem, place = self.problem, condition.place
+        symbols = partials(condition.residual)
+        if place.initial:
+            if not self._remembers(symbols):
+                return 0.0
+            rule = interior_rule(problem.domain, self.features, {}, True)
+            rule = attrs.evolve(rule, weights=rule.weights * place.holds("initial", rule.points))
+            times: Floats | None = np.array(problem.domain.bounds["t"][:1])
+            shares = rule.weights.new_ones(1)
+        else:
+            rule, (times, shares) = surface_rule(place, self.features, True), self._moments
+        weights = torch.outer(shares, rule.weights / rule.weights.sum()).flatten()
+        expressions = [condition.residual, *symbols, *map(condition.residual.diff, symbols)]
+        found = rule.values(problem, expressions, self.solution, times).nan_to_num(0, 0, 0)
+        residual, values, slopes = found.flatten(0, -2).split([1, len(symbols), len(symbols)], 1)
+        levels = (weights @ values) * values.new_tensor([not s.axes for s in symbols])
+        typical = values.new_tensor([*map(self._variation, symbols)])
+        sizes = torch.maximum(weights @ (values - levels).abs(), typical)
+        amount = float(weights @ slopes.abs() @ sizes)
+        return float(weights @ residual[:, 0].abs()) / amount if amount else 0.0
+
+    def imbalance(self, equation: Equation, allowed: float) -> float | None:
+        """The net of what crosses the boundary, is made and is stored, over half their gross.
+
+        What another quadrature does not confirm is left out. None if there is no balance to take.
+        """
+        parts = balance_terms(self.problem, equation)
+        if parts is None or self._torn & {s.field for s in partials(*parts[1])}:
+            return None
+        nets, gross = self._balance(equation, *parts, rough=True)
+        if (leak := float(abs(nets).sum())) > allowed * gross / 2:
+            rough_nets, (nets, gross) = nets, self._balance(equation, *parts, rough=False)
+            leak = max(float(abs(nets).sum() - 2 * abs(nets - rough_nets).sum()), 0.0)
+        return 2 * leak / gross if gross else 0.0
+
+    def _balance(
+        self, equation: Equation, inner: list[sympy.Expr], outer: list[sympy.Expr], rough: bool
+    ) -> tuple[Tensor, float]:
+        """The net at each moment, and the gross of them all."""
+        problem, domain = self.problem, self.problem.domain
+        parts = [(interior_rule(domain, self.features, {}, rough), inner)]
+        if outer and domain.space and (walls := uncovered(domain, [])):
+            parts.append((surface_rule(walls, self.features, rough), outer))
+        times, shares = self._moments
+        nets, gross = torch.zeros_like(shares), 0.0
+        for rule, terms in parts:
+            values = rule.values(problem, terms, self.solution, times).nan_to_num(0, 0, 0)
+            nets += shares * (values.sum(-1) @ rule.weights)
+            gross += float((shares * (values.abs().sum(-1) @ rule.weights)).sum())
+        symbols = partials(equation.residual)
+        changes = [_ring(problem) * equation.residual.diff(s) * self._variation(s) for s in symbols]
+        typical = evaluate(problem, changes, self._probes.points, self.solution).abs().nanmedian(0)
+        least = _LEAST_FLOW * domain.volume * float(typical.values.nan_to_num(0, 0).sum())
+        return nets, max(gross, least)
+
+    def _remembers(self, symbols: list[Partial]) -> bool:
+        """A field with no rate has no start of its own, and that of a flow loses its divergence."""
+        orders = time_orders(equation.residual for equation in self.problem.equations)
+        projected = flow.velocity if (flow := find_flow(self.problem)) else ()
+        return any(orders[s.field] and s.field not in projected for s in symbols)
+
+    def _variation(self, symbol: Partial) -> float:
+        """The size that a field's variation, or a derivative, has over the whole domain."""
+        return self._spreads[symbol.field] / math.prod(self.features[a].length for a in symbol.axes)
+
+    @functools.cached_property
+    def _moments(self) -> tuple[Floats | None, Tensor]:
+        """Times, with the share of the duration that each stands for."""
+        if not self.problem.domain.timed:
+            return None, torch.ones(1, dtype=torch.float64)
+        time = self.features["t"]
+        times = instants(time, _INSTANTS[len(self.problem.domain.space)], frames_of(self.solution))
+        shares = np.diff([time.low, *(times[1:] + times[:-1]) / 2, time.high]) / time.length
+        return times, torch.from_numpy(shares)
+
+    @functools.cached_property
+    def _probes(self) -> Probes:
+        times = self._moments[0]
+        frames = () if times is None else (self.features["t"].low, *times)
+        return Probes.of(self.problem.domain, self.features, frames, 1024)
+
+    @functools.cached_property
+    def _spreads(self) -> dict[str, float]:
+        problem, weights = self.problem, self._probes.weights
+        expected = find_scales(problem).sizes
+        spreads = {
+            field: max(float(weights @ (v - weights @ v).square()) ** 0.5, _STILL * expected[field])
+            for field, v in self._probes.read(self.solution, problem.fields).items()
+        }
+        if flow := find_flow(problem):
+            spreads |= dict.fromkeys(flow.velocity, max(spreads[name] for name in flow.velocity))
+        return spreads
+
+    @functools.cached_property
+    def _torn(self) -> set[str]:
+        """Fields whose given values jump along the boundary. Their flux there is infinite."""
+        torn = set()
+        for field, values in _prescribed_around_corners(self.problem, self.features, self.solution):
+            gaps = values.nan_to_num(-math.inf).amax(1) - values.nan_to_num(math.inf).amin(1)
+            if gaps.max() > 0.01 * self._spreads[field]:
+                torn.add(field)
+        flow = find_flow(self.problem)
+        return torn | set(flow.velocity) if flow and torn & set(flow.velocity) else torn
+
+
+def _prescribed_around_corners(
+    problem: Problem, features: Features, solution: Solution
+) -> Iterator[tuple[str, Tensor]]:
+    """By field, `(corners, k)`: the values given just beside each corner and edge, or else NaN."""
+    domain = problem.domain
+    axes = [features[axis] for axis in domain.space]
+    if len(axes) < 2:
+        return
+    corners = lattice(
+        *(np.array([a.low, *a.edges[:16], (a.low + a.high) / 2, a.high]) for a in axes)
+    )
+    steps = lattice(*(np.array([-1e-9, 0, 1e-9]) * a.length for a in axes))
+    near = torch.from_numpy((corners[:, None] + steps).reshape(-1, len(axes)))
+    low, high = near.new_tensor([(a.low, a.high) for a in axes]).T
+    rule = Rule(near.clamp(low, high), near.new_ones(len(near)))
+    sides = [f"{axis}_{end}" for end in ("min", "max") for axis in domain.space]
+    on_side = dict(zip(sides, torch.cat([rule.points == low, rule.points == high], 1).T))
+    given: dict[str, list[Tensor]] = {}
+    for condition in problem.conditions:
+        if (value := prescribes(condition)) and not value[1].has(*map(normal, domain.space)):
+            found = rule.values(problem, [value[1]], solution, domain.bounds.get("t", (None,))[-1])
+            for piece in set(condition.place.pieces) & set(sides):
+                holds = on_side[piece] & condition.place.holds(piece, rule.points)
+                values = found[:, 0].where(holds, math.nan).view(len(corners), -1)
+                given.setdefault(value[0], []).append(values)
+    yield from ((field, torch.cat(parts, 1)) for field, parts in given.items())
+
+
+def _ring(problem: Problem) -> sympy.Expr:
+    return coordinate("x") if problem.domain.axisymmetric else sympy.S.One
+
+
+def _conserving_factor(equation: Equation) -> sympy.Expr:
+    """What makes an equation a balance again, as r² does for u_t = (r² u_r)_r / r²."""
+    terms = (body.as_independent(Slope) for _, body in summands(equation.written))
+    factors = {factor for factor, rest in terms if isinstance(rest, Slope)}
+    return 1 / factors.pop() if len(factors) == 1 and not partials(*factors) else sympy.S.One
+
+
+def balance_terms(
+    problem: Problem, equation: Equation
+) -> tuple[list[sympy.Expr], list[sympy.Expr]] | None:
+    """Integrands over the region and over its boundary, which by Gauss's theorem sum to zero."""
+    if expanded_terms(equation.written) > MOST_TERMS:
+        return None
+    ring, factor = _ring(problem), _conserving_factor(equation)
+    written = sympy.Add(*(number * factor * body for number, body in summands(equation.written)))
+    inner, outer = [sympy.S.Zero], []
+    for term in divergence_form(written, problem.domain.space):
+        if not term.axes and isinstance(term.body, Partial) and term.body.axes.strip("t"):
+            term = Term(
+                term.factor, term.body.axes[0], partial(term.body.field, term.body.axes[1:])
+            )
+        if not term.axes:
+            inner.append(ring * term.expanded)
+            continue
+        flux = Term(term.factor, term.axes[1:], term.body).expanded
+        outer.append(ring * flux * normal(term.axes[0]))
+        inner.append(-flux * ring.diff(coordinate(term.axes[0])))
+    return inner, outer
