@@ -35,10 +35,10 @@ def flow_text(domain, conditions, *, nu=0.05, forces=("0", "0"), heat=None, more
     )
 
 
-def steady(text, cells, stretch=None):
+def steady(text, cells, stretch=None, graded=True):
     """The problem and its steady solution."""
     problem = read_problem(text)
-    family = FlowFamily(problem, stretch)
+    family = FlowFamily(problem, stretch, graded)
     return problem, family.solution(family.steady(cells, None, Options()), 0.0, Options())
 
 

@@ -51,6 +51,21 @@ def test_kovasznay_flow_converges_at_second_order(conditions):
         assert errors[1] < 1e-2
 
 
+@settings(max_examples=3)
+@given(st.floats(0.1, 0.4), st.floats(0.2, 0.5))
+def test_the_stress_on_an_immersed_wall_converges_wherever_it_lies(x, y):
+    shape = f"[shapes]\ndisc = {{ center = [{x}, {y}], radius = 0.3 }}"
+    domain = 'x = [-0.5, 1]\ny = [-0.5, 1.25]\nregion = "box - disc"'
+    conditions = '"x_min, x_max, y_min, y_max" = ["u = U", "v = V", "p = P"]'
+    text = flow_text(domain, conditions + '\ndisc = ["u = U", "v = V"]', more=KOVASZNAY + shape)
+    angles = torch.linspace(0, 2 * math.pi, 100, dtype=torch.float64)
+    wall = torch.stack([x + 0.3 * angles.cos(), y + 0.3 * angles.sin()], 1)
+    coarse, fine = (steady(text, (n, n), 0.0) for n in (48, 144))
+    for error in ("p - P", "nu*(u_y - diff(U, y))"):
+        errors = [float(at(*each, error, wall).square().mean().sqrt()) for each in (coarse, fine)]
+        assert errors[1] < min(errors[0] / 3, 1e-3)
+
+
 def test_a_given_pressure_is_not_taken_for_a_stress():
     conditions = 'x_max = ["p = P", "v = V"]\nboundary = ["u = U", "v = V"]'
     text = flow_text("x = [-0.5, 0]\ny = [0, 1]", conditions, more=KOVASZNAY)

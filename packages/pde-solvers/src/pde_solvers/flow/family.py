@@ -40,7 +40,10 @@ class FlowFamily:
     orders = tuple(TABLEAUS)
     target = 1e-3
 
-    def __init__(self, problem: Problem, stretch: float | None = None) -> None:
+    def __init__(
+        self, problem: Problem, stretch: float | None = None, graded: bool = False
+    ) -> None:
+        self._graded = graded
         self._problem, self._equations = problem, read_equations(problem)
         self._surfaces = Surfaces(problem, self._equations)
         self.channels = self._equations.names
@@ -148,7 +151,8 @@ class FlowFamily:
     def _new_layout(self, cells: Cells, dtype: torch.dtype, device: torch.device) -> Layout:
         if min(cells) < LEAST_CELLS:
             raise Unfit(f"flow needs at least {LEAST_CELLS} cells along each axis")
-        return Layout(self._equations, self._surfaces, Staggering(self.grid(cells), dtype, device))
+        staggering = Staggering(self.grid(cells), dtype, device)
+        return Layout(self._equations, self._surfaces, staggering, self._graded)
 
 
 @torch.no_grad()

@@ -1,8 +1,8 @@
 """Values and derivatives next to obstacles, where the grid's own stencils reach into the solid."""
 
-import functools
 import itertools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -13,10 +13,83 @@ from pde_core.errors import ProblemError
 from pde_solvers.flow.surfaces import Surfaces
 from pde_solvers.grids.grid import Grid
 
-_NEIGHBOURS = {2: 64, 3: 160}
+WALL_WEIGHT = 3.0
+"""On a wall's value, which is exact, against 1 on a node's."""
+
 _RADIUS = 3.0
-_WALL_WEIGHT = 3.0
+"""In cells, of the Gaussian weights. Narrower fits follow the staircase of the immersed wall."""
+_NEIGHBOURS = {2: 64, 3: 160}
+"""By dimension: several times as many as a cubic has terms."""
 _AT_ONCE = 2048
+
+
+def in_cells(grid: Grid, points: Tensor) -> Tensor:
+    """`points` `(n, d)` in units of cells."""
+    columns = [
+        np.interp(column, axis.faces, np.arange(axis.cells + 1)).clip(0, axis.cells - 1e-9)
+        for axis, column in zip(grid.axes, points.T, strict=True)
+    ]
+    return torch.from_numpy(np.stack(columns, 1))
+
+
+def widths_at(grid: Grid, points: Tensor) -> Tensor:
+    """`(n, d)`: those of the cells that hold `points` `(n, d)`."""
+    own = in_cells(grid, points).long().T
+    return torch.stack([axis.widths[i] for axis, i in zip(grid.axes, own, strict=True)], -1)
+
+
+class Samples:
+    """Rows `(n, d + 1)` of a point and the value there, to be found by their distance in cells."""
+
+    def __init__(self, surfaces: Surfaces, grid: Grid, rows: Tensor) -> None:
+        self._grid, self.points, self.values = grid, surfaces.wrap(rows[:, :-1]), rows[:, -1]
+        periods = [axis.cells * axis.periodic for axis in grid.axes]
+        self._tree = KDTree(in_cells(grid, self.points), boxsize=periods)
+
+    def count(self, points: Tensor, reach: float) -> int:
+        """The most samples that any of `points` `(n, d)` has within `reach` cells."""
+        cells = in_cells(self._grid, points)
+        return int(self._tree.query_ball_point(cells, reach, return_length=True).max())
+
+    def nearest(self, points: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Indices and distances in cells `(n, count)`, and offsets `(n, count, d)`."""
+        ranks = range(1, min(count, len(self.points)) + 1)
+        found = self._tree.query(in_cells(self._grid, points), ranks)
+        distances, near = map(torch.from_numpy, found)
+        offsets = self.points[near] - points[:, None]
+        for a, axis in enumerate(self._grid.axes):
+            if axis.periodic:
+                offsets[..., a] -= axis.length * (offsets[..., a] / axis.length).round()
+        return near, distances, offsets
+
+
+class Monomials:
+    """All products of the coordinates up to a total degree."""
+
+    def __init__(self, dimensions: int, degree: int) -> None:
+        exponents = itertools.product(range(degree + 1), repeat=dimensions)
+        self.powers = torch.tensor([power for power in exponents if sum(power) <= degree])
+        self.degree = degree
+
+    def __call__(self, at: Tensor, orders: Sequence[int] = (0, 0, 0)) -> Tensor:
+        """Their values `(..., terms)` at `(..., d)`, with so many derivatives along each axis."""
+        if sum(orders) > self.degree:
+            raise ProblemError(
+                f"a derivative of order {sum(orders)} is not resolved near an obstacle"
+            )
+        product, exponents = at.new_ones(()), range(self.degree + 1)
+        for line, powers, order in zip(at.unbind(-1), self.powers.T, orders):
+            factors = [math.perm(n, order) * line ** max(n - order, 0) for n in exponents]
+            product = product * torch.stack(factors, -1)[..., powers]
+        return product
+
+
+def least_squares(matrix: Tensor, values: Tensor, degrees: Tensor) -> Tensor:
+    """Coefficients `(n, terms)` from weighted rows `(n, rows, terms)` and `(n, rows)`."""
+    # The ridge only settles the terms that too few rows leave open, the highest degrees first.
+    ridge = (1e-14 + 1e-8 * degrees).diag()
+    fitted: Tensor = torch.linalg.solve(matrix.mT @ matrix + ridge, matrix.mT @ values[..., None])
+    return fitted[..., 0]
 
 
 class LocalFit:
@@ -26,59 +99,28 @@ class LocalFit:
         self, surfaces: Surfaces, grid: Grid, nodes: Tensor, walls: Tensor, degree: int
     ) -> None:
         """`nodes` and `walls` have rows `(n, d + 1)` of a point and the value there."""
-        self._grid, rows = grid, torch.cat([nodes, walls])
-        self._points, self._values = surfaces.wrap(rows[:, :-1]), rows[:, -1]
-        self._trust = torch.where(torch.arange(len(rows)) < len(nodes), 1.0, _WALL_WEIGHT)
-        periods = [axis.cells * axis.periodic for axis in grid.axes]
-        self._tree = KDTree(self._in_cells(self._points), boxsize=periods)
-        self._normals = surfaces.nearest_normals
-        exponents = itertools.product(range(degree + 1), repeat=len(grid.axes))
-        self._powers = [power for power in exponents if sum(power) <= degree]
+        self._grid, self._samples = grid, Samples(surfaces, grid, torch.cat([nodes, walls]))
+        self._trust = torch.cat([torch.ones(len(nodes)), torch.full([len(walls)], WALL_WEIGHT)])
+        self._normals, self._monomials = surfaces.nearest_normals, Monomials(len(grid.axes), degree)
 
-    def __call__(self, points: Tensor, axes: str) -> Tensor:
-        """The derivative `(n,)` along `axes` at `points` `(n, d)` of the bounding box."""
-        return torch.cat([self._fit(chunk, axes) for chunk in points.split(_AT_ONCE)])
+    def __call__(self, points: Tensor, orders: Sequence[int]) -> Tensor:
+        """The derivative `(n,)` of these `orders` at `points` `(n, d)` of the bounding box."""
+        return torch.cat([self._fit(chunk, orders) for chunk in points.split(_AT_ONCE)])
 
-    def _fit(self, points: Tensor, axes: str) -> Tensor:
-        lines = self._grid.axes
-        power = tuple(axes.count(axis.name) for axis in lines)
-        if power not in self._powers:
-            raise ProblemError(
-                f"a derivative of order {len(axes)} is not resolved near an obstacle"
-            )
-        cells, count = self._in_cells(points), min(_NEIGHBOURS[len(lines)], len(self._points))
-        distances, near = map(torch.from_numpy, self._tree.query(cells, count))
-        offsets = self._points[near] - points[:, None]
-        for a, axis in enumerate(lines):
-            if axis.periodic:
-                offsets[..., a] -= axis.length * (offsets[..., a] / axis.length).round()
-        own = cells.long().T
-        widths = torch.stack([axis.widths[i] for axis, i in zip(lines, own, strict=True)], -1)
+    def _fit(self, points: Tensor, orders: Sequence[int]) -> Tensor:
+        monomials, widths = self._monomials, widths_at(self._grid, points)
+        wanted = monomials(torch.zeros_like(points[0]), orders)
+        near, distances, offsets = self._samples.nearest(points, _NEIGHBOURS[len(orders)])
         weights = self._trust[near] * torch.exp(-((distances / _RADIUS) ** 2) / 2)
         weights *= self._visible(points, near, offsets)
-        scaled = (offsets / widths[:, None]).unbind(-1)
-        basis = torch.stack(
-            [functools.reduce(torch.mul, map(torch.pow, scaled, each)) for each in self._powers], -1
-        )
-        weighted = basis.mT * weights[:, None] ** 2
-        # The ridge only settles the terms that too few nodes leave open.
-        ridge = torch.tensor([1e-14 + 1e-8 * sum(each) for each in self._powers]).diag()
-        fitted = torch.linalg.solve(weighted @ basis + ridge, weighted @ self._values[near, None])
-        scale = math.prod(map(math.factorial, power)) / (widths ** torch.tensor(power)).prod(1)
-        derivative: Tensor = fitted[:, self._powers.index(power), 0] * scale
-        return derivative
+        matrix = monomials(offsets / widths[:, None]) * weights[..., None]
+        values = self._samples.values[near] * weights
+        fitted = least_squares(matrix, values, monomials.powers.sum(1))
+        return fitted @ wanted / (widths ** torch.tensor(orders)).prod(1)
 
     def _visible(self, points: Tensor, near: Tensor, offsets: Tensor) -> Tensor:
         """Which neighbours `(n, k)` are not on the far side of a thin body."""
         used, inverse = near.unique(return_inverse=True)
-        theirs = self._normals(self._points[used])[inverse]
+        theirs = self._normals(self._samples.points[used])[inverse]
         ours = self._normals(points)[:, None]
         return ~(((theirs * ours).sum(-1) < -0.5) & ((offsets * theirs).sum(-1) < 0))
-
-    def _in_cells(self, points: Tensor) -> Tensor:
-        """`points` `(n, d)` in units of cells."""
-        columns = [
-            np.interp(column, axis.faces, np.arange(axis.cells + 1)).clip(0, axis.cells - 1e-9)
-            for axis, column in zip(self._grid.axes, points.T, strict=True)
-        ]
-        return torch.from_numpy(np.stack(columns, 1))

@@ -36,8 +36,9 @@ class Border:
 
 class Layout:
     def __init__(
-        self, equations: FlowEquations, surfaces: Surfaces, staggering: Staggering
+        self, equations: FlowEquations, surfaces: Surfaces, staggering: Staggering, graded: bool
     ) -> None:
+        self.graded = graded
         self.equations, self.surfaces, self.staggering = equations, surfaces, staggering
         grid, cast, dims = staggering.grid, staggering.cast, staggering.dims
         channels = range(len(equations.channels))

@@ -75,6 +75,13 @@ class Scheme:
         self, fields: Fields, time: Tensor, values: BoundaryValues, inertia: float = 1.0
     ) -> list[Tensor]:
         """The right-hand sides before weights and projection. `inertia` scales all advection."""
+        rates = self.transport(fields, values, inertia)
+        for c, source in self.sources.items():
+            rates[c] = rates[c] + source(time, self.moved(fields, source.fields, c, values))
+        return rates
+
+    def transport(self, fields: Fields, values: BoundaryValues, inertia: float) -> list[Tensor]:
+        """The rates of diffusion and advection alone."""
         layout, staggering, dims = self.layout, self.staggering, self.staggering.dims
         halves = {
             (c, a): (lower(padded, dim), upper(padded, dim))
@@ -107,9 +114,6 @@ class Scheme:
                 rate = torch.addcmul(rate, layout.drains[c], fields[c], value=-1)
             if c in layout.feeds:
                 rate = rate + layout.feeds[c]
-            if c in self.sources:
-                source = self.sources[c]
-                rate = rate + source(time, self.moved(fields, source.fields, c, values))
             rates.append(rate)
         return rates
 

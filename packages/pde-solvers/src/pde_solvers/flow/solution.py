@@ -1,6 +1,7 @@
 """One state of a flow as fields that can be evaluated anywhere, pressure included."""
 
 import functools
+import math
 from collections.abc import Sequence
 
 import torch
@@ -16,6 +17,7 @@ from pde_solvers.flow.staggering import (
     positions,
     volumes,
 )
+from pde_solvers.flow.stokes_fit import StokesFit, reach_of
 from pde_solvers.grids.interpolation import Nodes, interpolate
 
 _WIDTH = 4
@@ -33,6 +35,8 @@ class FlowSolution:
         self._table = functools.cache(self._new_table)
         self._fit = functools.cache(self._new_fit)
         self._level: float | None = None
+        equations = scheme.layout.equations
+        self._flow_fields = [*equations.names[: state.ndim - 2], equations.pressure]
 
     def partials(self, points: Tensor, wanted: Sequence[Partial]) -> dict[Partial, Tensor]:
         """Values `(n,)` at `points` `(n, d)`."""
@@ -49,14 +53,29 @@ class FlowSolution:
         ghosts = bool(axes) and field != layout.equations.pressure
         values = interpolate(*self._table(field, ghosts), points, axes, _WIDTH)
         if layout.surfaces.obstacles and (blocked := values.isnan()).any():
-            values[blocked] = self._fit(field)(layout.surfaces.wrap(points[blocked]), axes)
+            values[blocked] = self._fitted(layout.surfaces.wrap(points[blocked]), field, axes)
+        return values
+
+    def _fitted(self, points: Tensor, field: str, axes: str) -> Tensor:
+        layout, values = self._scheme.layout, torch.full_like(points[:, 0], torch.nan)
+        equations, orders = layout.equations, list(map(axes.count, layout.surfaces.domain.space))
+        in_stress = field == equations.pressure or (axes and field in self._flow_fields)
+        if layout.graded and in_stress and all(map(len, layout.crossings[: len(orders)])):
+            values = self._stokes_fit(points, self._flow_fields.index(field), orders)
+            if field == equations.pressure:
+                values *= equations.density * equations.viscosity
+        if (left := values.isnan()).any():
+            values[left] = self._fit(field)(points[left], orders)
         return values
 
     def _new_table(self, field: str, ghosts: bool) -> tuple[list[Nodes], Tensor]:
         """The nodes of a field, and its values there: NaN where they are not the fluid's."""
         layout, grid = self._scheme.layout, self._scheme.staggering.grid
         if field == layout.equations.pressure:
-            return [axis.nodes(axis.centres) for axis in grid.axes], self._pressure()
+            # A cell whose centre is in a solid has a pressure, but no place to which it belongs.
+            cut = layout.surfaces.solid(points(positions(grid, -1)))
+            pressure = self._pressure.masked_fill(cut | ~layout.wet, torch.nan)
+            return [axis.nodes(axis.centres) for axis in grid.axes], pressure
         c = layout.equations.names.index(field)
         unknown = layout.solid[c] if c < len(grid.axes) else layout.free[c] == 0
         values, lines = self._fields[c][0].masked_fill(unknown, torch.nan), positions(grid, c)
@@ -82,6 +101,7 @@ class FlowSolution:
                 grown.append(dim)
         return [axis.nodes(line) for axis, line in zip(grid.axes, lines, strict=True)], values
 
+    @functools.cached_property
     def _pressure(self) -> Tensor:
         """The pressure `(*cells)` that keeps the rate of change free of divergence."""
         scheme, layout = self._scheme, self._scheme.layout
@@ -96,9 +116,7 @@ class FlowSolution:
         if layout.poisson.closed:
             weights = volumes(scheme.staggering.grid) * layout.wet
             pressure -= (weights * pressure).sum() / weights.sum()
-        # A cell whose centre is in a solid has a pressure, but no place to which it belongs.
-        cut = layout.surfaces.solid(points(positions(scheme.staggering.grid, -1)))
-        return pressure.masked_fill(cut | ~layout.wet, torch.nan)
+        return pressure
 
     def _pressure_level(self) -> float:
         """What to add to the pressure so that it has the mean which the conditions give it."""
@@ -113,19 +131,40 @@ class FlowSolution:
             self._level = total / measure if measure else surfaces.ambient
         return self._level
 
-    def _new_fit(self, field: str) -> LocalFit:
-        nodes, values = self._table(field, False)
-        layout, names = self._scheme.layout, self._scheme.layout.equations.names
+    def _near_walls(self, nodes: Sequence[Tensor], values: Tensor, layers: int) -> Tensor:
+        """Rows `(n, d + 1)` of a point and its value, within so many `layers` of a missing one."""
         near = values.isnan()
-        for dim in [*range(values.ndim)] * _BAND:
+        for dim in [*range(values.ndim)] * layers:
             near = near | near.roll(1, dim) | near.roll(-1, dim)
         near &= ~values.isnan()
-        rows = torch.column_stack([points([line.positions for line in nodes])[near], values[near]])
+        return torch.column_stack([points(nodes)[near], values[near]])
+
+    def _rows(self, field: str, layers: int) -> Tensor:
+        nodes, values = self._table(field, False)
+        return self._near_walls([line.positions for line in nodes], values, layers)
+
+    def _new_fit(self, field: str) -> LocalFit:
+        layout, names = self._scheme.layout, self._scheme.layout.equations.names
+        rows = self._rows(field, _BAND)
         # The pressure has no values on the wall to hold a cubic in place.
         walls, degree = (
             (layout.crossings[names.index(field)], 3) if field in names else (rows[:0], 2)
         )
         return LocalFit(layout.surfaces, layout.staggering.grid, rows, walls, degree)
+
+    @functools.cached_property
+    def _stokes_fit(self) -> StokesFit:
+        scheme, layout, staggering = self._scheme, self._scheme.layout, self._scheme.staggering
+        equations, grid = layout.equations, staggering.grid
+        layers, rests = math.ceil(reach_of(grid)) + _WIDTH, []
+        viscous = scheme.transport(self._fields, self._values, inertia=0.0)
+        for a, per_span in enumerate(staggering.per_span):
+            push = staggering.jump(self._pressure / equations.density, a) * per_span
+            rest = (viscous[a][0] - push).masked_fill(layout.solid[a], torch.nan)
+            rests.append(self._near_walls(positions(grid, a), rest / equations.viscosity, layers))
+        nodes = [self._rows(field, layers) for field in self._flow_fields]
+        nodes[-1][:, -1] /= equations.density * equations.viscosity
+        return StokesFit(layout.surfaces, grid, nodes, layout.crossings[: len(rests)], rests)
 
 
 def _extrapolated(values: Tensor, dims: Sequence[int], reach: float) -> Tensor:
