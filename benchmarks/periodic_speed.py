@@ -3,14 +3,19 @@
 Both take second-order ETD steps in float32 from the same start. exponax's de-aliasing keeps two
 thirds of its modes in a quadratic term, and half in a cubic one. Corrix holds just those modes
 and pads them, so both form their products on the same grid.
+
+The final fields, and the gradients of their sum of squares, are compared on Corrix's whole grid.
 """
 
 import math
+import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import attrs
 import numpy as np
+from scipy.signal import resample
 
 from benchmarks.harness.tables import Scorecard, chosen_cases
 from benchmarks.harness.timing import CORES, in_own_process, seconds_per_call
@@ -71,12 +76,33 @@ TENFOLD = {
 }
 
 
-def measured(
-    case: Case, forward: Callable[[], Any], gradient: Callable[[], Any], moved: Any
-) -> list[float]:
-    """Seconds per step both ways, and how far the first field moved, to compare the two results."""
-    seconds = [seconds_per_call(call, 0.5, warm_up=1) / case.steps for call in (forward, gradient)]
-    return [*seconds, float(np.sqrt(np.mean(np.square(moved))))]
+def measured(case: Case, *calls: Callable[[], Any]) -> list[float]:
+    """Seconds per step."""
+    return [seconds_per_call(call, 0.5, warm_up=1) / case.steps for call in calls]
+
+
+def without_divergence(velocity: np.ndarray) -> np.ndarray:
+    """Of `(batch, dimensions, *cells)`."""
+    axes = tuple(range(2, velocity.ndim))
+    waves = np.stack(np.meshgrid(*map(np.fft.fftfreq, velocity.shape[2:]), indexing="ij"))
+    directions = waves / np.maximum(np.linalg.norm(waves, axis=0), 1e-30)
+    modes = np.fft.fftn(velocity, axes=axes)
+    modes -= directions * (directions * modes).sum(1, keepdims=True)
+    return np.asarray(np.fft.ifftn(modes, axes=axes).real)
+
+
+def differences(case: Case, ours: Path, theirs: Path) -> dict[str, float]:
+    """In L2, over what the steps changed, so that a start that barely moves flatters neither."""
+    start, found = case.start(case.cells), {}
+    for what, unmoved in {"fields": start, "gradients": 2 * start}.items():
+        own, other = (np.load(file)[what].astype(np.float64) for file in (ours, theirs))
+        for axis in range(2, other.ndim):
+            other = resample(other, case.cells, axis=axis)
+        if what == "gradients" and case.equation.startswith("flow"):
+            # The answer to a start with divergence is each library's own convention.
+            own, other = without_divergence(own), without_divergence(other)
+        found[what] = float(np.linalg.norm(own - other) / np.linalg.norm(other - unmoved))
+    return found
 
 
 def corrix_stepper(case: Case) -> Any:
@@ -95,33 +121,53 @@ def corrix_stepper(case: Case) -> Any:
     return family.stepper((case.cells,) * len(axes), DT, Options(2, dtype=torch.float32))
 
 
-def corrix_side(names: list[str]) -> dict[str, list[float]]:
+def corrix_side(names: list[str], folder: str) -> dict[str, list[float]]:
     import torch
 
     from pde_solvers.stepping import advance, compiled
 
-    def measure(case: Case, stepper: Any) -> list[float]:
+    def measure(name: str, stepper: Any) -> list[float]:
+        case = CASES[name]
         start = torch.from_numpy(case.start(case.cells))
 
         def forward(state: torch.Tensor = start) -> torch.Tensor:
             return advance(stepper, state, 0.0, case.steps)
 
-        def gradient() -> None:
+        def gradient() -> torch.Tensor:
             state = start.clone().requires_grad_()
-            torch.autograd.grad(forward(state).square().sum(), state)
+            return torch.autograd.grad(forward(state).square().sum(), state)[0]
 
-        return measured(case, forward, gradient, (forward() - start)[:, 0].numpy())
+        file = Path(folder, f"corrix-{name}.npz")
+        np.savez(file, fields=forward().numpy(), gradients=gradient().numpy())
+        return measured(case, forward, gradient)
 
     results = {}
     for name in names:
         stepper = compiled(plain := corrix_stepper(CASES[name]))
         # Libraries are built for one number of threads, and small grids gain nothing from two.
         if stepper is plain or torch.get_num_threads() == 1:
-            results[name] = measure(CASES[name], stepper)
+            results[name] = measure(name, stepper)
     return results
 
 
-def exponax_side(names: list[str]) -> dict[str, list[float]]:
+def in_velocity(case: Case, forward: Callable[[Any], Any]) -> tuple[Any, Callable[[Any], Any]]:
+    """exponax steps a plane flow's u_y − v_x. Its start, and `forward` between velocities."""
+    from jax.numpy import fft
+
+    kx, ky = np.meshgrid(*[np.fft.fftfreq(case.points, 1 / case.points)] * 2, indexing="ij")
+    stream = np.stack([-1j * ky, 1j * kx]) / np.maximum(kx**2 + ky**2, 1)
+
+    def curl(velocity: Any) -> Any:
+        modes = fft.fft2(velocity)
+        return fft.ifft2(1j * (ky * modes[:, :1] - kx * modes[:, 1:])).real
+
+    def wrapped(velocity: Any) -> Any:
+        return fft.ifft2(stream * fft.fft2(forward(curl(velocity)))).real
+
+    return curl(case.start(case.points)), wrapped
+
+
+def exponax_side(names: list[str], folder: str) -> dict[str, list[float]]:
     import exponax
     import jax
 
@@ -132,31 +178,30 @@ def exponax_side(names: list[str]) -> dict[str, list[float]]:
         "flow-3d": exponax.stepper.NavierStokesVelocity,
     }
 
-    def measure(case: Case) -> list[float]:
+    def with_gradient(forward: Callable[[Any], Any]) -> Any:
+        return jax.jit(jax.grad(lambda state: (forward(state) ** 2).sum()))
+
+    def measure(name: str) -> list[float]:
+        case = CASES[name]
         stepper = kinds[case.equation](case.dimensions, case.length, case.points, DT, order=2)
         # This stays among the modes between steps, as Corrix does.
         repeated = exponax.RepeatedStepper(stepper, case.steps)
         forward = jax.jit(jax.vmap(repeated) if case.batch > 1 else lambda u: repeated(u[0])[None])
-        gradient = jax.jit(jax.grad(lambda state: (forward(state) ** 2).sum()))
-        values = case.start(case.points)
-        kx, ky = np.meshgrid(
-            *[np.fft.fftfreq(min(case.points, 256), 1 / case.points)] * 2, indexing="ij"
-        )
-        if vorticity := case.equation == "flow-2d":
-            u, v = np.fft.fft2(values[0])
-            values = np.fft.ifft2(1j * (kx * v - ky * u)).real[None, None].astype(np.float32)
-        start = jax.numpy.asarray(values)
-        moved = np.asarray(forward(start) - start)[:, 0]
-        if vorticity:
-            moved = np.fft.ifft2(1j * ky * np.fft.fft2(moved) / np.maximum(kx**2 + ky**2, 1)).real
+        start = values = jax.numpy.asarray(case.start(case.points))
+        gradient = with_gradient(forward)
+        if case.equation == "flow-2d":
+            start, compared = in_velocity(case, forward)
+            fields, gradients = compared(values), with_gradient(compared)(values)
+        else:
+            fields, gradients = forward(start), gradient(start)
+        np.savez(Path(folder, f"exponax-{name}.npz"), fields=fields, gradients=gradients)
         return measured(
             case,
             lambda: forward(start).block_until_ready(),
             lambda: gradient(start).block_until_ready(),
-            moved,
         )
 
-    return {name: measure(CASES[name]) for name in names}
+    return {name: measure(name) for name in names}
 
 
 def tenfold() -> dict[str, float]:
@@ -171,12 +216,10 @@ def tenfold() -> dict[str, float]:
     return {name: per_cell(large) / per_cell(small) for name, (small, large) in TENFOLD.items()}
 
 
-def main() -> None:
-    chosen = chosen_cases([*CASES, "tenfold"])
-    names, card = [name for name in chosen if name in CASES], Scorecard("Periodic problems")
+def against_exponax(card: Scorecard, names: list[str], folder: str) -> None:
     ours, theirs = (
         [
-            in_own_process(f"benchmarks.periodic_speed:{side}", names, threads=n)
+            in_own_process(f"benchmarks.periodic_speed:{side}", names, folder, threads=n)
             for n in (1, 2)[: len(CORES)]
         ]
         for side in ("corrix_side", "exponax_side")
@@ -188,7 +231,15 @@ def main() -> None:
                 f"{name}, {way}: exponax {1e6 * other:,.1f} µs a step over Corrix {1e6 * own:,.1f}"
             )
             card.at_least(what, float(other / own), must=1, aim=2)
-        card.at_most(f"{name}: the results differ by", abs(best[0][2] / best[1][2] - 1), must=1e-2)
+        files = (Path(folder, f"{side}-{name}.npz") for side in ("corrix", "exponax"))
+        for what, difference in differences(CASES[name], *files).items():
+            card.at_most(f"{name}: the {what} differ by", difference, must=1e-2)
+
+
+def main() -> None:
+    chosen, card = chosen_cases([*CASES, "tenfold"]), Scorecard("Periodic problems")
+    with tempfile.TemporaryDirectory() as folder:
+        against_exponax(card, [name for name in chosen if name in CASES], folder)
     if "tenfold" in chosen:
         for name, ratio in in_own_process("benchmarks.periodic_speed:tenfold").items():
             card.at_most(f"{name}: time per cell at ten times the cells", ratio, must=2)
