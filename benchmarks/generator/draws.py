@@ -65,7 +65,7 @@ class Draw:
         return _rounded(math.exp(self.random.uniform(math.log(low), math.log(high))), 2)
 
     def choice(self, items: Sequence[Item]) -> Item:
-        return items[self.random.integers(len(items))]
+        return items[int(self.random.integers(len(items)))]
 
     def bump(self, shapes: Sequence[Shape] = ANY_SHAPE) -> Bump:
         return Bump(self.choice(shapes), self.uniform(*CENTRES), self.size / 2)
