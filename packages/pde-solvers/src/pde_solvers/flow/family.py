@@ -3,13 +3,16 @@
 import contextlib
 import functools
 import math
+from collections.abc import Sequence
 
+import sympy
 import torch
 from torch import Tensor
 
 from pde_core.errors import Diverged
 from pde_core.problem import Problem
 from pde_solvers.evolution import read_evolution
+from pde_solvers.flow.disturbances import FEW_STEPS, MANY_STEPS, growing
 from pde_solvers.flow.equations import read_equations
 from pde_solvers.flow.layout import Layout
 from pde_solvers.flow.newton import Newton, factorisation_cost
@@ -21,7 +24,7 @@ from pde_solvers.flow.solution import FlowSolution
 from pde_solvers.flow.spacing import Spacing
 from pde_solvers.flow.stability import stable_dt
 from pde_solvers.flow.staggering import Staggering, positions, volumes
-from pde_solvers.flow.steady import steady_state
+from pde_solvers.flow.steady import TOLERANCE, march, stable_state, steady_state
 from pde_solvers.flow.stepper import FlowStepper
 from pde_solvers.flow.surfaces import MAX_LEAK, Surfaces
 from pde_solvers.flow.transfer import restricted, sampled
@@ -32,6 +35,10 @@ from pde_solvers.stepping import Cells, Options, Unfit
 LEAST_CELLS = 4
 MAX_FACTOR_BYTES = 4e9
 _DEFAULT_ORDER = 3
+_SMALL_SECONDS = 0.15
+"""Of a factorisation. Up to this, about 64² cells, looking for disturbances costs a run little."""
+_MANY_MODES = 1000
+"""From this Reynolds number on, weakly damped modes crowd around those that grow."""
 
 
 class FlowFamily:
@@ -96,17 +103,11 @@ class FlowFamily:
 
     def initial(self, cells: Cells, options: Options) -> Tensor:
         scheme = self._scheme(cells, options)
-        now = scheme.moment(self._problem.domain.bounds["t"][0])
+        start = self._problem.domain.bounds["t"][0]
         _require_passage(scheme)
-        batch = max(map(len, options.draws.values()), default=1)
-        fields = []
-        for c, start in enumerate(self._starts):
-            lines = positions(scheme.staggering.grid, c)
-            values = Sampled(start, lines, scheme.staggering, options.draws)(now)
-            # A formula need not be finite inside an obstacle.
-            values = torch.where(scheme.layout.free[c] > 0, values, 0)
-            fields.append(values.expand(batch, *map(len, lines)))
-        return scheme.pack(scheme.layout.project(scheme.impose(fields, scheme.boundary(now))))
+        fields = _on_nodes(scheme, self._starts, start)
+        fields = scheme.impose(fields, scheme.boundary(scheme.moment(start)))
+        return scheme.pack(scheme.layout.project(fields))
 
     def stable_dt(self, state: Tensor, time: float, options: Options) -> float:
         scheme = self._scheme(tuple(state.shape[2:]), options)
@@ -124,18 +125,44 @@ class FlowFamily:
                 f" GB, and the limit is {MAX_FACTOR_BYTES / 1e9:.0f} GB; take fewer cells"
             )
         options = Options(draws=options.draws)
-        half = tuple((count + 1) // 2 for count in cells)
-        if guess is None and math.prod(half) >= math.prod(self.first_cells()) and min(half) >= 8:
+        if guess is None and (half := self._halved(cells)):
             with contextlib.suppress(Diverged):
                 guess = self.steady(half, None, options)
-        scheme = self._scheme(cells, options)
+        scheme, scales = self._scheme(cells, options), self._scales
         _require_passage(scheme)
-        newton, start = Newton(scheme), None
+        newton = Newton(scheme)
         if guess is not None:
             coarse = self.solution(guess, 0.0, options)
-            start = newton.unknowns.gather(sampled(coarse, scheme.layout))
-        found = steady_state(newton, start, self._scales.reynolds, self._scales.turnover)
+            near = start = newton.unknowns.gather(sampled(coarse, scheme.layout))
+        elif given := self._problem.guess:
+            starts = [given.get(name, sympy.S.Zero) for name in self.channels]
+            start = newton.unknowns.gather(_on_nodes(scheme, starts, 0.0))
+            near = march(newton, start, max(scales.turnover, newton.turnover(start)))
+        else:
+            near, start = None, newton.rest()
+        found = steady_state(newton, near, scales.reynolds, scales.turnover)
+        if guess is None or self._is_small(cells):
+            found = stable_state(newton, found, scales.turnover, start)
         return scheme.pack(newton.fields(found))
+
+    def remarks(self, state: Tensor, options: Options) -> tuple[str, ...]:
+        """Whether a steady state is unstable, as a coarse grid shows it."""
+        cells, scales = tuple(state.shape[2:]), self._scales
+        while not self._is_small(cells) and (half := self._halved(cells)):
+            cells = half
+        scheme = self._scheme(cells, Options(draws=options.draws))
+        newton, solution = Newton(scheme), self.solution(state, 0.0, options)
+        near = newton.unknowns.gather(sampled(solution, scheme.layout))
+        if (found := newton.converge(near, 1.0, TOLERANCE, 8)) is None:
+            return ()
+        steps = MANY_STEPS if scales.reynolds > _MANY_MODES else FEW_STEPS
+        return tuple(
+            f"This steady flow is unstable: on {'x'.join(map(str, cells))} cells a disturbance "
+            + (f"with a period of {2 * math.pi / mode.frequency:.3g} " if mode.frequency else "")
+            + f"doubles in a time of {math.log(2) / mode.growth:.3g}. A real flow would not stay"
+            " in it; add a time interval and a start to follow one."
+            for mode in growing(newton, found, scales.turnover, steps)[:1]
+        )
 
     def solution(self, state: Tensor, time: float, options: Options) -> FlowSolution:
         scheme = self._scheme(tuple(state.shape[2:]), Options(draws=options.draws))
@@ -145,6 +172,15 @@ class FlowFamily:
         """Fluxes through faces and the contents of cells are kept, and so is ∇·u = 0."""
         return restricted(state, self.grid(tuple(state.shape[2:])), self.grid(cells))
 
+    def _halved(self, cells: Cells) -> Cells | None:
+        """Half of `cells`, unless that is too coarse to show the flow."""
+        half = tuple((count + 1) // 2 for count in cells)
+        enough = math.prod(half) >= math.prod(self.first_cells()) and min(half) >= 2 * LEAST_CELLS
+        return half if enough else None
+
+    def _is_small(self, cells: Cells) -> bool:
+        return factorisation_cost(cells, len(self.channels))[0] <= _SMALL_SECONDS
+
     def _scheme(self, cells: Cells, options: Options) -> Scheme:
         return Scheme(self._layout(tuple(cells), options.dtype, options.device), options.draws)
 
@@ -153,6 +189,17 @@ class FlowFamily:
             raise Unfit(f"flow needs at least {LEAST_CELLS} cells along each axis")
         staggering = Staggering(self.grid(cells), dtype, device)
         return Layout(self._equations, self._surfaces, staggering, self._graded)
+
+
+def _on_nodes(scheme: Scheme, expressions: Sequence[sympy.Expr], time: float) -> list[Tensor]:
+    """One expression for each channel, as fields `(batch, *nodes)`."""
+    batch, fields = max(map(len, scheme.draws.values()), default=1), []
+    for c, (expression, free) in enumerate(zip(expressions, scheme.layout.free, strict=True)):
+        lines = positions(scheme.staggering.grid, c)
+        values = Sampled(expression, lines, scheme.staggering, scheme.draws)(scheme.moment(time))
+        # A formula need not be finite inside an obstacle.
+        fields.append(torch.where(free > 0, values, 0).expand(batch, *free.shape))
+    return fields
 
 
 @torch.no_grad()

@@ -22,6 +22,7 @@ _PENALTY = 1e6
 _MEMORY = 12
 _MOST_SECONDS, _LEAST_FACTORISATIONS = 200, 12
 _ROUND_OFF = 1e-5
+_TINY = 1e-100
 
 
 def factorisation_cost(cells: Sequence[int], channels: int) -> tuple[float, float]:
@@ -50,7 +51,7 @@ class Newton:
         self._groups = (self.unknowns.channel - len(staggering.dims) + 1).clamp(min=0)
         self._mass = 1 / self.unknowns.gather(scheme.layout.weights)
         self._length = min(axis.length for axis in staggering.grid.axes)
-        self._viscosity = channels[0].diffusivity
+        self.diffusion_rate = channels[0].diffusivity / self._length**2
         self._compression = self.unknowns.jacobian(self._pressure_force, self.fields(self.rest()))
         seconds = factorisation_cost(staggering.grid.cells, len(channels))[0]
         self._allowance = max(_LEAST_FACTORISATIONS, int(_MOST_SECONDS / seconds))
@@ -70,6 +71,10 @@ class Newton:
         rates = self.scheme.rates(self.fields(vector), self._time, self._values, inertia)
         projected = layout.project(list(map(torch.mul, layout.weights, rates)))
         return self.unknowns.gather(projected) * self._mass
+
+    def turnover(self, vector: Tensor) -> float:
+        """The greatest speed over the size of the flow."""
+        return float(vector[self._groups == 0].abs().max()) / self._length
 
     def _pressure_force(self, fields: Fields) -> list[Tensor]:
         staggering = self.scheme.staggering
@@ -91,7 +96,7 @@ class Newton:
         sizes = abs(jacobian) @ moving + damping
         penalty = _PENALTY * np.median(sizes[moving] / -self._compression.diagonal()[moving])
         # A field with no level of its own would make the matrix singular without this floor.
-        shift = damping + 1e-8 * self._viscosity / self._length**2
+        shift = damping + 1e-8 * self.diffusion_rate
         matrix = (
             shift * scipy.sparse.eye_array(len(moving)) - jacobian - penalty * self._compression
         )
@@ -112,11 +117,16 @@ class Newton:
             share, values = self._volumes[chosen] / self._volumes[chosen].sum(), vector[chosen]
             mean = float(share @ values) if group else 0.0
             # A uniform scalar, or fluid at rest under gravity, is known only up to round-off.
-            creeping = float(share @ forces[chosen].abs()) * self._length**2 / self._viscosity
+            creeping = float(share @ forces[chosen].abs()) / self.diffusion_rate
             floor = 1e-5 * abs(mean) if group else 1e-7 * creeping
             spread = float(share @ (values - mean) ** 2) ** 0.5
-            weights[chosen] = share.sqrt() / (spread + floor + 1e-100)
+            weights[chosen] = share.sqrt() / (spread + floor + _TINY)
         return weights
+
+    def weights(self, change: Tensor) -> Tensor:
+        """Weights `(count,)` under which each field of a `change` has a size of 1."""
+        squares = torch.bincount(self._groups, self._volumes * change**2)
+        return (self._volumes / squares.clamp(min=_TINY**2)[self._groups]).sqrt()
 
     def converge(
         self, vector: Tensor, inertia: float, tolerance: float, patience: int
