@@ -1,4 +1,5 @@
 import contextlib
+import re
 
 import numpy as np
 import pytest
@@ -9,6 +10,16 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from io_archive.errors import FormatError
 from io_archive.tables import csv_header, csv_rows, read_csv
 
+COMSOL = """\
+% Model:              rod.mph
+% Version:            COMSOL 6.1.0.252
+% Date:               Jan 5 2024, 10:21
+% Dimension:          1
+% Nodes:              2
+% Expressions:        1
+% Description:        Dependent variable u
+% Length unit:        m
+"""
 FORMS = {
     "clean": "x,u\n0.25,1500.5\n-1,2e-3\n",
     "windows": "\ufeffx,u\r\n0.25,1500.5\r\n-1,2e-3\r\n",
@@ -20,6 +31,11 @@ FORMS = {
     "quoted decimal commas": 'x,u\n"0,25","1500,5"\n-1,"0,002"\n',
     "tabs": "x\tu\n0,25\t1500,5\n-1\t0,002\n",
     "numpy": "# x u\n  0.25   1500.5\n -1.0    2D-3\n",
+    "percent": "% x u note\n0.25 1500.5 a\n% a remark\n-1 0.002 b\n",
+    "slashes": "//x,u\n0.25,1500.5\n-1,0.002\n",
+    "comsol text": COMSOL + "% X      u (W/(m*K)) @ t=0\n0.25     1500.5\n-1     0.002\n",
+    "comsol csv": re.sub(": +", ",", COMSOL) + "% X,u (m/s) @ t=0\n0.25,1500.5\n-1,0.002\n",
+    "units with blanks": "u [W / m K] x (m)\n1500.5 0.25\n0.002 -1\n",
     "header case, spaces and units": " X [m] , U (m/s) \n0.25, 1500.5\n-1, 0.002\n",
     "a row of units": "x,u\n[m],1/s\n0.25,1500.5\n-1,0.002\n",
     "blank rows": "\n,\nx,u,\n\n0.25,1500.5,\n,,\n-1,0.002,\n\n",
@@ -77,6 +93,8 @@ def test_a_file_without_a_header_loses_no_row(title):
         ('x,u\n1,"1,234"\n', "decimals or thousands"),
         ("x;u\n1;1.234\n", "decimals or thousands"),
         ("x;u\n1;0,5\n2;0.5\n", "one decimal mark"),
+        ("x heat flux u q\n1 2 3 4\n", "5 names, but the rows have 4"),
+        ("% x u @ t=0 u @ t=1\n1 2 3\n", "two columns are named 'u'"),
         ("x,u,u\n1,2,3\n", "two columns are named 'u'"),
     ],
 )

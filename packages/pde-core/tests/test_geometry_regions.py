@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from hypothesis import assume, given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from scipy.spatial import ConvexHull
 
@@ -214,3 +214,50 @@ DISK = {"center": [0, 0.5], "radius": 0.2}
 def test_bad_geometry_is_refused_by_name(table, shape, message):
     with pytest.raises(ProblemError, match=message):
         read_domain(table, {"hole": shape} if shape else {}, float, Files(open=cube()[1:]))
+
+
+def assembly(*boxes, turn=None):
+    triangles = np.concatenate([low + cube() * np.subtract(high, low) for low, high in boxes])
+    triangles = (triangles if turn is None else triangles @ turn).astype(np.float32)
+    return region("part", Files(file=triangles), part={"stl": "file"})
+
+
+@settings(max_examples=20, deadline=None)
+@given(st.lists(blocks(3), min_size=2, max_size=3), st.booleans())
+def test_the_bodies_of_one_file_unite_like_their_voxels(boxes, turned):
+    voxels = np.zeros((5, 5, 5), dtype=bool)
+    for box in boxes:
+        voxels[tuple(slice(low + 1, high + 1) for low, high in box)] = True
+    ends = np.transpose(boxes, (0, 2, 1))
+    assume(not any((a[0] < b[0]).all() and (b[1] < a[1]).all() for a in ends for b in ends))
+    turn = np.linalg.qr(np.arange(1.0, 10).reshape(3, 3) ** 0.3)[0] if turned else None
+    domain = assembly(*(0.1 * ends), turn=turn)
+    faces = sum(np.diff(voxels, axis=axis).sum() for axis in range(3))
+    assert domain.volume == pytest.approx(1e-3 * voxels.sum(), rel=5e-3)
+    assert boundary(domain).measure == pytest.approx(1e-2 * faces, rel=5e-3)
+
+
+def test_a_body_within_another_is_a_cavity_that_may_hold_a_body():
+    nested = [((low,) * 3, (6 - low,) * 3) for low in (1, 0, 2)]
+    domain = assembly(*nested, ((5.5, 0, 0), (7, 1, 1)))
+    assert domain.volume == pytest.approx(6**3 - 4**3 + 2**3 + 1, rel=2e-3)
+    points = torch.tensor([[0.5, 3, 3], [1.5, 3, 3], [3, 3, 3], [5.7, 0.5, 0.5]])
+    assert domain.contains(points).tolist() == [True, False, True, True]
+
+
+def test_a_solid_of_several_bodies_can_be_cut_out():
+    table = {"x": [-1, 3], "y": [-1, 3], "z": [-1, 3], "region": "box - part"}
+    files = Files(file=np.concatenate([cube(), cube() + 0.5]))
+    domain = read_domain(table, {"part": {"stl": "file"}}, float, files)
+    assert domain.volume == pytest.approx(64 - 2 + 1 / 8, rel=1e-4)
+
+
+def test_both_formats_of_airfoil_files_give_one_outline():
+    x = np.array([0, 0.1, 0.5, 1])
+    top, bottom = np.c_[x, [0, 0.1, 0.1, 0]], np.c_[x, [0, -0.1, -0.05, 0]][[0, 2, 3]]
+    for rows in (np.r_[top[::-1], bottom[1:]], np.r_[[[4, 3]], top, bottom]):
+        files = Files(wing={"column 1": rows[:, 0], "column 2": rows[:, 1]})
+        assert region("a", files, a={"polygon": "wing"}).volume == pytest.approx(0.095)
+    # Its first corner adds up like the counts of a Lednicer file.
+    corner = {"x": np.array([2, 0, 0, 4, 4, 2]), "y": np.array([3, 3, 0, 0, 1, 1])}
+    assert region("a", Files(wing=corner), a={"polygon": "wing"}).volume == pytest.approx(8)

@@ -5,6 +5,7 @@ import torch
 from pde_core.errors import ProblemError
 from pde_core.formulas import evaluate
 from pde_core.problem import read_problem
+from pde_core.verdict.table_ranges import beyond_tables
 
 PLANE = """
 fields = ["u"]
@@ -45,3 +46,35 @@ def test_a_thin_exponential_layer_does_not_overflow():
     layers = [problem.parse(f"diff(exp({sign}(x - 2)/1e-3), x)") for sign in "+-"]
     expected = 1e3 * torch.tensor([[1, -1], [1 / np.e, -np.e]], dtype=torch.float64)
     torch.testing.assert_close(evaluate(problem, layers, points), expected)
+
+
+class Ramp:
+    """u = top · x"""
+
+    def __init__(self, top):
+        self.top, self.variables = top, {}
+
+    def partials(self, points, wanted):
+        return dict.fromkeys(wanted, self.top * points[:, 0])
+
+
+@pytest.mark.parametrize(
+    ("argument", "top", "change", "doubted"),
+    [
+        ("u", 0.5, {}, False),
+        ("u", 0.52, {}, False),
+        ("u", 2, {}, True),
+        ("u", -1, {}, True),
+        ("u", 2, {"tables.k": '{ file = "k.csv", beyond = "constant" }'}, False),
+        ("x", 0, {}, True),
+        ("x", 0, {"equations": "lap(u) = where(x < 1, k, 0)"}, False),
+        ("x", 0, {"equations": "lap(u) = 0", "conditions.x_min": "u = k"}, False),
+        ("x", 0, {"equations": "lap(u) = 0", "conditions.x_max": "u = k"}, True),
+        ("x", 0, {"equations": "lap(u) = 0", "quantities.q": '{value="k", at=[1, 1]}'}, False),
+        ("x", 0, {"equations": "lap(u) = 0", "quantities.q": '{mean="k_x"}'}, True),
+    ],
+)
+def test_a_table_read_well_beyond_its_range_is_doubted(argument, top, change, doubted):
+    columns = Columns({argument: np.array([0, 0.5, 1]), "k": np.array([1.0, 2, 4])})
+    doubts = beyond_tables(read_problem(PLANE, change, columns), Ramp(top))
+    assert [f"covers {argument} from 0 to 1" in doubt for doubt in doubts] == [True] * doubted

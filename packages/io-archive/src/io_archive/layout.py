@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 
 import attrs
@@ -12,9 +12,12 @@ from io_archive.numerals import marks
 
 _DELIMITERS = ("\t", ";", ",", "|", None)
 _LINES_SEARCHED = 200
-_UNIT = re.compile(r"\[[^\[\]]*\]$|\([^()]*\)$")
+_TITLE = re.compile(r"(.*?)\s*(?:\[([^\[\]]*)\]|\(((?:[^()]|\([^()]*\))*)\))?(?:\s*@.*=.*)?", re.S)
+"""A name, its unit, and the time that COMSOL adds, as in `T (K) @ t=0`."""
+_BETWEEN_TITLES = re.compile(r"(?<![@,])\t(?![(\[@]|[^(\[]*[)\]])")
+COMMENT_MARK = re.compile(r"^(?:[#%!$*]|//)+ *")
 # A spreadsheet's #N/A and #DIV/0! are bad values, not comments.
-_COMMENT = re.compile(r"#(?![A-Z/0]{3,}[!?]?$)")
+_COMMENT = re.compile(r"#(?![A-Z/0]{3,}[!?]?$)|%|!|//")
 
 Row = tuple[int, list[str]]
 """A line number, from 1, and the cells of that line."""
@@ -27,6 +30,7 @@ class Layout:
     header: tuple[str, ...]
     skipped: int
     """The number of lines above the first row."""
+    units: tuple[str, ...] = ()
 
 
 def rows(lines: Sequence[str], delimiter: str | None, skipped: int = 0) -> Iterator[Row]:
@@ -57,10 +61,25 @@ def is_units(cells: list[str]) -> bool:
     return not any(re.match(r"[-+−.,]*\d(?!/)", cell) for cell in cells)
 
 
-def column_names(cells: Iterable[str], delimiter: str | None) -> tuple[str, ...]:
-    """Without the `#` that NumPy puts first, and without units such as `[m]`."""
-    names = [_UNIT.sub("", cell).strip("# ") for cell in cells]
-    return tuple(names if delimiter else filter(None, names))
+def _titles(cells: list[str], delimiter: str | None) -> list[tuple[str, str]]:
+    """Each column's name and unit, without a comment mark in front."""
+    cells = [COMMENT_MARK.sub("", cells[0]), *cells[1:]]
+    cells = cells if delimiter else _BETWEEN_TITLES.split("\t".join(cells).strip())
+    matches = filter(None, map(_TITLE.fullmatch, cells))
+    return [(m[1].strip("# "), " ".join((m[2] or m[3] or "").split())) for m in matches]
+
+
+def column_names(cells: list[str], delimiter: str | None) -> tuple[str, ...]:
+    return tuple(name for name, _ in _titles(cells, delimiter))
+
+
+def _units(header: list[str], below: list[str], delimiter: str | None) -> tuple[str, ...]:
+    """Those in the header, or else in the row below it."""
+    units = [unit for _, unit in _titles(header, delimiter)]
+    if any(units) or not is_units(below):
+        return tuple(units)
+    below = below if delimiter else below[-len(units) :]
+    return tuple(re.sub(r"^[#% ]*[\[(](.*)[\])]$|^[#%] *(?=.)", r"\1", cell) for cell in below)
 
 
 def find_layout(lines: Sequence[str], names: Collection[str]) -> Layout:
@@ -94,7 +113,8 @@ def _readings(
         matches = len(known & {name.casefold() for name in header})
         if (matches or not any(numeric[index])) and any(map(any, numeric[index + 1 :])):
             found = _numbers_under(header, numeric[index + 1 :])
-            yield (matches, found, True, line), Layout(delimiter, header, line)
+            units = _units(cells, sample[index + 1][1], delimiter)
+            yield (matches, found, True, line), Layout(delimiter, header, line, units)
 
 
 def _numbers_under(header: Sequence[str], numeric: list[list[bool]]) -> int:

@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import re
 from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
@@ -23,7 +24,14 @@ def read_csv(
     would then have fewer than two. Without a header the columns are `column 1`, `column 2`, ...
     All values are finite, but for the empty cells of the names in `gaps`, which are NaN.
     """
-    lines = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "replace").readlines()
+    return read_csv_with_units(data, names, gaps)[0]
+
+
+def read_csv_with_units(
+    data: bytes, names: Collection[str] = (), gaps: Collection[str] = ()
+) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+    """What `read_csv` gives, and the unit that the file states for each column that has one."""
+    lines = text_lines(data)
     layout = find_layout(lines, names)
     header = [_known_name(title, names, layout.header) for title in layout.header]
     wanted, sparse = ([name in chosen for name in header] for chosen in (names, gaps))
@@ -41,7 +49,14 @@ def read_csv(
             table.setdefault(name, column)
     if faults and len(table) < min(2, len(names) or 2):
         raise faults[0]
-    return table
+    # COMSOL states the unit of the coordinates above the header.
+    lengths = re.findall(r"(?m)^% Length unit\W+(\S+)", "".join(lines[: layout.skipped]))
+    units = {name: unit for unit in lengths for name in header if name.lower() in {*"xyz"}}
+    return table, units | {name: unit for name, unit in zip(header, layout.units) if unit}
+
+
+def text_lines(data: bytes) -> list[str]:
+    return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "replace").readlines()
 
 
 def _known_name(title: str, names: Collection[str], header: Sequence[str]) -> str:
@@ -104,6 +119,11 @@ def _body(lines: list[str], layout: Layout) -> list[Row]:
         del body[0]
     if not body:
         raise FormatError("there are no rows of numbers under the header.")
+    if not layout.delimiter and 2 < (longest := max(len(cells) for _, cells in body)) < width:
+        raise FormatError(
+            f"line {layout.skipped} has {width} names, but the rows have {longest} cells. "
+            "Give each column a name of one word, or separate the cells with commas."
+        )
     for line, cells in body:
         if len(cells) > width:
             raise FormatError(

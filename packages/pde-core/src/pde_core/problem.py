@@ -156,6 +156,12 @@ def _check_names(fields: tuple[str, ...], document: Mapping[str, Any], domain: D
 
 
 def _table(name: str, file: object, scope: Scope, loader: Loader | None) -> sympy.Expr:
+    if isinstance(file, dict):
+        if not {*file} <= {"file", "beyond"} or file.get("beyond", "constant") != "constant":
+            raise ProblemError(
+                f'write "{name}.csv", or {{ file = "{name}.csv", beyond = "constant" }}'
+            )
+        file = file.get("file")
     if not isinstance(file, str) or loader is None:
         raise ProblemError("give the name of a CSV file, and a loader to read it")
     columns = loader.table(file)

@@ -6,9 +6,10 @@ from typing import BinaryIO
 
 import torch
 
+from corrix.runs.csv_files import converted
 from corrix.runs.job import result_in
 from corrix.runs.sources import contents, reading
-from io_archive.tables import csv_header, csv_rows, read_csv
+from io_archive.tables import csv_header, csv_rows, read_csv_with_units
 from pde_core.errors import ProblemError, located
 from pde_core.formulas import evaluate
 from pde_core.language.measurements import points_in
@@ -27,12 +28,18 @@ def write_values(
         with located("--expr"):
             expressions.append(problem.parse(text))
     with reading(points_file):
-        columns = read_csv(contents(points_file), problem.coordinates)
+        columns, units = read_csv_with_units(contents(points_file), problem.coordinates)
         if missing := [axis for axis in problem.coordinates if axis not in columns]:
             raise ProblemError(
                 f"the column '{missing[0]}' is missing. The first line must name the columns, "
                 f"as in {','.join(problem.coordinates)}; found: {', '.join(columns)}."
             )
+        units = {axis: units[axis] for axis in problem.coordinates if axis in units}
+        try:
+            columns = converted(columns, units, problem.document)
+        except ProblemError as error:
+            advice = "For this run, give the points in its own units, with none in the header."
+            raise ProblemError(f"{error} {advice}") from None
         points = points_in({k: torch.from_numpy(v) for k, v in columns.items()}, problem.domain)
     # All at once: a refusal then comes before any output, and a simulation is replayed only once.
     with located(str(path)), torch.no_grad():

@@ -12,6 +12,7 @@ from typing import Any
 import tomli_w
 import torch
 
+from corrix.runs.old_readings import keep_old_readings
 from corrix.runs.sources import Source
 from io_archive.archive import Migration
 from pde_core.structure import find_flow
@@ -41,7 +42,9 @@ def _pin_the_inputs_of_networks(content: Tree, document: Tree) -> None:
             estimate["scatter"] = torch.zeros_like(estimate["mean"])
     if content["method"] == "hybrid":
         document["hybrid"] |= {"embedding": 0, "compile": False}
-        if find_flow(Source(source["text"], source["files"]).read({})):
+        readable, its_document = copy.deepcopy((source, document))
+        keep_old_readings({"source": readable}, its_document)
+        if find_flow(Source(tomli_w.dumps(its_document), readable["files"]).read({})):
             document["hybrid"]["flux"] = False
         if state.get("fit"):
             state["fit"]["carried"] = None
@@ -50,5 +53,6 @@ def _pin_the_inputs_of_networks(content: Tree, document: Tree) -> None:
 _TO_VERSION_2 = _migration(_pin_the_inputs_of_networks)
 _TO_VERSION_3 = _migration(
     # One change to a line. `content["state"]` is None if the run had not started.
+    keep_old_readings,
 )
 MIGRATIONS = (_TO_VERSION_2, _TO_VERSION_3)

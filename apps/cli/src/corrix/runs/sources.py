@@ -10,14 +10,13 @@ import numpy as np
 import tomli_w
 
 from corrix.bundled import examples
+from corrix.runs.csv_files import read_columns
 from io_archive.errors import FormatError
 from io_archive.stl import read_stl
-from io_archive.tables import read_csv
 from pde_core.analysis.flaws import refuse_flaws
 from pde_core.errors import ProblemError, located, suggestion
 from pde_core.language.document import MAX_CHARACTERS, read_document
 from pde_core.problem import Problem, read_problem
-from pde_core.symbols import AXES
 
 MAX_FILE_BYTES = 256 * 2**20
 INPUTS = "inputs"
@@ -120,18 +119,8 @@ class _Loader:
     document: Mapping[str, Any]
 
     def table(self, name: str) -> dict[str, np.ndarray]:
-        document = self.document
-        tables = [key for key, file in document.get("tables", {}).items() if file == name]
-        listed = document["fields"]
-        fields = listed if isinstance(listed, list) else [listed]
-        # Only a measurement may be missing from a row.
-        gaps = fields if not tables else ()
         with reading(name):
-            return read_csv(
-                self.source.fetch(name),
-                {*AXES, *fields, *tables, *document.get("parameters", {})},
-                gaps,
-            )
+            return read_columns(self.source.fetch(name), self.document, name)
 
     def triangles(self, name: str) -> np.ndarray:
         with reading(name):

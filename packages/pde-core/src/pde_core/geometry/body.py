@@ -8,6 +8,7 @@ import numpy as np
 
 from pde_core.errors import ProblemError
 from pde_core.geometry.arrays import Flags, Floats, lattice, lengths
+from pde_core.geometry.assemblies import Assembly
 from pde_core.geometry.patches import Patch
 from pde_core.geometry.regions import Region
 from pde_core.geometry.shapes import Box, Face, Shape, directions
@@ -15,6 +16,10 @@ from pde_core.geometry.streams import Stream
 
 LEAST_FILL = 1e-4
 _EMPTY = "is empty: nothing is left of its shapes"
+
+
+def _outer(shape: Shape, patch: Patch) -> Patch | None:
+    return shape.outer(patch) if isinstance(shape, Assembly) else patch
 
 
 class Body:
@@ -47,10 +52,11 @@ class Body:
 
         uses = region.uses()
         candidates = [
-            (name, Patch.whole(piece, face, sign))
+            (name, outer)
             for name, piece, face in faces
             for sign in (1, -1)
             if (name, sign) in uses
+            and (outer := _outer(shapes[name], Patch.whole(piece, face, sign)))
         ]
         self.patches = tuple(
             part

@@ -6,11 +6,15 @@ import numpy as np
 
 from pde_core.errors import ProblemError
 from pde_core.geometry.arrays import Flags, Floats, lengths
+from pde_core.geometry.assemblies import Assembly, assemble, bodies
 from pde_core.geometry.meshes import Mesh
 
 MOST_CORNERS = 5_000
 MOST_TRIANGLES = 200_000
+MOST_BODIES = 1_000
 _STATIONS = 256
+_SAME_END = 0.05
+"""Of the chord: how far apart the two surfaces of an airfoil may begin, or end."""
 
 
 def polygon(corners: Floats) -> Mesh:
@@ -35,6 +39,22 @@ def polygon(corners: Floats) -> Mesh:
     if abs(_cross(scaled[:, 0], scaled[:, 1]).sum()) < 1e-12:
         raise ProblemError("encloses no area; list the corners in order around the outline")
     return Mesh(segments)
+
+
+def is_lednicer(rows: Floats) -> bool:
+    """Whether `rows` `(n, 2)` are two counts, and then two surfaces that run from nose to tail."""
+    upper, lower = rows[0]
+    if min(upper, lower) < 2 or upper % 1 or upper + lower != len(rows) - 1:
+        return False
+    top, bottom = np.split(rows[1:, 0], [int(upper)])
+    gaps = np.abs([top[0] - bottom[0], top[-1] - bottom[-1]])
+    return bool((gaps < _SAME_END * (top[-1] - top[0])).all())
+
+
+def from_lednicer(rows: Floats) -> Floats:
+    """The corners in order: from the tail over the top to the nose, and back below."""
+    top, bottom = np.split(rows[1:], [int(rows[0, 0])])
+    return np.vstack([top[::-1], bottom])
 
 
 def _cross(first: Floats, second: Floats) -> Floats:
@@ -66,8 +86,8 @@ def naca(digits: object, angle: float, chord: float, nose: Floats) -> Mesh:
     return polygon(nose + np.column_stack([outline.real, outline.imag]))
 
 
-def surface(triangles: Floats) -> Mesh:
-    """The solid that `triangles` `(n, 3, 3)` enclose."""
+def solid(triangles: Floats, unite: bool) -> Mesh | Assembly:
+    """What `triangles` `(n, 3, 3)` enclose. Unless `unite`, bodies cancel where they overlap."""
     if len(triangles) > MOST_TRIANGLES:
         raise ProblemError(f"has {len(triangles)} triangles; the limit is {MOST_TRIANGLES}")
     if not np.isfinite(triangles).all():
@@ -81,14 +101,33 @@ def surface(triangles: Floats) -> Mesh:
     numbers = numbers.reshape(-1, 3)
     numbers = numbers[(numbers != np.roll(numbers, 1, axis=1)).all(axis=1)]
     ends = np.sort(np.stack([numbers, np.roll(numbers, 1, axis=1)]), axis=0)
-    edges, uses = np.unique(ends[0] * len(first) + ends[1], return_counts=True)
+    sides = ends[0] * len(first) + ends[1]
+    edges, uses = np.unique(sides, return_counts=True)
     if len(open_edges := edges[uses % 2 == 1]):
         where = corners[first[open_edges[0] % len(first)]].round(6).tolist()
         raise ProblemError(
             f"is not closed: {len(open_edges)} edges border a gap, one of them at {where}; "
             "export it as a watertight solid"
         )
-    mesh = Mesh(corners[first][numbers])
+    facets = corners[first][numbers]
+    if not unite or not (owners := bodies(sides)).any():
+        return _closed(facets)
+    if owners.max() >= MOST_BODIES:
+        raise ProblemError(f"has {owners.max() + 1} bodies; the limit is {MOST_BODIES}")
+    parts = [facets[owners == body] for body in range(owners.max() + 1)]
+    # The two faces between bodies that touch may close each other, around nothing.
+    if not (parts := [part for part in parts if not _is_flat(part.reshape(-1, 3))]):
+        raise ProblemError("encloses no volume")
+    return assemble([*map(_closed, parts)])
+
+
+def _is_flat(corners: Floats) -> bool:
+    extents = np.linalg.svd(corners - corners[0], compute_uv=False)
+    return bool(extents[-1] <= 1e-7 * extents[0])
+
+
+def _closed(facets: Floats) -> Mesh:
+    mesh = Mesh(facets)
     if lengths(mesh.sizes @ mesh.normals) > 1e-6 * mesh.measure:
-        raise ProblemError("passes through itself; merge its bodies into one before exporting")
+        raise ProblemError("passes through itself; repair its surface before exporting")
     return mesh

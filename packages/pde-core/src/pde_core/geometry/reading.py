@@ -26,7 +26,7 @@ _KEYS = {
     "radius": ("center", "radius"),
     "polygon": ("polygon",),
     "naca": ("naca", "angle", "chord", "nose"),
-    "stl": ("stl", "scale"),
+    "stl": ("stl", "scale", "overlap"),
     **dict.fromkeys(SPACE, SPACE),
 }
 
@@ -156,10 +156,11 @@ def _shape(table: object, number: Number, loader: Loader | None) -> Shape:
         return outlines.polygon(_corners(table["polygon"], number, loader))
     if kind == "stl":
         triangles = _needed(loader, table["stl"]).triangles(table["stl"])
+        if (overlap := table.get("overlap", "solid")) not in ("solid", "void"):
+            raise ProblemError('overlap: write "solid" or "void"')
         with located(table["stl"]):
-            return outlines.surface(
-                triangles.astype(np.float64) * _positive(table, "scale", number)
-            )
+            scaled = triangles.astype(np.float64) * _positive(table, "scale", number)
+            return outlines.solid(scaled, unite=overlap == "solid")
     if len(table) < 2:
         raise ProblemError("a ball needs both `center` and `radius`")
     center = _numbers(table["center"], number, [1, 2, 3], "center = [x, y] or [x, y, z]")
@@ -181,7 +182,8 @@ def _corners(value: object, number: Number, loader: Loader | None) -> Floats:
         names = ["x", "y"] if {"x", "y"} <= set(columns) else list(columns)
         if len(names) != 2:
             raise ProblemError(f"'{value}' needs the columns x and y; it has {', '.join(columns)}")
-        return np.column_stack([columns[name] for name in names]).astype(np.float64)
+        rows = np.column_stack([columns[name] for name in names]).astype(np.float64)
+        return outlines.from_lednicer(rows) if outlines.is_lednicer(rows) else rows
     form = 'polygon = [[x, y], [x, y], ...] or polygon = "corners.csv"'
     if not isinstance(value, list | tuple):
         raise ProblemError(f"must have the form {form}")

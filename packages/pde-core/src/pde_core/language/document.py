@@ -15,7 +15,8 @@ TABLES = (
     *("definitions", "domain", "shapes", "conditions", "exact", "unknowns", "data", "tables"),
     *("parameters", "quantities", "random", "recipes", *METHOD_TABLES),
 )
-VALUES = ("title", "fields", "equations", "tolerance")
+VALUES = ("title", "fields", "equations", "tolerance", "units")
+UNIT_SYSTEMS = ("SI", "as written")
 _GREEK_KEY = re.compile(r"^([ \t]*)(?=\w{0,64}[^\x00-\x7f])(\w+)(?=[ \t]*=)", re.MULTILINE)
 """TOML wants quotes around a key such as ν, which nobody expects."""
 
@@ -32,8 +33,16 @@ def read_document(text: str, overrides: Mapping[str, str]) -> dict[str, Any]:
     for key, value in overrides.items():
         _override(document, key.strip(), value.strip())
     _check_keys(document, (*VALUES, *TABLES))
+    if document.get("units", "SI") not in UNIT_SYSTEMS:
+        raise ProblemError('units: write "SI", to convert the units in CSV files, or "as written"')
     _merge_recipe(document)
     return document
+
+
+def listed_fields(document: Mapping[str, Any]) -> list[Any]:
+    """As the file gives them, which may be one name with no list."""
+    listed = document.get("fields", [])
+    return listed if isinstance(listed, list) else [listed]
 
 
 def _check_keys(document: Mapping[str, Any], known: tuple[str, ...]) -> None:

@@ -26,6 +26,11 @@ class Interpolated(sympy.Function):  # type: ignore[misc]
     coefficients: ClassVar[Tensor]
     """`(*(k + 2), *(degree + 1))`, highest power first; the outer pieces hold the end values."""
 
+    @property
+    def table(self) -> str:
+        """Its name in the problem file."""
+        return type(self).__name__.partition("#")[0]
+
     @classmethod
     def on_tensors(cls, *arguments: Tensor) -> Tensor:
         arguments = torch.broadcast_tensors(*arguments)
@@ -46,7 +51,7 @@ class Interpolated(sympy.Function):  # type: ignore[misc]
         if (count := self.coefficients.shape[axis]) == 1:
             return sympy.S.Zero
         slopes = self.coefficients.movedim(axis, -1)[..., :-1] * torch.arange(count - 1, 0, -1)
-        return _function(type(self).__name__, self.knots, slopes.movedim(-1, axis))(*self.args)
+        return _function(self.table, self.knots, slopes.movedim(-1, axis))(*self.args)
 
 
 @functools.lru_cache(maxsize=64)
@@ -57,7 +62,7 @@ def _moved(table: Any, device: torch.device, dtype: torch.dtype) -> list[Tensor]
 def _function(name: str, knots: tuple[Tensor, ...], coefficients: Tensor) -> Any:
     # sympy's cache tells functions apart by name, so the name carries the contents.
     contents = b"".join(tensor.numpy().tobytes() for tensor in (*knots, coefficients))
-    label = f"{name.partition('#')[0]}#{hashlib.sha256(contents).hexdigest()[:16]}"
+    label = f"{name}#{hashlib.sha256(contents).hexdigest()[:16]}"
     members = {"knots": knots, "coefficients": coefficients}
     return _FUNCTIONS.setdefault(label, sympy.FunctionClass(label, (Interpolated,), members))
 
