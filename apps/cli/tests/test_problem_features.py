@@ -4,11 +4,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from problem_texts import HEAT, LINE, SQUARE, text
 
+import corrix as api
+from corrix.runs.job import result_in
+from pde_core.derivatives import Partials
 from pde_core.formulas import evaluate
 from pde_core.problem import read_problem
 from pde_core.scaling import find_scales
+from pde_core.symbols import partial
 from pde_core.terms import substituted
 from pinn_solver.deep.balances import imbalances
 
@@ -116,3 +121,70 @@ def test_what_cannot_be_done_is_refused_by_name(corrix, monkeypatch, equation, m
     monkeypatch.setattr("psutil.virtual_memory", lambda: type("Memory", (), {"total": 8e9}))
     Path("p.toml").write_text(text("u", [equation], LINE, f'boundary = "u = x"\n{more}'))
     assert cause in corrix("solve", "p.toml", code=2).err
+
+
+PEAK = """
+fields = ["u"]
+equations = ["u_t = 1e-9*lap(u)"]
+domain = {{ {space}, t = [0, 1] }}
+conditions = {{ initial = "u = 1 + exp(-({square})/(2*w^2))", boundary = "u = 1" }}
+definitions = {{ w = {width} }}
+"""
+
+
+@pytest.mark.parametrize(("dimensions", "width"), [(1, 1e-4), (2, 1e-3)])
+def test_a_start_keeps_a_narrow_peak(corrix, scripted, no_pictures, dimensions, width):
+    axes = "xy"[:dimensions]
+    square = " + ".join(f"({axis} - 0.3137)^2" for axis in axes)
+    space = ", ".join(f"{axis} = [0, 1]" for axis in axes)
+    Path("peak.toml").write_text(PEAK.format(space=space, square=square, width=width))
+    scripted(problem="peak.toml", answer={"u": f"1 + exp(-({square})/(2*w^2))"})
+    scripted("--start=run", problem="peak.toml", out="next", answer={"u": "start_of_u_0"})
+    offsets = np.array([0, 0.7, -1.9, 30]) * width
+    rows = [f"{0.3137 + offset},0.3137,0" for offset in offsets]
+    Path("points.csv").write_text("\n".join(["x,y,t", *rows]))
+    found = column(corrix("eval", "next", "--points=points.csv"))
+    assert found == pytest.approx(1 + np.exp(-((offsets / width) ** 2) / 2), abs=1e-3)
+
+
+def test_a_steady_problem_takes_a_start_for_its_guess(scripted, no_pictures):
+    Path("steady.toml").write_text(text("u", ["u_xx + exp(u) = 0"], LINE, 'boundary = "u = 0"'))
+    scripted()
+    scripted("--start=run", problem="steady.toml", out="next", answer={"u": "0"})
+    problem = result_in(Path("next")).problem
+    guess = evaluate(problem, [problem.guess["u"]], torch.tensor([[0.5]], dtype=torch.float64))
+    assert guess.item() == pytest.approx(np.exp(-0.05 * np.pi**2))
+
+
+PLATE = """
+fields = ["u"]
+equations = ["lap(u) = k*sin(2*pi*x)"]
+parameters = { k = [1, 2] }
+domain = { x = [0, 1], y = [0, 1], periodic = ["x"], region = "box - hole" }
+shapes = { hole = { center = [0.5, 0.5], radius = 0.1 } }
+conditions = { boundary = "u = 0" }
+network = { features = 4, hidden = [4] }
+"""
+
+
+def test_a_loaded_network_gives_no_number_where_nothing_was_solved(corrix, no_pictures):
+    Path("plate.toml").write_text(PLATE)
+    corrix("solve", "plate.toml", "--steps=1", "--out=run")
+    network = api.load("run")
+    inside = torch.tensor([[0.2, 0.3, 1], [3.2, 0.3, 1], [1, 1, 2]], dtype=torch.float64)
+    beyond = inside.new_tensor([[0.2, 1.01, 1], [0.2, 0.3, 2.1], [1.5, 0.5, 1]])
+    points = torch.cat([inside, beyond]).requires_grad_()
+    with pytest.warns(UserWarning, match=r"3 of the points, such as \[0.2, 1.01, 1.0\]"):
+        values = network(points)[:, 0]
+    assert values.isnan().tolist() == [False] * 3 + [True] * 3
+    assert values[0].item() == pytest.approx(values[1].item())
+    (slopes,) = torch.autograd.grad(values[:3].sum(), points)
+    mapped = torch.func.vmap(torch.func.grad(lambda point: network(point[None])[0, 0]))(inside)
+    torch.testing.assert_close(slopes[:3], mapped)
+    jets = Partials(network.coordinates, ["u"], [partial("u", "y")])(network, inside)
+    torch.testing.assert_close(slopes[:3, 1], jets[partial("u", "y")])
+    exported = torch.export.export(network, (inside,)).module()
+    torch.testing.assert_close(exported(inside)[:, 0], values[:3])
+    assert exported(beyond)[:2].isnan().all()
+    corrix("solve", "plate.toml", "--steps=1", "--out=other", "--set=k=[3, 4]")
+    assert "overlap" in corrix("compare", "run", "other", code=2).err

@@ -139,3 +139,24 @@ def test_an_archive_cannot_name_a_file_outside_its_folder(corrix, scripted):
     FORMAT.save(Path("run/run.archive"), content)
     corrix("resume", "run", code=2)
     assert not Path("stray.csv").exists()
+
+
+def test_overwrite_and_export_remove_only_what_the_run_wrote(corrix, scripted):
+    Path("k.csv").write_text("x,k\n0,1\n1,2\n")
+    scripted("--set=tables.f=k.csv")
+    corrix("export", "run", "--frames=5")
+    mine = ["export/solution_0007.vtr", "export/view.pvsm", "inputs/g.csv", "comparison.png"]
+    mine += ["frames/notes/a.txt"]
+    for name in mine:
+        Path("run", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("run", name).write_text("x,g\n0,5\n1,6\n")
+    corrix("export", "run", "--frames=2")
+    assert len([*Path("run/export").glob("*.vtr")]) == 3
+    scripted("--overwrite", "--set=tables.g=run/inputs/g.csv")
+    Path("g.csv").write_text("x,g\n0,7\n1,8\n")
+    scripted("--overwrite", "--set=tables.g=g.csv")
+    corrix("resume", "run")
+    scripted("--overwrite")
+    left = {str(path.relative_to("run")): data for path, data in snapshot("run").items()}
+    assert {name for name in left if "/" in name} == {name for name in mine if "/" in name}
+    assert {left[name] for name in mine} == {b"x,g\n0,5\n1,6\n"}

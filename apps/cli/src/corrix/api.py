@@ -8,17 +8,16 @@ from pathlib import Path
 from typing import Any
 
 import tomli_w
-from torch import Tensor, nn
+from torch import nn
 
 from corrix.methods.registry import SIMULATE, SOLVE, Method
-from corrix.report.lattices import field_values
 from corrix.runs.folder import SUMMARY
 from corrix.runs.garbage import rare_full_collections
 from corrix.runs.job import Job, result_in
 from corrix.runs.launch import Request, begin
 from corrix.runs.summary import read_summary
 from pde_core.errors import Diverged
-from pde_core.running import Solution
+from pde_core.runtime.confinement import Confined
 
 Location = str | os.PathLike[str]
 
@@ -70,23 +69,8 @@ def load(folder: Location) -> nn.Module:
     return _module(result_in(Path(folder)))
 
 
-class _Interpolant(nn.Module):
-    """The result of a grid solver, called like a network."""
-
-    def __init__(self, solution: Solution, fields: Sequence[str]) -> None:
-        super().__init__()
-        self.solution, self.fields = solution, fields
-
-    def forward(self, points: Tensor) -> Tensor:
-        """The fields `(n, len(fields))` at `points` `(n, d)`."""
-        return field_values(self.solution, self.fields, points.detach().cpu().double()).to(points)
-
-
 def _module(job: Job) -> nn.Module:
-    solution, path = job.run.solution(), job.folder / SUMMARY
-    module = (
-        solution if isinstance(solution, nn.Module) else _Interpolant(solution, job.problem.fields)
-    )
+    module, path = Confined(job.problem, job.run.solution()), job.folder / SUMMARY
     vars(module).update(folder=job.folder.path, summary=read_summary(path) if path.exists() else {})
     return module
 

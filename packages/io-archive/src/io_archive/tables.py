@@ -50,7 +50,7 @@ def read_csv_with_units(
     if faults and len(table) < min(2, len(names) or 2):
         raise faults[0]
     # COMSOL states the unit of the coordinates above the header.
-    lengths = re.findall(r"(?m)^% Length unit\W+(\S+)", "".join(lines[: layout.skipped]))
+    lengths = re.findall(r"(?m)^\W+Length unit\W+(\w+)", "".join(lines[: layout.skipped]))
     units = {name: unit for unit in lengths for name in header if name.lower() in {*"xyz"}}
     return table, units | {name: unit for name, unit in zip(header, layout.units) if unit}
 

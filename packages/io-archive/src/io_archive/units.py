@@ -8,6 +8,7 @@ _SPELLINGS = (
     (r"(?i)(?:[°º\ufffd]|deg(?:rees?)?\.?|\bo)[ _]?([CFK])\b", lambda m: f" deg{m[1].upper()}"),
     ("℃", " degC"),
     (r"\b(MM|CM|(?i:mins?|secs?|hours?|days?|celsius|kelvin))\b", lambda m: m[1].lower()),
+    ("^k$", "K"),
     (r"(?i:\bkpa\b)", "kPa"),
     (r"(?<=[a-z\d²³])-(?=[a-zA-Z])", " "),
     ("\ufffd", "µ"),

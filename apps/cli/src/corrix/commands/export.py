@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from corrix.report.lattices import frame_times, nodes, sample, ticks
-from corrix.runs.folder import EXPORT, Folder
+from corrix.runs.folder import EXPORT, SERIES, TABLE, Folder
 from corrix.runs.job import result_in
 from io_archive.atomic import replacing
 from io_archive.paraview import Frame, write_series
@@ -47,7 +47,7 @@ def export(
         times = frame_times(domain, solution, usual)
         times = np.linspace(times[0], times[-1], frames) if frames else times
     symbols, flow = [partial(field) for field in problem.fields], find_flow(problem)
-    series, table = (job.folder / EXPORT / f"solution.{suffix}" for suffix in ("pvd", "csv"))
+    series, table = job.folder / EXPORT / SERIES, job.folder / EXPORT / TABLE
     with Folder(series.parent).locked(), replacing(table) as file:
         file.write(csv_header([*problem.coordinates, *problem.fields]))
 
@@ -62,9 +62,10 @@ def export(
                 yield Frame(time, list(space.values()), fields)
 
         mask = None if domain.is_box else inside.numpy().reshape(shape)
+        earlier = job.folder.exported_frames()
         write_series(series, written_frames(), mask)
-        for stale in sorted(series.parent.glob(f"{series.stem}_{'[0-9]' * 4}.vt?"))[len(times) :]:
-            stale.unlink()
+        for stale in {*earlier} - {*job.folder.exported_frames()}:
+            stale.unlink(missing_ok=True)
     return [series, table]
 
 

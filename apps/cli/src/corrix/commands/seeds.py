@@ -52,15 +52,16 @@ def begin_seeds(request: Request, count: int, started: float) -> str:
     with folder.locked():
         if not request.overwrite:
             folder.require_free(overwrite=False)
+        for name in records:
+            Folder(folder / name).require_free(overwrite=True)
         (folder / SUMMARY).unlink(missing_ok=True)
         for old in members(folder):
             with old.locked():
                 old.clear()
                 old.remove_if_empty()
         for name, record in records.items():
-            Folder(folder / name).require_free(overwrite=False)
             (folder / name).mkdir(exist_ok=True)
-            record.save(folder / name / ARCHIVE)
+            Folder(folder / name).take(record)
         return _finish(folder, None, started)
 
 

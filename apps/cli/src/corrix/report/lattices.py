@@ -12,17 +12,9 @@ from pde_core.formulas import evaluate
 from pde_core.geometry import Domain
 from pde_core.problem import Problem
 from pde_core.running import Solution, frames_of
-from pde_core.symbols import partial
 
 Lattice = Mapping[str, np.ndarray]
 """The ticks along each coordinate, in the problem's order."""
-
-
-def field_values(solution: Solution, fields: Sequence[str], points: Tensor) -> Tensor:
-    """The values `(n, len(fields))` at `points` `(n, d)`."""
-    symbols = [partial(field) for field in fields]
-    values = solution.partials(points, symbols)
-    return torch.stack([values[symbol] for symbol in symbols], 1)
 
 
 def frame_times(domain: Domain, solution: Solution, count: int) -> np.ndarray:

@@ -5,28 +5,26 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-from scipy.ndimage import distance_transform_edt
 
-from corrix.report.lattices import frame_times, nodes, sample, ticks
 from corrix.runs.job import result_in
 from corrix.runs.sources import Source
 from io_archive.tables import csv_header, csv_rows
+from pde_core.analysis.tabulation import last_state
 from pde_core.errors import ProblemError, located
 from pde_core.geometry import Stream
-from pde_core.language.document import read_document
+from pde_core.geometry.arrays import lattice
+from pde_core.language.document import listed_fields, read_document
 from pde_core.structure import time_orders
 from pde_core.symbols import partial
 
 _FILE = "start-from-a-run.csv"
-_POINTS = (1, 1024, 200**2, 40**3)
-"""By the number of space dimensions."""
 
 
 def started_from(path: Path, source: Source, overrides: Mapping[str, str]) -> dict[str, str]:
     """`overrides`, with those that make the start. Their table joins the files of `source`."""
     document = read_document(source.text, overrides)
     rates = ("", "_t", "_tt", "_ttt") if "t" in document.get("domain", {}) else ("",)
-    fields = listed if isinstance(listed := document.get("fields", []), list) else [listed]
+    fields = listed_fields(document)
     # The file may have no start of its own, and cannot be read without one.
     any_start = [f"{field}{rate} = 0" for field in fields for rate in rates]
     problem = source.read({**overrides, **_initial(any_start)})
@@ -41,20 +39,14 @@ def started_from(path: Path, source: Source, overrides: Mapping[str, str]) -> di
         inside = domain.interior(1024, Stream(0))
         if other.domain.space != domain.space or not other.domain.contains(inside).all():
             raise ProblemError("its domain does not cover this one")
-        space = ticks(domain, domain.space, _POINTS[len(domain.space)])
-        last = {"t": frame_times(other.domain, solution, 2)[-1:]} if other.domain.timed else {}
-        known = [symbol if last or not symbol.axes else 0 * symbol for symbol in wanted]
-        values = sample(other, solution, known, space | last)
-    values = values.reshape((len(wanted), *map(len, space.values())))
-    if not space:
+        known = [each if other.domain.timed or not each.axes else 0 * each for each in wanted]
+        ticks, values = last_state(other, solution, known, problem)
+    if not domain.space:
         starts = [f"{symbol.label} = {value}" for symbol, value in zip(wanted, values.tolist())]
         return {**overrides, **_initial(starts)}
-    # Outside the region, each takes the value nearest to it.
-    nearest = distance_transform_edt(np.isnan(values[0]), return_indices=True)[1]
-    columns = values[(slice(None), *nearest)].reshape(len(wanted), -1).T
     names = [f"start_of_{symbol.field}_{len(symbol.axes)}" for symbol in wanted]
-    rows = csv_rows(np.hstack([nodes(space), columns]))
-    source.files[_FILE] = csv_header([*space, *names]) + rows
+    rows = csv_rows(np.hstack([lattice(*ticks), values.reshape(-1, len(wanted))]))
+    source.files[_FILE] = csv_header([*domain.space, *names]) + rows
     tables = {f"tables.{name}": json.dumps(_FILE) for name in names}
     starts = [f"{symbol.label} = {name}" for symbol, name in zip(wanted, names)]
     return {**overrides, **tables, **_initial(starts)}

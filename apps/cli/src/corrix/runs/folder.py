@@ -1,14 +1,17 @@
 """The folder of a run: its files, and the rule that one command at a time writes there."""
 
 import itertools
-import shutil
+import re
+import tomllib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import attrs
 from filelock import FileLock, Timeout
 
+from corrix.methods.registry import HYBRID
+from corrix.runs.record import Record
 from corrix.runs.sources import INPUTS, Source
 from io_archive.atomic import PARTIAL, write_file
 from pde_core.errors import ProblemError
@@ -21,11 +24,12 @@ SUMMARY = "summary.json"
 REPORT = "report.html"
 FRAMES = "frames"
 EXPORT = "export"
+SERIES, TABLE = "solution.pvd", "solution.csv"
 FIELDS_PICTURE = "fields.png"
 RESIDUAL_PICTURE = "residual.png"
 HISTORY_PICTURE = "history.png"
 COMPARISON_PICTURE = "comparison.png"
-_PICTURES = FIELDS_PICTURE, RESIDUAL_PICTURE, HISTORY_PICTURE, COMPARISON_PICTURE
+_PICTURES = FIELDS_PICTURE, RESIDUAL_PICTURE, HISTORY_PICTURE
 _LOCK = ".lock"
 
 
@@ -116,13 +120,49 @@ class Folder:
             write_file(path, data)
 
     def clear(self) -> None:
-        """Remove the files of a run and no others. Until the archive goes, it is still a run."""
-        results = SUMMARY, REPORT, *_PICTURES, HISTORY, EXPORT
-        for name in (*results, PROBLEM, INPUTS, FRAMES, ARCHIVE):
-            if (self / name).is_dir() and not (self / name).is_symlink():
-                shutil.rmtree(self / name)
-            else:
-                (self / name).unlink(missing_ok=True)
+        """Remove what the run wrote, and nothing else. It is a run until the archive goes."""
+        results = [self / name for name in (SUMMARY, REPORT, *_PICTURES, HISTORY)]
+        if (self / EXPORT / SERIES).is_file():
+            results += [*self.exported_frames(), self / EXPORT / TABLE, self / EXPORT / SERIES]
+        inside = [self / name for name in (EXPORT, INPUTS, FRAMES)]
+        leftovers = [
+            path for part in inside for name in (_LOCK, PARTIAL) for path in part.glob(name)
+        ]
+        frames = (self / FRAMES).glob("*.frame")
+        for path in (*results, *self._named_in_archive(), self / PROBLEM, *leftovers, *frames):
+            if not path.is_dir():
+                path.unlink(missing_ok=True)
+        for part in inside:
+            with suppress(OSError):  # it holds something else
+                part.rmdir()
+        (self / ARCHIVE).unlink(missing_ok=True)
+
+    def exported_frames(self) -> list[Path]:
+        """The files of the series in `export/`."""
+        series = self / EXPORT / SERIES
+        text = series.read_text("utf-8", "replace") if series.is_file() else ""
+        return [series.with_name(name) for name in re.findall(r'"(solution_\d+\.vt[ru])"', text)]
+
+    def _named_in_archive(self) -> Iterator[Path]:
+        """The files that only some runs write. An input that was edited is the user's."""
+        try:
+            record = Record.load(self / ARCHIVE)
+        except ProblemError:
+            return
+        if record.method is HYBRID:
+            yield self / COMPARISON_PICTURE
+        for source in filter(None, (record.source, record.superseded)):
+            for path in (self / INPUTS).glob("*"):
+                data = source.files.get(f"{INPUTS}/{path.name}")
+                if data is not None and path.is_file() and path.read_bytes() == data:
+                    yield path
+
+    def take(self, record: Record) -> None:
+        """Store a new run, with names for its inputs that no file of the user's has."""
+        if taken := [f"{INPUTS}/{path.name}" for path in (self / INPUTS).glob("*")]:
+            document = tomllib.loads(record.source.text)
+            record.source = record.source.self_contained(document, taken)
+        record.save(self / ARCHIVE)
 
     def remove_if_empty(self) -> None:
         if all(path.name == _LOCK for path in self.path.iterdir()):

@@ -9,7 +9,7 @@ import attrs
 
 from corrix.methods.registry import Method
 from corrix.runs.driver import drive
-from corrix.runs.folder import ARCHIVE, FRAMES, REPORT, SUMMARY, Folder
+from corrix.runs.folder import FRAMES, REPORT, SUMMARY, Folder
 from corrix.runs.job import Job, reopen
 from corrix.runs.messages import say
 from corrix.runs.record import Record
@@ -76,7 +76,7 @@ def begin(request: Request, started: float) -> Job:
                 rehearse(record.method, record.source.read({}))
             folder.clear()
         # The archive comes first: from here on, `resume` can rebuild the rest.
-        record.save(folder / ARCHIVE)
+        folder.take(record)
         folder.write_source(record.source)
         try:
             with located(request.problem):

@@ -1,6 +1,6 @@
 """A problem file together with the files that it names."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -68,12 +68,12 @@ class Source:
             self.files[name] = contents(self.directory / name.replace("\\", "/"))
         return self.files[name]
 
-    def self_contained(self, document: Mapping[str, Any]) -> "Source":
-        """`document` with its files moved to `inputs/`, where a run folder keeps them."""
+    def self_contained(self, document: Mapping[str, Any], taken: Collection[str] = ()) -> "Source":
+        """`document` with its files moved to `inputs/`, under names that are not `taken`."""
         places: dict[str, str] = {}
         for name in self.files:
             base = Path(name.replace("\\", "/")).name
-            while f"{INPUTS}/{base}".casefold() in map(str.casefold, places.values()):
+            while f"{INPUTS}/{base}".casefold() in map(str.casefold, [*taken, *places.values()]):
                 base = f"_{base}"
             places[name] = f"{INPUTS}/{base}"
         moved = {

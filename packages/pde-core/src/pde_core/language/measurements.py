@@ -73,10 +73,15 @@ def points_in(columns: Mapping[str, Tensor], domain: Domain) -> Tensor:
     if missing := [axis for axis in domain.coordinates if axis not in columns]:
         raise ProblemError(f"the column '{missing[0]}' is missing")
     points = torch.stack([columns[axis] for axis in domain.coordinates], 1)
+    if not (inside := within(domain, points)).all():
+        raise ProblemError(f"the point {points[~inside][0].tolist()} lies outside the domain")
+    return points
+
+
+def within(domain: Domain, points: Tensor) -> Tensor:
+    """Which `points` `(n, d)` lie in the region, the ranges of the parameters and the time."""
     inside = points.isfinite().all(1) & domain.contains(points)
     for column in range(len(domain.space), len(domain.coordinates)):
         start, end = domain.bounds[domain.coordinates[column]]
         inside &= (points[:, column] - (start + end) / 2).abs() <= (end - start) * (0.5 + 1e-9)
-    if not inside.all():
-        raise ProblemError(f"the point {points[~inside][0].tolist()} lies outside the domain")
-    return points
+    return inside

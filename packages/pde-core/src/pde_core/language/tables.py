@@ -70,15 +70,17 @@ def _function(name: str, knots: tuple[Tensor, ...], coefficients: Tensor) -> Any
 _FUNCTIONS: dict[str, Any] = {}
 
 
+def cubic(arguments: int) -> Any:
+    """With one argument it is monotone, and so never overshoots. With several it is a spline."""
+    from scipy.interpolate import CubicSpline, PchipInterpolator
+
+    return PchipInterpolator if arguments == 1 else CubicSpline
+
+
 def read_table(
     name: str, columns: Mapping[str, NDArray[np.float64]], known: Collection[str]
 ) -> tuple[list[str], Any]:
-    """The headers of the arguments, and a cubic through the table that is constant beyond it.
-
-    With one argument it is monotone, and so never overshoots. With several it is a spline.
-    """
-    from scipy.interpolate import CubicSpline, PchipInterpolator
-
+    """The headers of the arguments, and a cubic through the table that is constant beyond it."""
     named = [header for header in columns if header.lower() == name.lower()]
     arguments = [header for header in columns if header in known and header not in named]
     if len(named) != 1 or not arguments:
@@ -92,7 +94,7 @@ def read_table(
     knots, values = _on_lattice(arguments, [columns[header] for header in (*arguments, *named)])
     for axis, ticks in enumerate(knots):
         ends = values.take([0, -1], axis)
-        fit = PchipInterpolator if len(knots) == 1 else CubicSpline
+        fit = cubic(len(knots))
         pieces = np.pad(fit(ticks, values, axis).c, [(0, 0), (1, 1), *[(0, 0)] * (ends.ndim - 1)])
         pieces[-1, [0, -1]] = np.moveaxis(ends, axis, 0)
         values = np.moveaxis(pieces, (0, 1), (-1, axis))

@@ -10,6 +10,7 @@ from pde_core.analysis.features import find_features
 from pde_core.errors import ProblemError
 from pde_core.formulas import evaluate
 from pde_core.geometry import Domain
+from pde_core.language.measurements import within
 from pde_core.running import Solution, frames_of, variables_of
 from pde_core.statement import Problem
 from pde_core.structure import find_flow, floating_fields
@@ -46,7 +47,7 @@ def compare(problems: Sequence[Problem], solutions: Sequence[Solution]) -> dict[
         if domain.bounds["t"][0] > domain.bounds["t"][1]:
             raise ProblemError("the runs have no time in common")
     probes = _probes(first, domain, solutions)
-    if not len((probes := probes.where(second.domain.contains(probes.points))).points):
+    if not len((probes := probes.where(within(second.domain, probes.points))).points):
         raise ProblemError("the domains of the runs do not overlap")
     found, true = (probes.read(solution, fields) for solution in solutions)
     norm = Norm(max(problems, key=lambda problem: len(floating_fields(problem))), probes)
