@@ -7,6 +7,7 @@ from pde_core.running import Solution
 from pde_core.symbols import partial
 from pde_solvers.flow.layout import Layout
 from pde_solvers.flow.staggering import points, positions
+from pde_solvers.grids.averaging import mapped, overlaps
 from pde_solvers.grids.grid import Axis, Grid
 
 
@@ -24,17 +25,12 @@ def restricted(state: Tensor, fine: Grid, coarse: Grid) -> Tensor:
     """`state` `(batch, channels, *fine.cells)` on `coarse`, which need not share its faces."""
     channels = []
     for c, values in enumerate(state.unbind(1)):
-        for a, (old, new) in enumerate(zip(fine.axes, coarse.axes, strict=True)):
-            matrix = (_at_faces if a == c else _averages)(old, new).to(state)
-            values = (values.movedim(a + 1, -1) @ matrix.T).movedim(-1, a + 1)
-        channels.append(values)
+        matrices = [
+            _at_faces(old, new) if a == c else overlaps(old.faces, new.faces)
+            for a, (old, new) in enumerate(zip(fine.axes, coarse.axes, strict=True))
+        ]
+        channels.append(mapped(values, matrices))
     return torch.stack(channels, 1)
-
-
-def _averages(old: Axis, new: Axis) -> Tensor:
-    """The share `(new.cells, old.cells)` of each new cell that each old one covers."""
-    edges = old.faces.clamp(new.faces[:-1, None], new.faces[1:, None])
-    return edges.diff() / new.widths[:, None]
 
 
 def _at_faces(old: Axis, new: Axis) -> Tensor:
