@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from pde_solvers.flow.conditions import ZERO, Opening, Robin
-from pde_solvers.flow.layout import Layout
-from pde_solvers.flow.sampling import Sampled
+from pde_solvers.flow.layout import Layout, Parts
+from pde_solvers.flow.sampling import Line, Sampled, means
 from pde_solvers.flow.staggering import end
 from pde_solvers.stepping import Draws
 
@@ -36,13 +36,14 @@ class Boundary:
         for key, border in layout.borders.items():
             channel, a, _ = key
             if channel != a:
-                self._ghosts[key] = self._pieces(key, functools.partial(_ghost, border.width))
+                ghost = functools.partial(_ghost, border.width)
+                self._ghosts[key] = self._pieces(border.lines, border.patches, ghost)
                 continue
-            self._through[key] = self._pieces(
-                key, lambda rule: [rule.given if isinstance(rule, Robin) else ZERO]
-            )
+            self._through[key] = self._pieces(border.lines, border.patches, _through)
             if any(isinstance(rule, Opening) for _, rule in border.parts):
-                self._openings[key] = self._pieces(key, functools.partial(_opening, layout))
+                nodes = [Line.at(line.nodes) for line in border.lines]
+                opening = functools.partial(_opening, layout)
+                self._openings[key] = self._pieces(nodes, border.parts, opening)
         self._constant = None if self.timed else self._evaluate(torch.zeros(()))
 
     def __call__(self, time: Tensor) -> BoundaryValues:
@@ -50,27 +51,25 @@ class Boundary:
         return self._constant or self._evaluate(time)
 
     def _pieces(
-        self, key: Key, expressions: Callable[..., list[sympy.Expr]]
+        self, lines: list[Line], masked: Parts, expressions: Callable[..., list[sympy.Expr]]
     ) -> Callable[[Tensor], list[Tensor]]:
         """A function of time that patches together the `expressions` of the rules on a border."""
-        staggering, border = self._layout.staggering, self._layout.borders[key]
+        staggering = self._layout.staggering
         parts = [
             (
                 mask.to(staggering.device),
-                [
-                    Sampled(each, border.lines, staggering, self._draws)
-                    for each in expressions(rule)
-                ],
+                [Sampled(each, lines, staggering, self._draws) for each in expressions(rule)],
             )
-            for mask, rule in border.parts
+            for mask, rule in masked
         ]
         self.timed |= any(each.timed for _, sampled in parts for each in sampled)
 
         def values(time: Tensor) -> list[Tensor]:
-            patched = [each(time) for each in parts[0][1]]
+            patched = [each.at_points(time) for each in parts[0][1]]
             for mask, sampled in parts[1:]:
-                patched = [torch.where(mask, new(time), old) for new, old in zip(sampled, patched)]
-            return patched
+                news = (each.at_points(time) for each in sampled)
+                patched = [torch.where(mask, new, old) for new, old in zip(news, patched)]
+            return [means(each, lines) for each in patched]
 
         return values
 
@@ -80,7 +79,7 @@ class Boundary:
         for (_, a, side), through in self._through.items():
             layer = torch.zeros_like(layout.staggering.per_span[a])
             end(layer, dims[a], side).fill_(1)
-            fixed[a] = torch.addcmul(fixed[a], layer, through(time)[0])
+            fixed[a] = torch.addcmul(fixed[a], layer * (1 - layout.free[a]), through(time)[0])
         if layout.poisson.closed:
             fixed[: len(dims)] = self._balanced(fixed[: len(dims)])
         ghosts, openings = (
@@ -97,6 +96,10 @@ class Boundary:
         gross = torch.as_tensor(sum(flux.abs().sum(dims, keepdim=True) for flux in fluxes))
         excess = net / torch.where(gross > 0, gross, 1)
         return [u * (1 - excess * flux.sign()) for u, flux in zip(velocity, fluxes, strict=True)]
+
+
+def _through(rule: Robin | Opening) -> list[sympy.Expr]:
+    return [rule.given if isinstance(rule, Robin) else ZERO]
 
 
 def _opening(layout: Layout, rule: Robin | Opening) -> list[sympy.Expr]:

@@ -1,5 +1,6 @@
 """Incompressible flow as a `Family` of solvers."""
 
+import bisect
 import contextlib
 import functools
 import math
@@ -9,12 +10,14 @@ import sympy
 import torch
 from torch import Tensor
 
+from pde_core.analysis.features import find_features
 from pde_core.errors import Diverged
 from pde_core.problem import Problem
 from pde_solvers.evolution import read_evolution
 from pde_solvers.flow.disturbances import FEW_STEPS, MANY_STEPS, growing
 from pde_solvers.flow.equations import read_equations
 from pde_solvers.flow.layout import Layout
+from pde_solvers.flow.narrows import narrows
 from pde_solvers.flow.newton import Newton, factorisation_cost
 from pde_solvers.flow.runge_kutta import TABLEAUS
 from pde_solvers.flow.sampling import Sampled
@@ -23,18 +26,24 @@ from pde_solvers.flow.scheme import Scheme
 from pde_solvers.flow.solution import FlowSolution
 from pde_solvers.flow.spacing import Spacing
 from pde_solvers.flow.stability import stable_dt
-from pde_solvers.flow.staggering import Staggering, positions, volumes
+from pde_solvers.flow.staggering import Staggering, volumes
 from pde_solvers.flow.steady import TOLERANCE, march, stable_state, steady_state
 from pde_solvers.flow.stepper import FlowStepper
 from pde_solvers.flow.surfaces import MAX_LEAK, Surfaces
 from pde_solvers.flow.transfer import restricted, sampled
 from pde_solvers.grids.grid import Grid
-from pde_solvers.grids.resolution import resolving
 from pde_solvers.stepping import Cells, Options, Unfit
 
 LEAST_CELLS = 4
 MAX_FACTOR_BYTES = 4e9
 _DEFAULT_ORDER = 3
+_DOUBLINGS = (200, 2000, 12_000)
+"""Reynolds numbers past which the first grid is twice as fine: layers thin as their root."""
+_THIN_LAYERS = 500
+"""The Reynolds number from which crowded cells at walls repay their shorter steps."""
+_SLIGHT_STRETCH = 0.1
+"""Enough to put faces on edges."""
+_MOST_FIRST_STEPS = 2000
 _SMALL_SECONDS = 0.15
 """Of a factorisation. Up to this, about 64² cells, looking for disturbances costs a run little."""
 _MANY_MODES = 1000
@@ -42,7 +51,11 @@ _MANY_MODES = 1000
 
 
 class FlowFamily:
-    """`stretch` thins the cells at walls and obstacles: 0 is uniform, and None chooses."""
+    """`stretch` thins the cells at walls and obstacles: 0 is uniform, and None chooses.
+
+    If `graded`, the cells and the given values also follow the file's features, and the stress on
+    obstacles converges. Correctors, and runs from before version 0.3, keep the grids that they had.
+    """
 
     orders = tuple(TABLEAUS)
     target = 1e-3
@@ -50,7 +63,6 @@ class FlowFamily:
     def __init__(
         self, problem: Problem, stretch: float | None = None, graded: bool = False
     ) -> None:
-        self._graded = graded
         self._problem, self._equations = problem, read_equations(problem)
         self._surfaces = Surfaces(problem, self._equations)
         self.channels = self._equations.names
@@ -59,8 +71,12 @@ class FlowFamily:
             evolution = read_evolution(problem)
             self._starts = [evolution.starts[evolution.channels.index(c)] for c in self.channels]
         self._scales = flow_scales(self._surfaces, self._equations, self._starts)
+        self._features = find_features(problem) if graded else None
+        self._narrows = self._features and narrows(self._surfaces, self._features, self._thinnest())
         self.stretch = self._default_stretch() if stretch is None else stretch
-        self._spacing = Spacing(self._surfaces, self.stretch)
+        self._spacing = Spacing(
+            self._surfaces, self.stretch, *self._across(), self._narrows or None
+        )
         self._grid = functools.lru_cache(maxsize=8)(self._spacing.grid)
         self._layout = functools.lru_cache(maxsize=4)(self._new_layout)
 
@@ -74,21 +90,30 @@ class FlowFamily:
         return f"incompressible flow on {grid}{walls}, by {method}{notes}"
 
     def _default_stretch(self) -> float:
-        if self._problem.domain.timed:  # thin cells shorten every explicit step
-            sides = [part.side for part in self._surfaces.parts]
-            if self._surfaces.obstacles or (sides and self._scales.reynolds > 500):
-                return 1.0
-            return 0.1 if len(set(sides)) < len(sides) else 0.0  # enough to put faces on the edges
-        return round(min(max(math.log10(self._scales.reynolds + 1) / 2, 1.0), 2.0), 1)
+        reynolds, sides = self._scales.reynolds, [part.side for part in self._surfaces.parts]
+        if not self._problem.domain.timed:  # from 1 at Re 100 to 2 at Re 10,000
+            return round(min(max(math.log10(reynolds + 1) / 2, 1.0), 2.0), 1)
+        # In time, thin cells shorten every step.
+        if self._surfaces.obstacles or (sides and reynolds > _THIN_LAYERS):
+            return 1.0
+        has_edges = len(set(sides)) < len(sides) or any(each.spans for each in self._narrows or ())
+        return _SLIGHT_STRETCH if has_edges else 0.0
+
+    def _across(self) -> tuple[int, int]:
+        """The first grid's cells across the box, and across an obstacle."""
+        if len(self._problem.domain.space) == 3:
+            return 16 if self._scales.reynolds > _DOUBLINGS[0] else 8, 4
+        return 16 << bisect.bisect_left(_DOUBLINGS, self._scales.reynolds), 8
+
+    def _thinnest(self) -> float:
+        """The smallest cell that explicit steps can afford on the first grid."""
+        start, end = self._problem.domain.bounds.get("t", (0.0, 0.0))
+        step = (end - start) / _MOST_FIRST_STEPS
+        diffusivity = max(channel.diffusivity for channel in self._equations.channels)
+        return max(2 * math.sqrt(diffusivity * step), self._scales.speed * step)
 
     def first_cells(self) -> Cells:
-        space, reynolds = self._problem.domain.space, self._scales.reynolds
-        # Boundary layers thin as the root of the Reynolds number.
-        across = 16 * 2 ** sum(reynolds > limit for limit in (200, 2000, 12_000))
-        least = list(resolving(self._problem, dict.fromkeys(space, 8)).values())
-        if len(space) == 3:
-            return self._spacing.cells(min(across // 2, 16), 4, least)
-        return self._spacing.cells(across, 8, least)
+        return self._spacing.first_cells
 
     def grid(self, cells: Cells) -> Grid:
         return self._grid(tuple(cells))
@@ -188,14 +213,14 @@ class FlowFamily:
         if min(cells) < LEAST_CELLS:
             raise Unfit(f"flow needs at least {LEAST_CELLS} cells along each axis")
         staggering = Staggering(self.grid(cells), dtype, device)
-        return Layout(self._equations, self._surfaces, staggering, self._graded)
+        return Layout(self._equations, self._surfaces, staggering, self._features)
 
 
 def _on_nodes(scheme: Scheme, expressions: Sequence[sympy.Expr], time: float) -> list[Tensor]:
     """One expression for each channel, as fields `(batch, *nodes)`."""
     batch, fields = max(map(len, scheme.draws.values()), default=1), []
     for c, (expression, free) in enumerate(zip(expressions, scheme.layout.free, strict=True)):
-        lines = positions(scheme.staggering.grid, c)
+        lines = scheme.layout.lines[c]
         values = Sampled(expression, lines, scheme.staggering, scheme.draws)(scheme.moment(time))
         # A formula need not be finite inside an obstacle.
         fields.append(torch.where(free > 0, values, 0).expand(batch, *free.shape))

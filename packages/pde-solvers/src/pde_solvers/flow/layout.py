@@ -4,10 +4,12 @@ import attrs
 import torch
 from torch import Tensor
 
+from pde_core.analysis.features import Features
 from pde_solvers.flow.conditions import AT_REST, Opening, Robin
 from pde_solvers.flow.equations import FlowEquations
 from pde_solvers.flow.immersion import Immersion, immerse
 from pde_solvers.flow.poisson import Poisson
+from pde_solvers.flow.sampling import Line, copies
 from pde_solvers.flow.staggering import (
     Fields,
     Staggering,
@@ -23,25 +25,42 @@ from pde_solvers.flow.staggering import (
 )
 from pde_solvers.flow.surfaces import Surfaces
 
+Parts = list[tuple[Tensor, Robin | Opening]]
+
 
 @attrs.frozen(eq=False)
 class Border:
     """The nodes of one channel on one side of the box, with a mask `(*nodes)` for each rule."""
 
-    lines: list[Tensor]
+    lines: list[Line]
     width: float
     """That of the cells along the side."""
-    parts: list[tuple[Tensor, Robin | Opening]]
+    parts: Parts
+    patches: Parts
+    """The same at the points of the `lines`."""
 
 
 class Layout:
     def __init__(
-        self, equations: FlowEquations, surfaces: Surfaces, staggering: Staggering, graded: bool
+        self,
+        equations: FlowEquations,
+        surfaces: Surfaces,
+        staggering: Staggering,
+        features: Features | None,
     ) -> None:
-        self.graded = graded
+        """Given values are means that follow the `features`, or else samples at the nodes."""
+        self.graded = features is not None
         self.equations, self.surfaces, self.staggering = equations, surfaces, staggering
         grid, cast, dims = staggering.grid, staggering.cast, staggering.dims
         channels = range(len(equations.channels))
+        following = [
+            [
+                Line.following(axis, faces, features and features[axis.name])
+                for faces in (False, True)
+            ]
+            for axis in grid.axes
+        ]
+        self.lines = [[pair[a == c] for a, pair in enumerate(following)] for c in channels]
         immersions = [self._immersion(channel) for channel in channels]
         self.solid = [immersion.solid for immersion in immersions]
         self.crossings = [immersion.crossings for immersion in immersions]
@@ -97,13 +116,20 @@ class Layout:
         return Immersion(zero.bool(), zero, zero, zero, torch.ones_like(zero), torch.zeros(0))
 
     def _border(self, channel: int, a: int, side: int) -> Border:
-        lines = positions(self.staggering.grid, channel)
-        lines[a] = end(self.staggering.grid.axes[a].faces, -1, side)
-        at = points(lines)
-        owners = self.surfaces.owners((a, side), at)
+        axis, lines = self.staggering.grid.axes[a], list(self.lines[channel])
+        lines[a] = Line.at(end(axis.faces, -1, side))
+        nodes = points([line.nodes for line in lines])
         covered = (
-            end(self.solid[a], a - len(lines), side) if channel == a else self.surfaces.solid(at)
+            end(self.solid[a], a - len(lines), side) if channel == a else self.surfaces.solid(nodes)
         )
+        parts = patches = self._parts(channel, a, side, nodes, covered)
+        if any(line.mean is not None for line in lines):
+            at = points([line.points for line in lines])
+            patches = self._parts(channel, a, side, at, copies(covered.double(), lines) > 0)
+        return Border(lines, float(axis.widths[-side]), parts, patches)
+
+    def _parts(self, channel: int, a: int, side: int, at: Tensor, covered: Tensor) -> Parts:
+        owners = self.surfaces.owners((a, side), at)
         covered = covered | (not owners)
         parts = [(mask & ~covered, rules.channels[channel]) for mask, rules in owners]
         if channel == a:  # these nodes are solid, and hold their value already
@@ -111,8 +137,7 @@ class Layout:
         elif covered.any():
             behind = self.surfaces.owners(None, at)
             parts += [(mask & covered, rules.channels[channel]) for mask, rules in behind]
-        width = float(self.staggering.grid.axes[a].widths[-side])
-        return Border(lines, width, [(mask, rule) for mask, rule in parts if mask.any()])
+        return [(mask, rule) for mask, rule in parts if mask.any()]
 
     def _outward(self, a: int) -> Tensor:
         grid, dim = self.staggering.grid, self.staggering.dims[a]

@@ -20,6 +20,7 @@ class Scales:
     """With the smallest diffusivity, so it is the Péclet number if that is larger."""
     turnover: float
     """The speed over the size, or the rate of diffusion if that is faster."""
+    speed: float
 
 
 def flow_scales(
@@ -51,4 +52,4 @@ def flow_scales(
         [driven, *(float(values.abs().max()) for values in known[:dimensions] if len(values))]
     )
     peclet = max(abs(channel.advection) / channel.diffusivity for channel in equations.channels)
-    return Scales(speed * size * peclet, max(speed / size, equations.viscosity / size**2))
+    return Scales(speed * size * peclet, max(speed / size, equations.viscosity / size**2), speed)

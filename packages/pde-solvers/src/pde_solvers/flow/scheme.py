@@ -13,7 +13,7 @@ from pde_core.symbols import Partial
 from pde_solvers.flow.boundary import Boundary, BoundaryValues
 from pde_solvers.flow.layout import Layout
 from pde_solvers.flow.sampling import Sampled
-from pde_solvers.flow.staggering import Fields, end, lower, midway, positions, upper, wrapped
+from pde_solvers.flow.staggering import Fields, end, lower, midway, upper, wrapped
 from pde_solvers.stepping import Draws
 
 
@@ -22,7 +22,7 @@ class Scheme:
         self.layout, self.staggering, self.draws = layout, layout.staggering, draws
         self.boundary = Boundary(layout, draws)
         self.sources = {
-            c: Sampled(each.source, positions(self.staggering.grid, c), self.staggering, draws)
+            c: Sampled(each.source, layout.lines[c], self.staggering, draws)
             for c, each in enumerate(layout.equations.channels)
             if each.source != 0
         }

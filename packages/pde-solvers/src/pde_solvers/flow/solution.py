@@ -82,9 +82,7 @@ class FlowSolution:
         grown: list[int] = []
         reach = 1.0 if ghosts else 0.5
         for a, (axis, dim) in enumerate(zip(grid.axes, self._scheme.staggering.dims, strict=True)):
-            if a == c and axis.periodic:
-                values, lines[a] = lower(values, dim), lines[a][:-1]
-            elif a != c and not axis.periodic:
+            if a != c and not axis.periodic:
                 layers, places = [], []
                 for side in (0, 1):
                     inner, wall = end(values, dim, side), end(axis.faces, -1, side)
@@ -99,6 +97,8 @@ class FlowSolution:
                 values = torch.cat([layers[0], values, layers[1]], dim)
                 lines[a] = torch.cat([places[0], lines[a], places[1]])
                 grown.append(dim)
+        if c < len(grid.axes) and grid.axes[c].periodic:
+            values, lines[c] = lower(values, c - len(lines)), lines[c][:-1]
         return [axis.nodes(line) for axis, line in zip(grid.axes, lines, strict=True)], values
 
     @functools.cached_property

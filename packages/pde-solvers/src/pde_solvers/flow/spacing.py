@@ -12,13 +12,23 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from pde_core.analysis.grading import AxisFeatures, Grading, Span
 from pde_solvers.flow.conditions import Robin
+from pde_solvers.flow.narrows import flat_levels
 from pde_solvers.flow.surfaces import Part, Surfaces
 from pde_solvers.grids.grid import Axis, Grid
 from pde_solvers.stepping import Cells
 
 _OBSTACLE_REACH = 3.0
+"""In thicknesses of an obstacle: the scale of the region that its cells crowd into."""
+_LENGTHWISE = 0.6
+"""Cells along an axis go as this power of its length, as long flows vary slowly along it."""
+_GROWTH = 0.4
+"""The logarithm of the ratio of neighbouring cells beside a feature, on the first grid."""
+_CLEAR = 1e-3
+"""A body nearer to a side than this share of its extent stands on it."""
 _GAP = 0.02
+"""Points of a part that are further apart than this share of the side lie in two slots."""
 _TABLE = 1 << 15
 
 
@@ -44,15 +54,46 @@ class _Density:
     def between(self, low: float, high: float) -> float:
         return float(np.diff(np.interp([low, high], self.positions, self.shares))[0])
 
+    def refined(self, cells: float, grading: Grading) -> tuple["_Density", float]:
+        """With no fewer cells anywhere than `grading` asks for, and their number."""
+        wanted = np.diff(grading.cells_below(self.positions))
+        counts = np.cumsum([0, *np.maximum(cells * np.diff(self.shares), wanted)])
+        return attrs.evolve(self, shares=counts / counts[-1]), float(counts[-1])
+
 
 class Spacing:
-    def __init__(self, surfaces: Surfaces, stretch: float) -> None:
+    """It has so many cells across the narrowest side of the box, and across each obstacle.
+
+    With `narrows`, one for each axis, it adds what they ask for.
+    """
+
+    def __init__(
+        self,
+        surfaces: Surfaces,
+        stretch: float,
+        across_box: int,
+        across_obstacle: int,
+        narrows: Sequence[AxisFeatures] | None,
+    ) -> None:
         self._surfaces, self._stretch = surfaces, stretch
         self._hulls = [
             (part.points.amin(0).numpy(), part.points.amax(0).numpy())
             for part in surfaces.obstacles
         ]
-        self._densities = [self._density(a) for a in range(len(surfaces.low))]
+        lengths = (surfaces.high - surfaces.low).numpy()
+        self._densities, counts = [], []
+        for a, length in enumerate(lengths):
+            density = self._density(a, narrows[a] if narrows else None)
+            wishes = [across_box * (length / lengths.min()) ** _LENGTHWISE]
+            for low, high in self._hulls:
+                half, middle = _size(high - low) / 2, (low[a] + high[a]) / 2
+                wishes.append(across_obstacle / density.between(middle - half, middle + half))
+            count = max(wishes)
+            if narrows and stretch:
+                density, count = density.refined(count, Grading(narrows[a], 1, _GROWTH))
+            self._densities.append(density)
+            counts.append(8 * math.ceil(count / 8 - 0.25))
+        self.first_cells: Cells = tuple(counts)
 
     def grid(self, cells: Cells) -> Grid:
         domain = self._surfaces.domain
@@ -64,22 +105,6 @@ class Spacing:
                 for name, density, count in zip(domain.space, self._densities, cells, strict=True)
             )
         )
-
-    def cells(self, across_box: float, across_obstacle: float, least: Sequence[int]) -> Cells:
-        """Cells for the given counts across the narrowest side of the box, and each obstacle.
-
-        Every slot in a side gets a quarter of the latter.
-        """
-        lengths = (self._surfaces.high - self._surfaces.low).numpy()
-        counts = []
-        for a, density in enumerate(self._densities):
-            wishes = [across_box * (lengths[a] / lengths.min()) ** 0.6, least[a]]
-            for low, high in self._hulls:
-                half, middle = _size(high - low) / 2, (low[a] + high[a]) / 2
-                wishes.append(across_obstacle / density.between(middle - half, middle + half))
-            wishes += [across_obstacle / 4 / density.between(*slot) for slot in self._slots(a)]
-            counts.append(8 * math.ceil(max(wishes) / 8 - 0.25))
-        return tuple(counts)
 
     def _slots(self, a: int) -> list[tuple[float, float]]:
         """The intervals along axis `a` into which conditions split the sides."""
@@ -98,13 +123,17 @@ class Spacing:
                 slots.append((float(lines[first - 1]), float(lines[last])))
         return slots
 
-    def _density(self, a: int) -> _Density:
+    def _density(self, a: int, narrows: AxisFeatures | None) -> _Density:
         surfaces = self._surfaces
         low, high = float(surfaces.low[a]), float(surfaces.high[a])
         positions = np.linspace(low, high, _TABLE + 1)
         if not self._stretch:
             return _Density(positions, np.linspace(0, 1, _TABLE + 1), [])
-        middles, density = (positions[1:] + positions[:-1]) / 2, np.zeros(_TABLE)
+        if narrows:  # the table must show what is finer than its own steps
+            hulls = (Span(s[a], e[a], _size(e - s)) for s, e in self._hulls)
+            marks = Grading(narrows.including(spans=hulls), 1, _GROWTH).faces(_TABLE)
+            positions = np.union1d(positions, marks)
+        middles, density = (positions[1:] + positions[:-1]) / 2, np.zeros(len(positions) - 1)
         reach = 1 / math.tanh(self._stretch) - 1
         for side, wall in enumerate((low, high)):
             if any(part.side == (a, side) and _is_wall(part) for part in surfaces.parts):
@@ -115,16 +144,22 @@ class Spacing:
                 distance = np.minimum(distance, high - low - distance)
             distance = np.maximum(distance - (stop[a] - start[a]) / 2, 0)
             density += 1 / (reach * _OBSTACLE_REACH * _size(stop - start) + distance)
-        shares = np.concatenate([[0], np.cumsum(density if density.any() else density + 1)])
-        return _Density(positions, shares / shares[-1], self._edges(a))
-
-    def _edges(self, a: int) -> list[float]:
-        edges = []
-        for part in self._surfaces.obstacles:
-            flat = part.normals[:, a].abs() > 1 - 1e-12
-            levels, counts = part.points[flat, a].unique(return_counts=True)
-            edges += levels[counts > len(flat) / 50].tolist()
-        return edges + [line for slot in self._slots(a) for line in slot]
+        density = density if density.any() else density + 1
+        edges = [level for part in surfaces.obstacles for level in flat_levels(part, a)]
+        if narrows is None:
+            edges += [line for slot in self._slots(a) for line in slot]
+        else:
+            edges += narrows.edges
+            # Equal cells from end to end of a body keep its mirror symmetry. The staircase then
+            # adds no force of its own across the stream, which would hide a small lift.
+            for start, stop in self._hulls:
+                if min(start[a] - low, high - stop[a]) > _CLEAR * (stop[a] - start[a]):
+                    within = (start[a] < middles) & (middles < stop[a])
+                    density[within] = density[within].mean()
+                    edges += [start[a], stop[a]]
+            density *= np.diff(positions)
+        shares = np.cumsum([0, *density])
+        return _Density(positions, shares / shares[-1], edges)
 
 
 def _size(extents: NDArray[np.float64]) -> float:

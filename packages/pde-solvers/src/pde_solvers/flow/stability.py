@@ -10,7 +10,7 @@ from pde_solvers.flow.boundary import BoundaryValues
 from pde_solvers.flow.runge_kutta import TABLEAUS
 from pde_solvers.flow.sampling import Sampled
 from pde_solvers.flow.scheme import Scheme
-from pde_solvers.flow.staggering import Fields, lower, positions, upper
+from pde_solvers.flow.staggering import Fields, lower, upper
 
 _SAFETY = 0.8
 
@@ -56,7 +56,7 @@ def _stiffness(scheme: Scheme, fields: Fields, now: Tensor, values: BoundaryValu
     for c, channel in enumerate(channels):
         for other, field in enumerate(scheme.layout.equations.names):
             if (derivative := channel.source.diff(partial(field))) != 0:
-                slope = Sampled(derivative, positions(staggering.grid, c), staggering, scheme.draws)
+                slope = Sampled(derivative, scheme.layout.lines[c], staggering, scheme.draws)
                 moved = scheme.moved(fields, slope.fields, c, values)
                 coupling[c, other] = float(slope(now, moved).abs().nan_to_num(0, 0).max())
         for a, dim in enumerate(staggering.dims if c >= len(staggering.dims) else ()):

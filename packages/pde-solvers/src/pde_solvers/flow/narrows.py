@@ -1,0 +1,85 @@
+"""What a flow's cells must show: the features of its file, and the gaps between its walls."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import attrs
+import torch
+from torch import Tensor
+
+from pde_core.analysis.features import Features
+from pde_core.analysis.grading import AxisFeatures, Span
+from pde_solvers.flow.surfaces import Part, Surfaces
+
+_CELLS_PER_GAP = 4
+_TOUCHING = 1e-4
+"""Walls nearer than this share of the smaller one's size have no gap between them."""
+_FLAT_SHARE = 0.02
+"""Of an obstacle's surface: the least that makes a flat wall."""
+_STEADY_LAYERS = 1 / 8
+"""Boundary layers and junctions get cells down to this share of those of the finest feature."""
+
+
+class _Wall(NamedTuple):
+    """Across one axis, at `level`, with the corners `low` and `high` of what it covers."""
+
+    level: float
+    low: Tensor
+    high: Tensor
+
+
+def narrows(surfaces: Surfaces, features: Features, smallest: float) -> list[AxisFeatures]:
+    """For each axis in space, with no cell asked to be under the `smallest`.
+
+    A flow has its own rule for plain walls, so layers count only beside a feature.
+    """
+    space, timed = surfaces.domain.space, surfaces.domain.timed
+    finest = min((span.size for axis in space for span in features[axis].spans), default=math.inf)
+    thinnest_layer = finest if timed else _STEADY_LAYERS * finest
+
+    def at_least(size: float, spans: Iterable[Span]) -> tuple[Span, ...]:
+        return tuple(span._replace(size=max(span.size, size, smallest)) for span in spans)
+
+    return [
+        attrs.evolve(
+            own,
+            spans=at_least(0.0, [*own.spans, *_gaps(surfaces, a)]),
+            layers=at_least(thinnest_layer, own.layers if finest < math.inf else ()),
+        )
+        for a, own in enumerate(map(features.__getitem__, space))
+    ]
+
+
+def flat_levels(part: Part, a: int) -> list[float]:
+    """Where `part` has flat walls across axis `a`."""
+    flat = part.normals[:, a].abs() > 1 - 1e-12
+    levels, counts = part.points[flat, a].unique(return_counts=True)
+    return list(levels[counts > _FLAT_SHARE * len(flat)].tolist())
+
+
+def _gaps(surfaces: Surfaces, a: int) -> Iterator[Span]:
+    """Between walls that face each other along axis `a`. A coarse grid would shut them."""
+    across = torch.arange(len(surfaces.low)) != a
+    for floor, roof in itertools.product(_walls(surfaces, a, -1), _walls(surfaces, a, 1)):
+        shared = torch.minimum(floor.high, roof.high) - torch.maximum(floor.low, roof.low)
+        size = min(float((wall.high - wall.low).norm()) for wall in (floor, roof))
+        if (width := roof.level - floor.level) > _TOUCHING * size and (shared[across] > 0).all():
+            yield Span(floor.level, roof.level, width / _CELLS_PER_GAP)
+
+
+def _walls(surfaces: Surfaces, a: int, outwards: int) -> Iterator[_Wall]:
+    """Those at which the fluid ends in the direction `outwards`."""
+    if surfaces.domain.space[a] not in surfaces.domain.periodic:
+        side = surfaces.high if outwards > 0 else surfaces.low
+        yield _Wall(float(side[a]), surfaces.low, surfaces.high)
+    for part in surfaces.obstacles:
+        facing = part.normals[:, a] * outwards > 0.99
+        for level in flat_levels(part, a):
+            if len(own := part.points[facing & (part.points[:, a] == level)]):
+                yield _Wall(level, *own.aminmax(dim=0))
+        # Little passes a curved gap, and in time its thin cells would shorten every step.
+        tip = (part.points[:, a] * outwards).argmin()
+        if facing[tip] and not surfaces.domain.timed:
+            yield _Wall(float(part.points[tip, a]), *part.points.aminmax(dim=0))
