@@ -98,3 +98,7 @@ def principal_part(residual: sympy.Expr) -> list[Partial]:
 
 def space_order(residual: sympy.Expr) -> int:
     return len(principal_part(residual)[0].axes.rstrip("t"))
+
+
+def is_linear(problem: Problem) -> bool:
+    return not any(partials(r.diff(s)) for r in problem.residuals for s in partials(r))

@@ -1,6 +1,6 @@
 """What a time stepper is, and what a family of solvers offers to a simulation."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Protocol, runtime_checkable
 
 import attrs
@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from pde_core.errors import ProblemError
+from pde_core.geometry.arrays import Floats
 from pde_core.running import Solution
 from pde_solvers.grids.grid import Grid
 
@@ -17,6 +18,9 @@ Cells = tuple[int, ...]
 
 Draws = Mapping[sympy.Symbol, Tensor]
 """The values of a problem's `[random]` symbols, each `(batch,)`."""
+
+Rate = Callable[[Tensor, float], Tensor]
+"""From a state and a time to the rate of change."""
 
 STEP_BYTES = 200
 """About what a step holds for each number of its state."""
@@ -109,6 +113,9 @@ class Family(Protocol):
         read the result, so its shape is the family's own affair.
         """
 
+    def remarks(self, state: Tensor, options: Options) -> tuple[str, ...]:
+        """Sentences on a steady state that its user should know, such as that it is unstable."""
+
     def solution(self, state: Tensor, time: float, options: Options) -> Solution:
         """Every field of one float64 state `(1, channels, *cells)` on the CPU.
 
@@ -117,6 +124,43 @@ class Family(Protocol):
 
     def restrict(self, state: Tensor, cells: Cells) -> Tensor:
         """`state` on a coarser grid, filtered so as to keep what the equations conserve."""
+
+
+@runtime_checkable
+class Spectral(Protocol):
+    """A family that can tell from one state whether it has cells enough."""
+
+    def roughness(self, state: Tensor) -> Tensor:
+        """`(2, channels)`: the variance in the upper half of the modes, and that in all of them."""
+
+
+@runtime_checkable
+class Examining(Protocol):
+    """A family that can tell how near a steady problem is to being singular."""
+
+    def softest(self, state: Tensor, options: Options) -> float | None:
+        """About the least size of an eigenvalue at `state`, unless none can be zero."""
+
+
+@runtime_checkable
+class Implicit(Protocol):
+    """A family whose cells are graded, and whose right-hand side is for an implicit integrator."""
+
+    @property
+    def sizes(self) -> Floats:
+        """About how far each channel will move."""
+
+    def rate(self, start: Tensor, time: float, options: Options) -> Rate:
+        """uₜ on the grid of `start`. It is NaN where a pole lies between a state and that one."""
+
+    def step_cost(self, cells: Cells) -> float:
+        """The nominal seconds of one step, with its share of the factorisations."""
+
+
+def finite_start(state: Tensor) -> Tensor:
+    if not state.isfinite().all():
+        raise ProblemError("conditions.initial: the start is not finite on the grid")
+    return state
 
 
 @runtime_checkable

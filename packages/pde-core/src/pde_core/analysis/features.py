@@ -7,6 +7,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import sympy
 
@@ -42,7 +43,9 @@ _AT_A_JUNCTION = (1, 1, 1e-3, 1 / 40)
 number of dimensions where a given value ends: the flux there goes as 1/√r."""
 
 
-def find_features(problem: Problem, variables: Variables | None = None) -> Features:
+def find_features(
+    problem: Problem, variables: Mapping[sympy.Symbol, Any] | None = None
+) -> Features:
     """`variables` are the unknowns and random values. By default they take typical ones."""
     values = typical_variables(problem) | dict(variables or {})
     return _features(problem, tuple((symbol, float(value)) for symbol, value in values.items()))

@@ -96,7 +96,8 @@ class Audit:
             nets += shares * (values.sum(-1) @ rule.weights)
             gross += float((shares * (values.abs().sum(-1) @ rule.weights)).sum())
         symbols = partials(equation.residual)
-        changes = [_ring(problem) * equation.residual.diff(s) * self._variation(s) for s in symbols]
+        weight = _ring(problem) * _conserving_factor(equation)
+        changes = [weight * equation.residual.diff(s) * self._variation(s) for s in symbols]
         typical = evaluate(problem, changes, self._probes.points, self.solution).abs().nanmedian(0)
         least = _LEAST_FLOW * domain.volume * float(typical.values.nan_to_num(0, 0).sum())
         return nets, max(gross, least)

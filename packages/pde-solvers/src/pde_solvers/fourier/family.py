@@ -101,6 +101,9 @@ class FourierFamily:
     def steady(self, cells: Cells, guess: Tensor | None, options: Options) -> Tensor:
         raise Unfit("Fourier modes only step in time")
 
+    def remarks(self, state: Tensor, options: Options) -> tuple[str, ...]:
+        return ()
+
     def solution(self, state: Tensor, time: float, options: Options) -> Solution:
         operators = self._operators(tuple(state.shape[2:]))
         spectrum = operators.modes.analyse(state)

@@ -1,5 +1,6 @@
 """Tensor-product grids of cells, uniform or stretched."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -76,6 +77,12 @@ class Grid:
     @property
     def cells(self) -> tuple[int, ...]:
         return tuple(axis.cells for axis in self.axes)
+
+    @property
+    def volumes(self) -> Tensor:
+        """`(*cells)`"""
+        widths = (self.along(index, axis.widths) for index, axis in enumerate(self.axes))
+        return functools.reduce(torch.mul, widths, torch.ones((), dtype=torch.float64))
 
     def along(self, index: int, values: Tensor) -> Tensor:
         """`values` `(n,)` shaped to broadcast along axis `index` of `(..., *cells)`."""

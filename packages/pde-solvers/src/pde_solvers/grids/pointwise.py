@@ -6,6 +6,7 @@ import sympy
 import torch
 from torch import Tensor
 
+from pde_core.analysis.blurring import width
 from pde_core.formulas import Formulas
 from pde_core.symbols import Partial, coordinate
 from pde_solvers.grids.grid import Grid
@@ -31,12 +32,20 @@ class Pointwise:
         self._static = Formulas(self._hoisted)
         self.timed = TIME in self._varying.symbols
 
-    def on(self, grid: Grid, positions: Sequence[Tensor], options: Options) -> Evaluation:
-        """Bind to `positions`, one `(n,)` for each axis of `grid`."""
+    def on(
+        self,
+        grid: Grid,
+        positions: Sequence[Tensor],
+        options: Options,
+        widths: Sequence[Tensor] = (),
+    ) -> Evaluation:
+        """Bind to `positions`, one `(n,)` for each axis of `grid`. Blurred jumps need `widths`."""
         shape = (-1, *[1] * len(positions))
         places = {symbol: draw.cpu().reshape(shape) for symbol, draw in options.draws.items()}
         for index, (axis, along) in enumerate(zip(grid.axes, positions, strict=True)):
             places[coordinate(axis.name)] = grid.along(index, along)
+        for index, (axis, along) in enumerate(zip(grid.axes, widths, strict=False)):
+            places[width(axis.name)] = grid.along(index, along)
         static = self._static.apply(places, _float64(self._static.constants))
         fixed = {
             symbol: value.to(options.device, options.dtype)

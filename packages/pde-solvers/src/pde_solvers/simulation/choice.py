@@ -1,36 +1,59 @@
 """Choose the family of solvers from the structure of a problem."""
 
+import contextlib
 from collections.abc import Callable
 
+from pde_core.analysis.features import Features
 from pde_core.errors import ProblemError
+from pde_core.language.operators import interfaces
 from pde_core.problem import Problem
 from pde_core.structure import find_flow
 from pde_solvers.fourier.family import FourierFamily
 from pde_solvers.simulation.settings import Solver
 from pde_solvers.stepping import Family, Unfit
-from pde_solvers.volumes.family import VolumeFamily
+from pde_solvers.volumes.family import LEAST_CELLS, VolumeFamily
+from pde_solvers.volumes.graded import GradedFamily, Travelling
 from pde_solvers.volumes.shocks import ShockFamily, expects_shocks
+
+_SMOOTH_IN_TIME = 50
+_SHARP = 1 / 200
+"""A feature that needs cells under this share of a period."""
 
 
 def choose_family(
-    problem: Problem, solver: Solver = "auto", stretch: float | None = None
+    problem: Problem,
+    solver: Solver = "auto",
+    stretch: float | None = None,
+    features: Features | None = None,
+    explicit: bool = False,
 ) -> Family:
-    """The first family that fits. If none does, the error gives the most general one's reason."""
+    """The first family that fits. If none does, the error gives the most general one's reason.
+
+    Given `features`, its cells follow them, unless that would shorten steps that must be `explicit`.
+    """
 
     def flow(problem: Problem) -> Family:
         from pde_solvers.flow.family import FlowFamily
 
-        return FlowFamily(problem, stretch=stretch)
+        return FlowFamily(problem, stretch=stretch, graded=features is not None)
+
+    def volumes(problem: Problem) -> Family:
+        if features is not None and not explicit and _gains_by_grading(problem, features):
+            with contextlib.suppress(Travelling):
+                return GradedFamily(problem, features)
+        return VolumeFamily(problem)
 
     families: dict[str, Callable[[Problem], Family]] = {
         "fourier": FourierFamily,
         "weno": ShockFamily,
-        "volumes": VolumeFamily,
+        "volumes": volumes,
         "flow": flow,
     }
     try:
         _refuse_what_none_does(problem)
-        names = _candidates(problem) if solver == "auto" else [solver]
+        names = (
+            _candidates(problem, None if explicit else features) if solver == "auto" else [solver]
+        )
         reasons = []
         for name in names:
             try:
@@ -58,10 +81,37 @@ def _refuse_what_none_does(problem: Problem) -> None:
         raise Unfit("it has more equations than fields")
 
 
-def _candidates(problem: Problem) -> list[str]:
+def _gains_by_grading(problem: Problem, features: Features) -> bool:
+    """A smooth plane or solid in time is as quick with explicit steps, and needs less memory."""
+    domain = problem.domain
+    if not domain.timed or len(domain.space) < 2:
+        return True
+    least = dict.fromkeys(domain.space, LEAST_CELLS[len(domain.space)]) | {"t": _SMOOTH_IN_TIME}
+    return any(own.edges or own.finest < own.length / least[a] for a, own in features.items())
+
+
+def _is_sharp(problem: Problem, features: Features) -> bool:
+    """Whether Fourier modes would ring at a jump in the equations, or be too many."""
+    jumps = any(interfaces(equation.written) for equation in problem.equations)
+    along = [features[axis] for axis in problem.domain.space]
+    narrow = any(span.size < _SHARP * own.length for own in along for span in own.spans)
+    return narrow or (jumps and any(own.edges for own in along))
+
+
+def _candidates(problem: Problem, features: Features | None) -> list[str]:
     domain = problem.domain
     periodic = domain.timed and domain.is_box and set(domain.space) == domain.periodic != set()
     fourier = ["fourier"] if periodic else []
     if find_flow(problem):
         return [*fourier, "flow"]
-    return [*(["weno"] if expects_shocks(problem) else []), *fourier, "volumes"]
+    smooth = [*fourier, "volumes"]
+    if fourier and features and _is_sharp(problem, features) and _diffuses(problem):
+        smooth.reverse()
+    return ["weno", *smooth] if expects_shocks(problem) else smooth
+
+
+def _diffuses(problem: Problem) -> bool:
+    try:
+        return VolumeFamily(problem).diffusive
+    except Unfit:
+        return False

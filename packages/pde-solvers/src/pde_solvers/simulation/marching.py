@@ -2,23 +2,41 @@
 
 import functools
 import math
-from typing import NoReturn
+from collections.abc import Mapping
+from typing import Any, NoReturn
 
 import attrs
+import numpy as np
 import torch
 from torch import Tensor
 
+from pde_core.analysis.grading import AxisFeatures, Grading
 from pde_core.errors import Diverged, ProblemError
+from pde_core.running import Solution
+from pde_core.runtime.memory import require_memory
 from pde_solvers.grids.interpolation import lagrange_weights
-from pde_solvers.simulation.recording import STENCIL
-from pde_solvers.simulation.refinement import Level
+from pde_solvers.simulation.levels import Level, Stored
+from pde_solvers.simulation.recording import STENCIL, Recording
 from pde_solvers.simulation.schedule import MAX_STEPS, Schedule
-from pde_solvers.stepping import Cells, Family, Options, Stepper, advance
+from pde_solvers.simulation.settings import SimulateSettings
+from pde_solvers.stepping import (
+    STEP_BYTES,
+    Cells,
+    Family,
+    Options,
+    Spectral,
+    Stepper,
+    advance,
+    finite_start,
+)
 from pde_solvers.wrapping import quickest
 
 _PIECE_SECONDS = 0.3
 _WORTH_COMPILING = 30.0
 _HUGE = 1e100
+_FIRST_STEPS = 32
+_OVER_EFFORT = 20
+"""A level is given up once it would cost this many times the effort."""
 
 
 @attrs.frozen
@@ -29,27 +47,114 @@ class Position:
     """Within the interval."""
     calm: float = 0.0
     """The largest size of the state while the step was known to be stable."""
+    power: Tensor | None = None
+    """With Fourier modes, the sum of the frames' `roughness`."""
 
 
-class Marcher:
-    def __init__(self, family: Family, schedule: Schedule, options: Options, limit: float) -> None:
-        """`limit` is the cost in nominal seconds past which a level is given up."""
-        self.family, self.schedule, self.options, self._limit = family, schedule, options, limit
+class ExplicitMarch:
+    """A `Procedure`."""
+
+    def __init__(
+        self,
+        family: Family,
+        schedule: Schedule,
+        time: AxisFeatures,
+        options: Options,
+        given: SimulateSettings,
+    ) -> None:
+        self.family, self.schedule, self.options = family, schedule, options
+        self._time, self._own_step = time, given.dt is not None
+        self._limit = _OVER_EFFORT * given.effort
         self._stepper = functools.lru_cache(maxsize=4)(self._build)
+        self._at: Position | None = None
+
+    @property
+    def within(self) -> float:
+        return self._at.interval / len(self.schedule.ticks) if self._at else 0.0
+
+    @property
+    def at(self) -> Mapping[str, Any] | None:
+        return attrs.asdict(self._at) if self._at else None
+
+    def resume(self, at: Mapping[str, Any] | None) -> None:
+        self._at = Position(**{**at, "state": at["state"].to(self.options.device)}) if at else None
+
+    def first_counts(self, finer: float) -> list[int]:
+        if self._own_step:
+            return list(self.schedule.ticks)
+        grading = Grading(self._time, max(round(_FIRST_STEPS * finer), 1), growth=1)
+        steps = np.diff(grading.cells_below(np.array(self.schedule.times)))
+        return [max(math.ceil(count - 1e-6), 1) for count in steps]
+
+    def cost(self, level: Level, earlier: Level | None) -> float:
+        steps = sum(level.counts)
+        return steps * self.family.cost(level.cells, self._time.length / steps)
+
+    def advance(self, running: Stored, earlier: Stored | None) -> tuple[int, dict[str, float]]:
+        (level, frames), family = running, self.family
+        if self._at is None:
+            needed = STEP_BYTES * len(family.channels) * math.prod(level.cells)
+            require_memory(needed, str(self.options.device), "simulate.cells", "Take fewer.")
+            self._at = Position(finite_start(family.initial(level.cells, self.options)))
+            frames[0] = self._at.state
+        before = self._at
+        at = self.onwards(level, before, adapt=level.role != "result" or not self._own_step)
+        if at.step == 0:
+            frames[at.interval] = at.state
+        if isinstance(family, Spectral):
+            at = self._with_spectrum(family, level, before, at)
+        self._at = at
+        steps = (at.step or level.counts[before.interval]) - before.step
+        time = self.time(level, at.interval, at.step)
+        return steps, {"time": time, "dt": self._time.length / sum(level.counts)}
+
+    def solution(self, stored: Stored) -> Solution:
+        (level, frames), options = stored, self.options
+        complete = level.outcome == "finished"
+        reached = len(level.counts) if complete else self._at.interval if self._at else 0
+
+        def frame(number: int) -> Tensor:
+            if not complete and self._at is None:
+                return self.family.initial(level.cells, options)
+            return frames[number].to(options.device)
+
+        def in_space(state: Tensor, time: float) -> Solution:
+            return self.family.solution(state.cpu(), time, attrs.evolve(options, device="cpu"))
+
+        onwards, counts = functools.partial(self.stepped, level), level.counts[:reached]
+        return Recording(
+            self.schedule, counts, level.cells, frame, onwards, in_space, options.draws
+        )
+
+    def step_times(self, level: Level) -> Tensor:
+        return self.schedule.step_times(level.counts)
+
+    def _with_spectrum(
+        self, family: Spectral, level: Level, before: Position, at: Position
+    ) -> Position:
+        """Note how much the finest modes hold, and how well steps can be interpolated."""
+        power = before.power
+        if at.step == 0:
+            upper, whole = power = family.roughness(at.state.cpu()) + (
+                0 if power is None else power
+            )
+            level.unresolved = float((upper / whole).nan_to_num(0).max().sqrt())
+        if before.step == 0 and before.interval in (len(level.counts) * n // 3 for n in (1, 2)):
+            level.between_steps = max(level.between_steps, self.between_steps(level, before))
+        return attrs.evolve(at, power=power)
 
     def time(self, level: Level, interval: int, step: int = 0) -> float:
         within = step * self.schedule.dt(interval, level.counts[interval]) if step else 0
         return self.schedule.times[interval] + within
 
-    def cost(self, level: Level) -> float:
-        steps = sum(level.counts)
-        return steps * self.family.cost(
-            level.cells, (self.schedule.end - self.schedule.start) / steps
-        )
-
     @torch.no_grad()
-    def advance(self, level: Level, state: Tensor, interval: int, step: int, steps: int) -> Tensor:
-        stepper = self._stepper(level.cells, self.schedule.dt(interval, level.counts[interval]))
+    def stepped(self, level: Level, state: Tensor, interval: int, step: int, steps: int) -> Tensor:
+        dt = self.schedule.dt(interval, level.counts[interval])
+        stepper = self._stepper(
+            level.cells,
+            dt,
+            min(len(level.counts) * level.counts[interval], round(self._time.length / dt)),
+        )
         return advance(stepper, state, self.time(level, interval, step), steps)
 
     def onwards(self, level: Level, at: Position, adapt: bool) -> Position:
@@ -61,7 +166,7 @@ class Marcher:
             count = level.counts[interval]
             cost = self.family.cost(level.cells, self.schedule.dt(interval, count))
             steps = min(count - at.step, math.ceil(_PIECE_SECONDS / cost))
-            state = self.advance(level, at.state, interval, at.step, steps)
+            state = self.stepped(level, at.state, interval, at.step, steps)
             if (finite := state.abs().max() < _HUGE) or not adapt or steps < count:
                 break
             # Stiffness can set in faster than the frames notice, and a short interval is cheap.
@@ -69,7 +174,7 @@ class Marcher:
         if not finite:
             state, step = at.state, at.step
             while state.abs().max() < _HUGE and step < at.step + steps:
-                state, step = self.advance(level, state, interval, step, 1), step + 1
+                state, step = self.stepped(level, state, interval, step, 1), step + 1
             self._blow_up(level, interval, step, adapt)
         if at.step + steps == count:
             return Position(state, interval + 1, 0, calm)
@@ -83,7 +188,7 @@ class Marcher:
         """
         states, share = [at.state], 0.382
         for step in range(STENCIL - 1):
-            states.append(self.advance(level, states[-1], at.interval, step, 1))
+            states.append(self.stepped(level, states[-1], at.interval, step, 1))
         dt = self.schedule.dt(at.interval, level.counts[at.interval])
         true = self.family.stepper(level.cells, share * dt, self.options)(
             at.state, self.time(level, at.interval)
@@ -95,9 +200,12 @@ class Marcher:
         # A run interpolates in the middle of its stencils, which is several times better.
         return float((misses / spread).nan_to_num(0).max()) / 4
 
-    def _build(self, cells: Cells, dt: float) -> Stepper:
-        stepper = self.family.stepper(cells, dt, self.options)
-        seconds = (self.schedule.end - self.schedule.start) / dt * self.family.cost(cells, dt)
+    def _build(self, cells: Cells, dt: float, steps: int) -> Stepper:
+        """`steps` is how many the run would take, were every interval like this one."""
+        stepper, seconds = (
+            self.family.stepper(cells, dt, self.options),
+            steps * self.family.cost(cells, dt),
+        )
         return quickest(stepper, self.options.device, seconds > _WORTH_COMPILING)
 
     def _enter(self, level: Level, at: Position, adapt: bool) -> float:
@@ -120,7 +228,7 @@ class Marcher:
                 self._blow_up(level, interval, 0, adapt)
             raise ProblemError(
                 f"simulate.effort: the stable step is {stable:.2g}, so the run would take about"
-                f" {seconds:.2g} s. Raise the effort, take fewer cells, or use `corrix solve`."
+                f" {seconds:.2g} s. Raise the effort, or take fewer cells."
             )
         level.counts[interval] = count
         return max(at.calm, size)

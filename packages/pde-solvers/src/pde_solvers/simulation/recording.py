@@ -102,16 +102,3 @@ class Recording:
                     state = self.advance(state, interval, at - starts[interval], step - at)
                 at = step
                 yield step, state
-
-
-@attrs.frozen
-class SteadyState:
-    """A solution in space that also tells its resolution and its random draws."""
-
-    base: Solution
-    cells: Cells
-    variables: Mapping[sympy.Symbol, Tensor]
-    times: tuple[float, ...] = ()
-
-    def partials(self, points: Tensor, wanted: Sequence[Partial]) -> dict[Partial, Tensor]:
-        return self.base.partials(points, wanted)

@@ -2,119 +2,202 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Literal
 
 import attrs
 
+from pde_core.verdict.convergence import SAFETY, observed_order, remaining_error, remaining_share
+from pde_core.verdict.norm import ROUND_OFF
+from pde_core.verdict.quantities import Amount
+from pde_solvers.simulation.levels import Level
 from pde_solvers.simulation.settings import MAX_CELLS, MIN_CELLS
 from pde_solvers.stepping import Cells
 
-SAFETY = 1.25
-"""Roache's factor on a Richardson estimate."""
+_MOST_ALONG_AN_AXIS = 1 << 16
+_MOST_LEVELS = 14
+_APART = 0.2
+"""Two levels that differ by this much have nothing in common, and show no order."""
 
+_LEAST_ORDER, _ORDER_WHILE_APART = 0.32, 0.85
+_SETTLED = 0.3
+"""The share by which the softest eigenvalue may change between levels, if it is not zero."""
 
-@attrs.define
-class Level:
-    """One solve of the whole problem. A check only measures the error of the result before it."""
+_NOISE = 1e-9
+"""Differences under this share of a quantity's gross amount come from the linear solves."""
 
-    cells: Cells = attrs.field(converter=tuple[int, ...])
-    counts: list[int]
-    """The steps in each interval between frames; empty for a steady problem."""
-    role: Literal["result", "coarser", "finer"] = "result"
-    outcome: Literal["running", "finished", "failed"] = "running"
-    difference: float | None = None
-    """From the latest finished result, relative to the spread of the worst field."""
-    unresolved: float = 1.0
-    """With Fourier modes, the largest share of the solution that half the cells would lose."""
-    between_steps: float = 0.0
-    """With Fourier modes, the relative error of interpolating in time."""
+_WHILE_LOST, _WHILE_GAINING, _WHILE_STALLED = 1 / 15, 1 / 3, 1 / 30
+_FOR_A_MARGIN, _FOR_DIGITS, _FOR_A_CHECK = 1 / 15, 1 / 300, 1 / 20
+"""The shares of `effort` that the next level may cost, by what it is for."""
+
+_MARGIN = 1 / 3
+"""A quantity is refined to this share of the tolerance, and beyond only while that is cheap."""
 
 
 @attrs.frozen
 class Ladder:
-    """Double whatever the user left free until two levels agree, then check what they fixed."""
+    """Refine whatever the user left free until the levels agree, then check what they fixed."""
 
     fixed_cells: bool
     fixed_dt: bool
+    """Also where there are no planned steps."""
     spectral: bool
-    shocks: bool
+    gentle: bool
+    """Whether to refine by 3/2 and 4/3 in turn, where twice the cells would cost too much."""
     target: float
     tolerance: float
     effort: float
     cost: Callable[[Level], float]
+    implicit: bool = False
 
     def following(self, levels: Sequence[Level]) -> Level | None:
         """The level to run after the last one has finished, if any."""
         results, checks = _results_and_checks(levels)
-        result, error = results[-1], self._climbing_error(results)
-        if not checks and (finer := self.refined(result)) and self._pays(results, finer):
+        result, climbed = results[-1], self._climbing_error(results) is not None
+        stuck = levels[-1].outcome == "failed"
+        if not (checks or stuck) and (finer := self.refined(result)) and self._pays(levels, finer):
             return finer
-        in_time = error is not None and not self.fixed_dt
-        in_space = error is not None and not self.fixed_cells
-        counts = result.counts if in_time else [2 * count for count in result.counts]
-        if not checks and ((result.counts and not in_time) or (result.cells and not in_space)):
+        planned = [] if self.implicit else result.counts
+        in_time, in_space = climbed and not self.fixed_dt, climbed and not self.fixed_cells
+        counts = planned if in_time else [2 * count for count in planned]
+        if not checks and ((planned and not in_time) or (result.cells and not in_space)):
             halved = tuple(max((count + 1) // 2, MIN_CELLS - 1) for count in result.cells)
-            return Level(result.cells if in_space else halved, list(counts), "coarser")
+            return Level(
+                result.cells if in_space else halved, counts, result.resolution / 2, "coarser"
+            )
         # Half the cells can be far worse than the result, and then say little about it.
-        unsure = (self.estimate(levels) or math.inf) > min(self.tolerance, 10 * self.target)
+        worst = max(self.estimate(levels) or 0, self._excess(levels) * self.tolerance)
+        unsure = self.estimate(levels) is None or worst > min(self.tolerance, 10 * self.target)
         if len(checks) == 1 and result.cells and not in_space and unsure:
-            finer = Level(_doubled(result.cells), list(counts), "finer")
-            if self._fits(finer, self.effort / 20):
+            finer = Level(_scaled(result.cells, 2), counts, 2 * result.resolution, "finer")
+            if self._fits(finer, _FOR_A_CHECK):
                 return finer
         return None
 
     def refined(self, level: Level) -> Level | None:
         """Finer in whatever is free and still matters."""
-        resolved = self.spectral and level.unresolved < self.target
+        if self.implicit and not level.cells:
+            return Level((), [], 4 * level.resolution)
+        resolved = self.spectral and level.unresolved < self.target and not level.unseen
         keep_cells = self.fixed_cells or not level.cells or (resolved and not self.fixed_dt)
         if keep_cells and (self.fixed_dt or (level.cells and not self.spectral)):
             return None
+        ratio = 2.0
+        if self.gentle:
+            ratio = 1.5 if math.log2(level.resolution).is_integer() else 4 / 3
         # One more than double: the two levels then share no period that a forcing could hide in.
         counts = [count if self.fixed_dt else 2 * count + (count < 4) for count in level.counts]
-        return Level(level.cells if keep_cells else _doubled(level.cells), counts)
+        cells = level.cells if keep_cells else _scaled(level.cells, ratio)
+        return Level(cells, [] if self.implicit else counts, round(level.resolution * ratio, 9))
 
     def affords(self, level: Level) -> bool:
-        return self._fits(level, self.effort)
-
-    def _pays(self, results: Sequence[Level], finer: Level) -> bool:
-        if (error := self._climbing_error(results)) is None:
-            return self.affords(finer)
-        recent = [(level.difference or 0) + level.between_steps for level in results[1:][-3:]]
-        if error > self.tolerance:
-            # Chaos: more resolution only puts off the moment at which two runs part.
-            lost = len(recent) == 3 and min(recent) > 0.2 and recent[-1] > 0.7 * recent[0]
-            share = 1 / 15 if lost else 1
-        else:
-            share = 1 / 30 if recent[1:] and recent[-2] < 1.8 * recent[-1] else 1 / 3
-        return error > self.target and self._fits(finer, share * self.effort)
-
-    def _fits(self, level: Level, allowance: float) -> bool:
-        small = math.prod(level.cells) <= MAX_CELLS and max(level.cells, default=0) <= 1 << 16
-        return small and self.cost(level) <= allowance
+        return self._fits(level, 1)
 
     def estimate(self, levels: Sequence[Level]) -> float | None:
         """The relative error of the latest result, or None with nothing to compare it with."""
         results, checks = _results_and_checks(levels)
         errors = [] if (climbing := self._climbing_error(results)) is None else [climbing]
         if measured := [check for check in checks if check.difference is not None]:
-            # A finer run shows the result's error less its own, which at first order is half.
-            factor = 2 if measured[-1].role == "finer" else SAFETY
-            errors.append(factor * (measured[-1].difference or 0) + results[-1].between_steps)
+            difference = measured[-1].difference or 0
+            errors.append(_check_factor(measured[-1]) * difference + results[-1].between_steps)
         elif checks:
             return None
         return sum(errors) if errors else None
+
+    def quantity_errors(self, levels: Sequence[Level]) -> dict[str, float | None]:
+        """Absolute, for the latest result."""
+        results, checks = _results_and_checks([each for each in levels if each.quantities])
+        errors: dict[str, float | None] = {}
+        for name, (value, gross) in results[-1].quantities.items() if results else ():
+            values, parts = [each.quantities[name][0] for each in results], []
+            resolutions = [each.resolution for each in results]
+            if len(results) > 2:
+                noise = (
+                    min(_NOISE * gross, _NOISE**0.5 * abs(value - values[0])) + ROUND_OFF * gross
+                )
+                parts.append(remaining_error(resolutions, values, noise))
+            elif len(results) == 2:  # with no order to measure, assume a poor one
+                parts.append(abs(value - values[0]) * remaining_share(resolutions, 1 / 2))
+            parts += [_check_factor(c) * abs(c.quantities[name][0] - value) for c in checks[-1:]]
+            known = [part for part in parts if part is not None]
+            between = results[-1].between_steps * gross
+            errors[name] = sum(known) + between if parts and known == parts else None
+        return errors
+
+    def is_singular(self, levels: Sequence[Level]) -> bool:
+        """Whether an eigenvalue may be zero, as it has not settled on any other value."""
+        rates = [each.softest for each in levels if each.softest is not None]
+        return len(rates) > 1 and not abs(rates[-1] - rates[-2]) < _SETTLED * rates[-1]
+
+    def falls_short(self, levels: Sequence[Level]) -> bool:
+        """Whether a finer resolution would help. It does not help what is infinite."""
+        return (self.estimate(levels) or 0) > self.tolerance or 1 <= self._excess(levels) < math.inf
+
+    def _excess(self, levels: Sequence[Level]) -> float:
+        """Of the worst quantity: its error over the most that passes."""
+        results = _results_and_checks(levels)[0]
+        return max(
+            (
+                Amount(*results[-1].quantities[name]).excess(error, self.tolerance)
+                for name, error in self.quantity_errors(levels).items()
+            ),
+            default=0.0,
+        )
+
+    def _pays(self, levels: Sequence[Level], finer: Level) -> bool:
+        results = _results_and_checks(levels)[0]
+        if len(levels) >= _MOST_LEVELS:
+            return False
+        if (error := self._climbing_error(results)) is None:
+            return self.affords(finer)
+        shares = [self._share_for_fields(results, error), self._share_for_quantities(levels)]
+        if results[-1].unseen or self.is_singular(levels):
+            shares.append(_WHILE_LOST)
+        return self._fits(finer, max(shares))
+
+    def _share_for_fields(self, results: Sequence[Level], error: float) -> float:
+        recent = [(level.difference or 0) + level.between_steps for level in results[1:][-3:]]
+        if error <= self.target:
+            return 0
+        if error > self.tolerance:
+            # Chaos: more resolution only puts off the moment at which two runs part.
+            lost = len(recent) == 3 and min(recent) > _APART and recent[-1] > 0.7 * recent[0]
+            return _WHILE_LOST if lost else 1
+        if self.gentle:
+            return _FOR_A_MARGIN if error > _MARGIN * self.tolerance else _FOR_DIGITS
+        return _WHILE_STALLED if recent[1:] and recent[-2] < 1.8 * recent[-1] else _WHILE_GAINING
+
+    def _share_for_quantities(self, levels: Sequence[Level]) -> float:
+        results, excess = _results_and_checks(levels)[0], self._excess(levels)
+        if not results[-1].quantities:
+            return 0
+        if len(results) > 3 and excess == math.inf == self._excess(levels[:-1]):
+            return _WHILE_LOST
+        if excess >= 1:
+            return 1
+        if len(results) < 3:
+            return _WHILE_GAINING
+        if excess > _MARGIN:
+            return _FOR_A_MARGIN
+        return _FOR_DIGITS if excess * self.tolerance > self.target else 0
+
+    def _fits(self, level: Level, share: float) -> bool:
+        small = math.prod(level.cells) <= MAX_CELLS
+        small = small and max(level.cells, default=0) <= _MOST_ALONG_AN_AXIS
+        return small and self.cost(level) <= share * self.effort
 
     def _climbing_error(self, results: Sequence[Level]) -> float | None:
         differences = [level.difference for level in results if level.difference is not None]
         if not differences:
             return None
-        *_, before, last = 2 * differences[0], *differences
-        # The gain per level is measured, but never believed to be better than second order.
-        # Nor is a slow gain extrapolated at a shock, whose error narrows instead of shrinking,
-        # or where the levels have nothing in common.
-        least = 1.8 if self.shocks or last > 0.2 else 1.25
-        gain = min(max(before / last, least), 4) if last else 4
-        return SAFETY * last / (gain - 1) + results[-1].between_steps
+        resolutions, last, order = [level.resolution for level in results], differences[-1], 1.0
+        if differences[1:]:
+            least = _ORDER_WHILE_APART if last > _APART else _LEAST_ORDER
+            order = max(observed_order(resolutions[-3:], differences[-2], last), least)
+        return last * remaining_share(resolutions, order) + results[-1].between_steps
+
+
+def _check_factor(check: Level) -> float:
+    """A finer run shows the result's error less its own, which at first order is half."""
+    return 2 if check.role == "finer" else SAFETY
 
 
 def _results_and_checks(levels: Sequence[Level]) -> tuple[list[Level], list[Level]]:
@@ -122,5 +205,5 @@ def _results_and_checks(levels: Sequence[Level]) -> tuple[list[Level], list[Leve
     return results, [each for each in levels if each.role != "result"]
 
 
-def _doubled(cells: Cells) -> Cells:
-    return tuple(2 * count for count in cells)
+def _scaled(cells: Cells, ratio: float) -> Cells:
+    return tuple(round(ratio * count) for count in cells)

@@ -1,6 +1,5 @@
-"""A simulation: solve at finer and finer resolutions until two of them agree."""
+"""A simulation: solve at finer and finer resolutions until fields and quantities agree."""
 
-import functools
 import math
 from collections.abc import Mapping, MutableMapping, Sequence
 from typing import Any
@@ -9,26 +8,35 @@ import attrs
 import torch
 from torch import Tensor
 
+from pde_core.analysis.features import find_features
 from pde_core.errors import Diverged, ProblemError
 from pde_core.problem import Problem
-from pde_core.running import Assessment, Solution
-from pde_core.runtime.memory import require_memory
+from pde_core.running import Assessment, Companion, Solution, frames_of
 from pde_core.runtime.settings import check_device, read_settings
 from pde_core.structure import time_orders
 from pde_core.symbols import partials
-from pde_solvers.fourier.family import FourierFamily
-from pde_solvers.grids.resolution import resolving
+from pde_core.verdict.norm import Norm, Probes
+from pde_core.verdict.quantities import amounts
+from pde_solvers.simulation import advice
 from pde_solvers.simulation.choice import choose_family
-from pde_solvers.simulation.marching import Marcher, Position
-from pde_solvers.simulation.probes import Probes
-from pde_solvers.simulation.recording import Recording, SteadyState
-from pde_solvers.simulation.refinement import Ladder, Level
+from pde_solvers.simulation.integrating import ImplicitMarch
+from pde_solvers.simulation.levels import Frames, Level, Procedure, Stored
+from pde_solvers.simulation.marching import ExplicitMarch
+from pde_solvers.simulation.refinement import Ladder
 from pde_solvers.simulation.schedule import Schedule
 from pde_solvers.simulation.settings import MAX_CELLS, SimulateSettings, read_cells
-from pde_solvers.stepping import STEP_BYTES, Cells, Options
-from pde_solvers.volumes.shocks import ShockFamily
+from pde_solvers.simulation.settling import SteadySolve
+from pde_solvers.stepping import Cells, Implicit, Options, Spectral
 
 _RETRIES = 4
+_FRAMES = (100, 100, 50, 20)
+"""By the number of space dimensions."""
+
+_HURRY = 0.25
+"""Once this share of a time budget is gone, no further level begins."""
+
+_ROOM_TO_REFINE = 32
+"""A first level that its features made finer may cost at most 1/this of the effort."""
 
 
 class Simulation:
@@ -42,30 +50,33 @@ class Simulation:
             SimulateSettings, "simulate", problem.settings["simulate"]
         )
         check_device(given.device, "simulate.device")
-        self.family = choose_family(problem, given.solver, given.stretch)
+        draws = problem.drawn(torch.Generator().manual_seed(given.seed), 1)
+        self._features = find_features(problem, draws)
+        explicit = domain.timed and (given.dt or given.order or given.device != "cpu")
+        followed = self._features if given.graded else None
+        self.family = choose_family(problem, given.solver, given.stretch, followed, bool(explicit))
         self._refuse_idle_settings()
         self._store = {} if store is None else store
-        draws = problem.drawn(torch.Generator().manual_seed(given.seed), 1)
         self._options = Options(given.order, draws, device=given.device if domain.timed else "cpu")
-        self._frames = frames = given.frames or (100, 100, 50, 20)[len(domain.space)]
-        self._schedule = Schedule.dividing(domain.bounds.get("t", (0, 0)), frames, given.dt)
-        self._marcher = Marcher(self.family, self._schedule, self._options, 20 * given.effort)
-        self._probes = Probes(problem, frames if domain.timed else 1)
+        self._frames = given.frames or _FRAMES[len(domain.space)]
+        self._procedure = self._chosen_procedure()
+        graded = isinstance(self.family, Implicit)
         self._ladder = Ladder(
             fixed_cells=given.cells is not None,
-            fixed_dt=given.dt is not None or not domain.timed,
-            spectral=isinstance(self.family, FourierFamily),
-            shocks=isinstance(self.family, ShockFamily),
+            fixed_dt=given.dt is not None or graded or not domain.timed,
+            spectral=isinstance(self.family, Spectral),
+            gentle=graded and len(domain.space) == 3,
+            implicit=graded and domain.timed,
             target=given.target or min(self.family.target, problem.tolerance / 2),
             tolerance=problem.tolerance,
             effort=given.effort,
-            cost=self._cost,
+            cost=lambda level: self._procedure.cost(level, (self._latest or [None])[0]),
         )
         self.steps = 0
         self._levels = [self._first_level()]
-        self._at: Position | None = None
-        self._samples: list[Tensor] = []
-        self._reference = self._differences = self._roughness = torch.zeros(0)
+        self._worst: dict[str, Any] = {}
+        self._readings: dict[int, dict[str, Tensor]] = {}
+        self._norm: Norm | None = None
 
     @property
     def filled_settings(self) -> SimulateSettings:
@@ -80,26 +91,26 @@ class Simulation:
     @property
     def progress(self) -> float:
         """The number of levels is not known ahead, so each takes a share of what is left."""
-        within = self._at.interval / len(self._schedule.ticks) if self._at else 0
+        if self.done:
+            return 1.0
         ratio = 0.1 if self._ladder.fixed_cells and not self._ladder.spectral else 0.7
-        return (
-            1.0 if self.done else 1 - ratio ** (len(self._levels) - 1) * (1 - (1 - ratio) * within)
-        )
+        return 1 - ratio ** (len(self._levels) - 1) * (1 - (1 - ratio) * self._procedure.within)
 
     @property
     def cells(self) -> Cells:
-        return self._levels[self._result].cells
+        return self._result[0].cells
 
     @property
     def choices(self) -> Sequence[str]:
-        ladder, timed = self._ladder, self.problem.domain.timed
-        free = ["cells"] * bool(self.cells and not ladder.fixed_cells)
-        free += ["time steps"] * (not ladder.fixed_dt)
+        ladder, first = self._ladder, self._levels[0]
+        free = ["cells"] if self.cells and not ladder.fixed_cells else []
+        if ladder.implicit or not ladder.fixed_dt:
+            free.append("time steps")
         said = [f"Solver: {self.family.description}."]
         if free:
             said.append(f"Choosing the {' and '.join(free)}, for an error of {ladder.target:g}.")
-        if timed and (dt := self.settings.dt) and not math.isclose(self._dt(self._levels[0]), dt):
-            said.append(f"The step is {self._dt(self._levels[0]):.6g}, to end at the final time.")
+        if (dt := self.settings.dt) and not math.isclose(self._dt(first), dt):
+            said.append(f"The step is {self._dt(first):.6g}, to end at the final time.")
         orders = time_orders(equation.residual for equation in self.problem.equations)
         for condition in self.problem.conditions:
             fields = {symbol.field for symbol in partials(condition.residual)}
@@ -108,19 +119,20 @@ class Simulation:
         return said
 
     def step(self, spent: float = 0.0) -> Mapping[str, float]:
-        level, number = self._levels[-1], len(self._levels) - 1
+        running = level, frames = self._stored(len(self._levels) - 1)
         try:
-            finished = self._march(level) if level.counts else self._solve(level)
+            steps, row = self._procedure.advance(running, self._latest)
         except Diverged as failure:
             self._recover(level, failure)
-            finished = False
-        row: dict[str, float] = {"level": number, "level_cells": math.prod(level.cells)}
-        if level.counts:
-            at = self._at or Position(torch.zeros(0))
-            row |= {"time": self._marcher.time(level, at.interval, at.step), "dt": self._dt(level)}
-        if finished:
-            self._finish(level, hurry=spent > 0.25)
-        return row
+            return {}
+        self.steps += steps
+        if self._procedure.within == 1:
+            self._measure(running)
+            level.outcome = "finished"
+            self._begin(None if spent > _HURRY else self._ladder.following(self._levels))
+        return (
+            {"level": frames.number, "level_cells": math.prod(level.cells), **row} if steps else {}
+        )
 
     def run(self) -> "Simulation":
         """Step to the end."""
@@ -129,44 +141,44 @@ class Simulation:
         return self
 
     def solution(self) -> Solution:
-        number, draws = self._result, self._options.draws
-        level, frame = self._levels[number], functools.partial(self._frame, number)
-        if not level.counts:
-            return SteadyState(self._in_space(frame(0), 0.0), level.cells, draws)
-        reached = self._at.interval if self._at else 0
-        counts = level.counts if level.outcome == "finished" else level.counts[:reached]
-        advance = functools.partial(self._marcher.advance, level)
-        return Recording(self._schedule, counts, level.cells, frame, advance, self._in_space, draws)
+        return self._procedure.solution(self._result)
 
     def assess(self) -> Assessment:
-        level = self._levels[self._result]
-        error = self._ladder.estimate(self._levels) if self.done else None
+        (level, frames), ladder, levels = self._result, self._ladder, self._levels
+        error = ladder.estimate(levels) if self.done else None
         facts: dict[str, Any] = {"solver": self.family.description, "cells": list(level.cells)}
         if level.counts:
             facts |= {"dt": self._dt(level), "time_steps": sum(level.counts)}
         if error is None:
             return Assessment(None, ("No second resolution has run to the end.",), facts)
-        return Assessment(error, self._advice() if error > self.problem.tolerance else (), facts)
+        reasons = () if self.problem.domain.timed else self.family.remarks(frames[0], self._options)
+        doubts = advice.doubts(level, ladder.is_singular(levels))
+        if level.unseen or ladder.falls_short(levels):
+            reasons += advice.on_resolution(
+                self.problem, self.settings, levels, level, error, self._worst
+            )
+        companions = ()
+        if (other := self._companion) and (
+            apart := (other[0] if other[0].role != "result" else level).difference
+        ) is not None:
+            companions = (
+                Companion(self._procedure.solution(other), error / apart if apart else 1),
+            )
+        return Assessment(error, reasons, facts, companions, ladder.quantity_errors(levels), doubts)
 
     def state_dict(self) -> dict[str, Any]:
+        levels = [attrs.asdict(level) for level in self._levels]
         return {
             "steps": self.steps,
-            "levels": [attrs.asdict(level) for level in self._levels],
-            "at": self._at and attrs.asdict(self._at),
-            "samples": list(self._samples),
-            "reference": self._reference,
-            "differences": self._differences,
-            "roughness": self._roughness,
+            "levels": levels,
+            "at": self._procedure.at,
+            "worst": self._worst,
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.steps, self._samples = state["steps"], list(state["samples"])
-        self._levels = [
-            Level(**{**each, "counts": list(each["counts"])}) for each in state["levels"]
-        ]
-        self._reference, self._differences = state["reference"], state["differences"]
-        self._roughness, at = state["roughness"], state["at"]
-        self._at = at and Position(**{**at, "state": at["state"].to(self._options.device)})
+        self.steps, self._worst, self._readings = state["steps"], dict(state["worst"]), {}
+        self._levels = [Level(**each) for each in state["levels"]]
+        self._procedure.resume(state["at"])
 
     def _refuse_idle_settings(self) -> None:
         given = self.settings
@@ -176,137 +188,114 @@ class Simulation:
         if given.order is not None and given.order not in self.family.orders:
             raise ProblemError(f"simulate.order: this solver has the orders {self.family.orders}")
 
+    def _chosen_procedure(self) -> Procedure:
+        given, family, options = self.settings, self.family, self._options
+        if not self.problem.domain.timed:
+            return SteadySolve(family, options)
+        time = self._features["t"]
+        if isinstance(family, Implicit):
+            return ImplicitMarch(family, time, options, given.effort)
+        if given.graded and given.dt is None:
+            schedule = Schedule.following(time, self._frames)
+        else:
+            schedule = Schedule.dividing((time.low, time.high), self._frames, given.dt)
+        return ExplicitMarch(family, schedule, time, options, given)
+
     def _first_level(self) -> Level:
-        domain, given = self.problem.domain, self.settings
-        cells = first = self.family.first_cells()
-        while math.prod(cells) > MAX_CELLS // 2 ** len(cells):
-            cells = first = tuple(count // 2 if count == max(cells) else count for count in cells)
-        if given.cells is not None:
-            cells = read_cells(given.cells, len(domain.space))
-        if not domain.timed or given.dt is not None:
-            return Level(cells, list(self._schedule.ticks) if domain.timed else [])
-        # Given cells get the steps that doubling would have brought them to.
-        climbed = 1 if self._ladder.spectral else max(cells, default=1) / max(first, default=1)
-        frames = len(self._schedule.ticks)
-        steps = max(resolving(self.problem, {"t": 32})["t"], 32 * climbed)
-        return Level(cells, [math.ceil(steps / frames)] * frames)
+        given, procedure = self.settings, self._procedure
+        cells, counts = self.family.first_cells(), procedure.first_counts(1)
+        most = MAX_CELLS // (2 if self._ladder.gentle else 2 ** len(cells))
+        while math.prod(cells) > most or (
+            max(cells, default=0) > 128
+            and procedure.cost(Level(cells, counts), None) > given.effort / _ROOM_TO_REFINE
+        ):
+            cells = tuple(count // 2 if count == max(cells) else count for count in cells)
+        if given.cells is None:
+            return Level(cells, counts)
+        # Given cells get the steps that refining would have brought them to.
+        own = read_cells(given.cells, len(cells))
+        finer = 1 if self._ladder.spectral else max(own) / max(cells)
+        return Level(own, procedure.first_counts(finer), finer)
 
-    def _march(self, level: Level) -> bool:
-        if self._at is None:
-            needed = STEP_BYTES * len(self.family.channels) * math.prod(level.cells)
-            require_memory(needed, str(self._options.device), "simulate.cells", "Take fewer.")
-            self._at = Position(self.family.initial(level.cells, self._options))
-            if not self._at.state.isfinite().all():
-                raise ProblemError("conditions.initial: the start is not finite on the grid")
-            self._keep(level, self._at.state, 0)
-        before = self._at
-        adapt = level.role != "result" or not self._ladder.fixed_dt
-        at = self._marcher.onwards(level, before, adapt)
-        if at.step == 0:
-            self._keep(level, at.state, at.interval)
-            self._probe(level, at.state, at.interval)
-        thirds = (len(level.counts) // 3, len(level.counts) * 2 // 3)
-        if self._ladder.spectral and before.step == 0 and before.interval in thirds:
-            error = self._marcher.between_steps(level, before)
-            level.between_steps = max(level.between_steps, error)
-        self._at = at
-        self.steps += (at.step or level.counts[before.interval]) - before.step
-        return at.interval == len(level.counts)
-
-    def _solve(self, level: Level) -> bool:
-        solved = self._levels[self._result].outcome == "finished"
-        guess = self._frame(self._result, 0) if solved else None
-        state = self.family.steady(level.cells, guess, self._options)
-        self._keep(level, state, 0)
-        self._probe(level, state, 0)
-        self.steps += 1
-        return True
-
-    def _keep(self, level: Level, state: Tensor, frame: int) -> None:
-        if level.role == "result":
-            self._store[f"{len(self._levels) - 1}-{frame}"] = state.cpu()
-
-    def _probe(self, level: Level, state: Tensor, frame: int) -> None:
-        solution = self._in_space(state, self._schedule.times[frame])
-        self._samples.append(self._probes.sample(solution, frame))
-        if isinstance(self.family, FourierFamily):
-            earlier = self._roughness if frame > 1 else 0
-            upper, whole = self._roughness = earlier + self.family.roughness(state.cpu())
-            level.unresolved = float((upper / whole).nan_to_num(0).max().sqrt())
-
-    def _finish(self, level: Level, hurry: bool) -> None:
-        samples = torch.stack(self._samples)
-        if len(self._reference):
-            self._differences = self._probes.differences(self._reference, samples)
-            level.difference = float(self._differences.square().mean(0).sqrt().max())
-        if level.role == "result":
-            self._reference = samples
-        level.outcome = "finished"
-        self._begin(None if hurry else self._ladder.following(self._levels))
+    def _measure(self, running: Stored) -> None:
+        """Compare a level that is complete with the result before it, and take its quantities."""
+        (level, frames), problem = running, self.problem
+        solution = self._procedure.solution(running)
+        if earlier := self._latest:
+            if self._norm is None:
+                self._norm = Norm(
+                    problem, Probes.of(problem.domain, self._features, frames_of(solution))
+                )
+            probes = self._norm.probes
+            before = self._readings.get(earlier[1].number)
+            before = before or probes.read(self._procedure.solution(earlier), problem.fields)
+            now = probes.read(solution, problem.fields)
+            errors = self._norm.errors(before, now)
+            level.difference = max(errors.values())
+            self._worst = advice.where_apart(self._norm, before, now, errors)
+            self._readings = {earlier[1].number: before, frames.number: now}
+        level.quantities = {
+            name: [a.value, a.gross] for name, a in amounts(problem, solution).items()
+        }
+        faces = {axis.name: axis.faces for axis in self.family.grid(level.cells).axes}
+        if (times := self._procedure.step_times(level)) is not None:
+            faces["t"] = times
+        level.unseen = advice.unseen(self._features, faces)
 
     def _recover(self, level: Level, failure: Diverged) -> None:
         """Try finer after a blow-up, unless the user's own step or the equations are at fault."""
-        finer = self._ladder.refined(level)
-        if level.counts and not finer and not self._ladder.fixed_dt:
-            finer = Level(level.cells, [2 * count for count in level.counts])
+        ladder, latest, own_step = self._ladder, self._latest, self.settings.dt is not None
+        finer = ladder.refined(level)
+        if level.counts and not finer and not ladder.fixed_dt:
+            finer = Level(level.cells, [2 * count for count in level.counts], 2 * level.resolution)
         failures = sum(each.outcome == "failed" for each in self._levels)
-        solved = self._levels[self._result].outcome == "finished"
-        own_step = self.settings.dt is not None
-        if level.role != "result":
+        results = sum((each.role, each.outcome) == ("result", "finished") for each in self._levels)
+        retries = 1 if ladder.implicit else _RETRIES
+        if level.role != "result" or (ladder.implicit and results > 1):
             level.outcome = "failed"
-            self._begin(self._ladder.following(self._levels))
-        elif own_step and solved:
-            level.outcome = "failed"
-            result = self._levels[self._result]
-            self._begin(Level(result.cells, [2 * count for count in result.counts], "coarser"))
-        elif finer and not own_step and failures < _RETRIES and self._ladder.affords(finer):
+            self._begin(ladder.following(self._levels))
+        elif own_step and latest:
+            level.outcome, result = "failed", latest[0]
+            counts = [2 * count for count in result.counts]
+            self._begin(Level(result.cells, counts, result.resolution, "coarser"))
+        elif finer and not own_step and failures < retries and ladder.affords(finer):
             level.outcome = "failed"
             self._begin(finer)
         else:
             raise failure
 
     def _begin(self, level: Level | None) -> None:
-        self._at, self._samples = None, []
+        self._procedure.resume(None)
         if level is not None:
             self._levels.append(level)
             return
-        for key in [key for key in self._store if not key.startswith(f"{self._result}-")]:
-            del self._store[key]
+        kept = [stored[1].number for stored in (self._result, self._companion) if stored]
+        for number, each in enumerate(self._levels):
+            if number not in kept:
+                each.stored = False
+                self._stored(number)[1].clear()
+
+    def _stored(self, number: int) -> Stored:
+        return self._levels[number], Frames(self._store, number)
+
+    def _finished(self) -> list[Stored]:
+        every = map(self._stored, range(len(self._levels)))
+        return [each for each in every if each[0].outcome == "finished"]
 
     @property
-    def _result(self) -> int:
-        """The number of the latest result that finished, or else of the running level."""
-        finished = [(each.role, each.outcome) == ("result", "finished") for each in self._levels]
-        return max((n for n, flag in enumerate(finished) if flag), default=len(finished) - 1)
+    def _latest(self) -> Stored | None:
+        """The latest result that finished."""
+        return next((each for each in self._finished()[::-1] if each[0].role == "result"), None)
 
-    def _frame(self, number: int, frame: int) -> Tensor:
-        level = self._levels[number]
-        if level.counts and not frame and (level.outcome, self._at) == ("running", None):
-            return self.family.initial(level.cells, self._options)
-        try:
-            return self._store[f"{number}-{frame}"].to(self._options.device)
-        except KeyError:
-            raise ProblemError(
-                f"the run has not stored frame {number}-{frame}, or has lost it"
-            ) from None
+    @property
+    def _result(self) -> Stored:
+        return self._latest or self._stored(len(self._levels) - 1)
 
-    def _in_space(self, state: Tensor, time: float) -> Solution:
-        return self.family.solution(state.cpu(), time, attrs.evolve(self._options, device="cpu"))
-
-    def _cost(self, level: Level) -> float:
-        return self._marcher.cost(level) if level.counts else self.family.cost(level.cells, None)
+    @property
+    def _companion(self) -> Stored | None:
+        """The last level that the result was compared with."""
+        others = [each for each in self._finished() if each[0] is not self._result[0]]
+        return others[-1] if others and others[-1][0].stored else None
 
     def _dt(self, level: Level) -> float:
-        return (self._schedule.end - self._schedule.start) / sum(level.counts)
-
-    def _advice(self) -> tuple[str, ...]:
-        if self._levels[self._result].between_steps > self.problem.tolerance / 2:
-            return ("The steps are too long to follow the solution between them: shorten --dt.",)
-        worst = self._differences.square().sum(0).argmax()
-        said = f"The last two resolutions differ most in {self.problem.fields[worst]}"
-        apart = (self._differences[:, worst] > self.problem.tolerance).nonzero()
-        if self.problem.domain.timed and len(apart) and apart[0]:
-            said += f", and agree only up to t = {self._schedule.times[apart[0]]:.4g}"
-        given = self.settings.cells is not None or self.settings.dt is not None
-        fix = "Leave out --cells and --dt, or refine them" if given else "Raise simulate.effort"
-        return (f"{said}.", f"{fix}. If the solution is chaotic, no resolution will follow it.")
+        return self._features["t"].length / sum(level.counts)

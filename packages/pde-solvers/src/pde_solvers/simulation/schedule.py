@@ -7,12 +7,18 @@ from collections.abc import Sequence
 from fractions import Fraction
 
 import attrs
+import numpy as np
 import torch
 from torch import Tensor
 
+from pde_core.analysis.grading import AxisFeatures, Grading, Span
 from pde_core.errors import ProblemError
 
 MAX_STEPS = 10**8
+_TICKS = 1 << 44
+"""Of one equal interval, where frames also lie on edges."""
+
+_AT_AN_EDGE, _GROWTH, _MOST_ADDED = 3e-3, 0.8, 400
 
 
 @attrs.frozen(slots=False)
@@ -35,6 +41,26 @@ class Schedule:
         steps = max(1, math.ceil(exact * (1 - 1e-9)))
         marks = sorted({steps * frame // frames for frame in range(frames + 1)})
         return cls(*bounds, tuple(b - a for a, b in itertools.pairwise(marks)))
+
+    @classmethod
+    def following(cls, time: AxisFeatures, frames: int) -> "Schedule":
+        """Equal intervals, but for further frames on each edge, and graded towards each pulse."""
+        interval, ends = time.length / frames, [time.low, *time.edges, time.high]
+        pulses = [s for s in (*time.spans, *time.layers) if s.high - s.low < interval > s.size]
+        # A stage that falls on an edge may read its wrong side, so steps are very short there.
+        gaps = np.minimum(np.diff(ends), interval)
+        sides = [Span(e, e, _AT_AN_EDGE * min(gaps[n : n + 2])) for n, e in enumerate(time.edges)]
+        for followed in (pulses + sides, pulses, []):
+            grading = Grading(attrs.evolve(time, spans=(), layers=tuple(followed)), frames, _GROWTH)
+            if grading.cells <= frames + _MOST_ADDED:
+                break
+        else:
+            return cls.dividing((time.low, time.high), frames, None)
+        faces = grading.faces()
+        added = np.array([*faces[grading.size_at(faces) < interval / 2], *time.edges])
+        marks = np.round((added - time.low) / interval * _TICKS).astype(np.int64).tolist()
+        marks = sorted({*marks, *range(0, (frames + 1) * _TICKS, _TICKS)})
+        return cls(time.low, time.high, tuple(b - a for a, b in itertools.pairwise(marks)))
 
     @functools.cached_property
     def times(self) -> tuple[float, ...]:

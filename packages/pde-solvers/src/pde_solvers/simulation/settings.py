@@ -41,6 +41,9 @@ class SimulateSettings:
     stretch: float | None = setting(
         None, "How strongly a flow's cells crowd towards walls; 0 is uniform.", between(0, 5)
     )
+    graded: bool = setting(
+        True, "Whether cells and steps follow the problem's features. If not, steps are explicit."
+    )
     seed: int = setting(0, "Seeds the values of `[random]`.", between(0, 2**63 - 1))
     device: str = setting("cpu", "The torch device that steps in time.")
 

@@ -7,15 +7,18 @@ import sympy
 import torch
 from torch import Tensor
 
+from pde_core.analysis.blurring import blurred
 from pde_core.language.operators import Slope, interfaces
 from pde_core.symbols import Partial, partial, partials
 from pde_core.terms import summands
 from pde_solvers.grids.grid import Grid
 from pde_solvers.grids.pointwise import Evaluation, Pointwise, stacked
-from pde_solvers.stepping import Options, Unfit
+from pde_solvers.stepping import Cells, Options, Unfit
 from pde_solvers.volumes.differences import Differences, Line
 from pde_solvers.volumes.sources import Sources
 from pde_solvers.volumes.walls import Rule, Side, Wall
+
+_POINTS = (1, 4, 3, 2)
 
 FaceValues = Callable[[Differences], Tensor]
 
@@ -83,8 +86,9 @@ class Balance:
         expressions: Sequence[sympy.Expr],
         channels: Sequence[str],
         rules: Mapping[Side, Sequence[Rule]],
+        blur: bool = False,
     ) -> None:
-        self.channels, self.rules = channels, rules
+        self.channels, self.rules, self._blur = channels, rules, blur
         slopes = {slope for each in expressions for slope in each.atoms(Slope)}
         ordered = sorted(slopes, key=sympy.default_sort_key)
         names = {slope: partial(f"flux {number}") for number, slope in enumerate(ordered)}
@@ -94,7 +98,13 @@ class Balance:
             for factor, body in summands(expression.xreplace(names)):
                 (local if body.has(Partial) else given)[row] += factor * body
         self.symbols = [symbol for symbol in partials(*local) if symbol not in self.fluxes]
-        self.local, self.sources = Pointwise(local), Sources(given)
+        if blur:
+            local, given = [*map(blurred, local)], [*map(blurred, given)]
+        self.local, self.sources = Pointwise(local), Sources(given, separate=blur)
+
+    def points(self, cells: Cells) -> int | None:
+        """Gauss points for cell means. The same on every grid, they converge steadily with it."""
+        return _POINTS[len(cells)] if self._blur else None
 
 
 class Rates:
@@ -106,12 +116,13 @@ class Rates:
         self.walls = {
             side: Wall(side, rules, grid, options) for side, rules in balance.rules.items()
         }
-        self._local = balance.local.on(grid, [axis.centres for axis in grid.axes], options)
+        centres, widths = [a.centres for a in grid.axes], [a.widths for a in grid.axes]
+        self._local = balance.local.on(grid, centres, options, widths)
         self._fluxes = [
             (name, self.lines[flux.axis], flux.on(grid, self.lines[flux.axis], options))
             for name, flux in balance.fluxes.items()
         ]
-        self._sources = balance.sources.on(grid, options)
+        self._sources = balance.sources.on(grid, options, balance.points(grid.cells))
 
     def differences(self, state: Tensor, time: float | Tensor) -> Differences:
         fields = dict(zip(self.balance.channels, state.unbind(1), strict=True))

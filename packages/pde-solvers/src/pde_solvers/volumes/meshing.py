@@ -6,14 +6,15 @@ from collections.abc import Iterator
 import sympy
 import torch
 
-from pde_core.formulas import Formulas
+from pde_core.analysis.grading import CELLS_PER_LAYER
+from pde_core.analysis.locating import roots
 from pde_core.language.operators import interfaces
 from pde_core.problem import Problem
 from pde_core.symbols import Where, coordinate
 from pde_solvers.grids.grid import Axis, Grid
 from pde_solvers.stepping import Cells
 
-CELLS_PER_LAYER = 4
+_THINNEST = 2.0**-16
 
 
 def find_breaks(problem: Problem) -> dict[str, tuple[float, ...]]:
@@ -24,7 +25,7 @@ def find_breaks(problem: Problem) -> dict[str, tuple[float, ...]]:
         low, high = problem.domain.bounds[axis]
         parts = {part for level in levels for part in _along(level, coordinate(axis))}
         kept = [low]
-        for root in sorted(root for part in parts for root in _roots(part, axis, low, high)):
+        for root in sorted(root for part in parts for root in _roots(part, low, high)):
             if min(root - kept[-1], high - root) > 1e-9 * (high - low):
                 kept.append(root)
         breaks[axis] = tuple(kept[1:])
@@ -60,14 +61,9 @@ def _along(level: sympy.Expr, symbol: sympy.Symbol) -> Iterator[sympy.Expr]:
             yield from _along(branch, symbol)
 
 
-def _roots(level: sympy.Expr, axis: str, low: float, high: float) -> list[float]:
-    formula = Formulas([level])
-    marks = torch.linspace(low, high, (1 << 16) + 1, dtype=torch.float64)
-    above = formula({coordinate(axis): marks})[0] > 0
-    changes = above[1:] != above[:-1]
-    left, right, start = marks[:-1][changes], marks[1:][changes], above[:-1][changes]
-    for _ in range(44):
-        middle = (left + right) / 2
-        same = (formula({coordinate(axis): middle})[0] > 0) == start
-        left, right = torch.where(same, middle, left), torch.where(same, right, middle)
-    return right.tolist()
+def _roots(level: sympy.Expr, low: float, high: float) -> list[float]:
+    """A layer too thin for explicit steps gets no cells: its two sides cancel."""
+    bins = itertools.groupby(
+        roots(level, low, high), lambda x: (x - low) // ((high - low) * _THINNEST)
+    )
+    return [together[0] for _, group in bins if len(together := list(group)) % 2]

@@ -138,7 +138,7 @@ class ShockFamily(VolumeFamily):
         return len(cells) * (6e-4 + 1.5e-7 * math.prod(cells) * len(self.channels))
 
     def stable_dt(self, state: Tensor, time: float, options: Options) -> float:
-        rates = self._rates(tuple(state.shape[2:]), options)
+        rates = self.rates(tuple(state.shape[2:]), options)
         decay = self.radius(rates.grid, largest(self.slopes(rates, options)(state, time)))
         crossings = sum(
             float(rates.face_flux(state, time, line)[1].max() * line.per_width.max())
@@ -148,13 +148,13 @@ class ShockFamily(VolumeFamily):
         return 1 / fastest if fastest else math.inf
 
     def stepper(self, cells: Cells, dt: float, options: Options) -> ExplicitStepper:
-        rates, order = self._rates(cells, options), options.order or 3
+        rates, order = self.rates(cells, options), options.order or 3
         method = runge_kutta.ssp_rk3 if order == 3 else runge_kutta.euler
         return ExplicitStepper(rates, method, dt, order, rates.grid)
 
     def solution(self, state: Tensor, time: float, options: Options) -> Solution:
         """Point values at the centres, from the means and WENO's face values by Simpson's rule."""
-        rates = self._rates(tuple(state.shape[2:]), options)
+        rates = self.rates(tuple(state.shape[2:]), options)
         values = state
         for line in rates.lines.values():
             lower, upper = rates.faces(state, time, line)
@@ -165,7 +165,7 @@ class ShockFamily(VolumeFamily):
         )
         return WithDefinitions(base, self.evolution.defined, self.problem, time, options)
 
-    def _rates(self, cells: Cells, options: Options) -> "ShockRates":
+    def rates(self, cells: Cells, options: Options) -> "ShockRates":
         return ShockRates(self.balance, self._fluxes, self.grid(cells), options)
 
 

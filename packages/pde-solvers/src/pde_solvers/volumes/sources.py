@@ -8,7 +8,7 @@ import sympy
 import torch
 from torch import Tensor
 
-from pde_core.symbols import SPACE, coordinate
+from pde_core.symbols import SPACE, Where, coordinate
 from pde_solvers.grids.grid import Grid
 from pde_solvers.grids.pointwise import TIME, Evaluation, Pointwise, stacked
 from pde_solvers.stepping import Options
@@ -25,7 +25,8 @@ def cell_means(
     )
     nodes, weights = map(torch.from_numpy, np.polynomial.legendre.leggauss(points))
     positions = [(a.centres[:, None] + a.widths[:, None] / 2 * nodes).flatten() for a in grid.axes]
-    evaluation = expressions.on(grid, positions, options)
+    widths = [(axis.widths[:, None] / 2 * weights).flatten() for axis in grid.axes]
+    evaluation = expressions.on(grid, positions, options, widths)
     weights = (weights / 2).to(options.device, options.dtype)
 
     def mean(values: Tensor) -> Tensor:
@@ -40,52 +41,73 @@ def cell_means(
 class Sources:
     """One field-free expression for each channel.
 
-    Travelling waves a sin(f(x) + g(t)) are split by the addition theorem. Their shapes are then
-    averaged once, and a step only weights them.
+    A term that is a shape times a function of time has its shape averaged once, and a step only
+    weights it. Travelling waves a sin(f(x) + g(t)) are two such terms, and others are if `separate`.
     """
 
-    def __init__(self, expressions: Sequence[sympy.Expr]) -> None:
+    def __init__(self, expressions: Sequence[sympy.Expr], separate: bool = False) -> None:
         steady, other = ([sympy.S.Zero] * len(expressions) for _ in range(2))
-        self._rows, shapes, phases = [], [], []
+        self._rows, shapes, weights = [], [], []
         for row, expression in enumerate(expressions):
             for term in sympy.Add.make_args(expression):
-                amplitude, wave = term.as_independent(TIME, as_Add=False)
                 if not term.has(TIME):
                     steady[row] += term
-                    continue
-                if wave.func in (sympy.sin, sympy.cos):
-                    fixed, moving = wave.args[0].as_independent(TIME, as_Add=True)
-                    if not moving.has(*_SPACE):
-                        self._rows += [row, row]
-                        shapes += [amplitude * wave.func(fixed + n * sympy.pi / 2) for n in (0, 1)]
-                        phases.append(moving)
-                        continue
-                other[row] += term
+                elif products := _products(term, separate):
+                    self._rows += [row] * len(products)
+                    shapes += [shape for shape, _ in products]
+                    weights += [weight for _, weight in products]
+                else:
+                    other[row] += term
         self._count = len(expressions)
-        self._steady, self._other, self._shapes, self._phases = (
+        self._steady, self._other, self._shapes, self._weights = (
             Pointwise(terms) if any(term != 0 for term in terms) else None
-            for terms in (steady, other, shapes, phases)
+            for terms in (steady, other, shapes, weights)
         )
 
-    def on(self, grid: Grid, options: Options) -> list[Callable[[float | Tensor], Tensor]]:
+    def on(
+        self, grid: Grid, options: Options, points: int | None = None
+    ) -> list[Callable[[float | Tensor], Tensor]]:
         """Parts that add up to the source: each from the time to `(batch, channels, *cells)`."""
         parts: list[Callable[[float | Tensor], Tensor]] = []
         if self._steady:
-            steady = stacked(cell_means(self._steady, grid, options)({}, 0.0), grid.cells)
+            steady = stacked(cell_means(self._steady, grid, options, points)({}, 0.0), grid.cells)
             parts.append(lambda _: steady)
         if self._other:
             other = cell_means(self._other, grid, options, 2)
             parts.append(lambda time: stacked(other({}, time), grid.cells))
-        if self._shapes and self._phases:
-            shapes = stacked(cell_means(self._shapes, grid, options, 3)({}, 0.0), grid.cells)
+        if self._shapes and self._weights:
+            shapes = stacked(
+                cell_means(self._shapes, grid, options, points or 3)({}, 0.0), grid.cells
+            )
             owners = torch.eye(self._count)[:, self._rows].to(shapes)
-            phases = self._phases.on(grid, [axis.centres for axis in grid.axes], options)
+            weights = self._weights.on(grid, [axis.centres for axis in grid.axes], options)
 
-            def waves(time: float | Tensor) -> Tensor:
-                angles = torch.stack(torch.broadcast_tensors(*phases({}, time)), -1)
-                weights = torch.stack([angles.cos(), angles.sin()], -1).view(len(angles), 1, -1)
-                total = (owners * weights) @ shapes.reshape(*shapes.shape[:2], -1)
+            def weighted(time: float | Tensor) -> Tensor:
+                factors = torch.stack(torch.broadcast_tensors(*weights({}, time)), -1)
+                factors = owners * factors.view(len(factors), 1, -1)
+                total = factors @ shapes.reshape(*shapes.shape[:2], -1)
                 return total.view(*total.shape[:2], *grid.cells)
 
-            parts.append(waves)
+            parts.append(weighted)
         return parts
+
+
+def _products(term: sympy.Expr, separate: bool) -> list[tuple[sympy.Expr, sympy.Expr]]:
+    """`term` as a sum of shapes times functions of time, or nothing if it is none."""
+    shape, wave = (_factored(term) if separate else term).as_independent(TIME, as_Add=False)
+    if wave.func in (sympy.sin, sympy.cos):
+        fixed, moving = wave.args[0].as_independent(TIME, as_Add=True)
+        if not moving.has(*_SPACE):
+            turned = shape * wave.func(fixed + sympy.pi / 2)
+            return [(shape * wave.func(fixed), sympy.cos(moving)), (turned, sympy.sin(moving))]
+    return [(shape, wave)] if separate and shape.has(*_SPACE) and not wave.has(*_SPACE) else []
+
+
+def _factored(node: sympy.Expr) -> sympy.Expr:
+    """With each test that switches something on or off as a factor of its own."""
+    if node.is_Mul:
+        return sympy.Mul(*map(_factored, node.args))
+    if isinstance(node, Where) and node.has(TIME) and 0 in node.args[1:]:
+        level, a, b = node.args
+        return Where(level, 1, 0) * _factored(a) if b == 0 else Where(level, 0, 1) * _factored(b)
+    return node

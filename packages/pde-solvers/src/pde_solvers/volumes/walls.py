@@ -7,7 +7,9 @@ import sympy
 import torch
 from torch import Tensor
 
-from pde_core.geometry import Place
+from pde_core.analysis.blurring import blurred
+from pde_core.analysis.given import on_piece
+from pde_core.geometry import Place, Stream
 from pde_core.problem import Problem
 from pde_core.symbols import Partial, normal, partial, partials
 from pde_solvers.grids.grid import Grid
@@ -18,6 +20,7 @@ Side = tuple[int, int]
 """The number of an axis, and −1 or 1 for its lower or upper end."""
 
 _NEWTON_STEPS = 8
+_SAMPLES_PER_FACE = 128
 
 
 @attrs.frozen(eq=False)
@@ -34,6 +37,8 @@ class Rule:
     linear: bool
     terms: Pointwise
     """The residual, and its derivatives with respect to `value` and `slope`."""
+    blur: bool
+    """Whether a face that its place cuts obeys it in proportion."""
 
 
 def side_name(space: Sequence[str], side: Side) -> str:
@@ -41,7 +46,10 @@ def side_name(space: Sequence[str], side: Side) -> str:
 
 
 def read_rules(
-    problem: Problem, channels: Sequence[str], rewritten: Callable[[sympy.Expr], sympy.Expr]
+    problem: Problem,
+    channels: Sequence[str],
+    rewritten: Callable[[sympy.Expr], sympy.Expr],
+    blur: bool = False,
 ) -> dict[Side, list[Rule]]:
     space = problem.domain.space
     rules: dict[Side, list[Rule]] = {
@@ -61,8 +69,10 @@ def read_rules(
                 normal(axis): sympy.Integer(sign * (axis == space[index])) for axis in space
             }
             residual = rewritten(condition.residual.xreplace(outwards))
+            if blur:
+                residual = blurred(on_piece(residual, problem.domain, piece))
             taken = [r.value.field for r in rules[index, sign] if r.place is condition.place]
-            rule = _rule(condition.text, condition.place, residual, space[index], taken)
+            rule = _rule(condition.text, condition.place, residual, space[index], taken, blur)
             if rule is None or not {s.field for s in partials(residual)} <= set(channels):
                 raise Unfit(
                     f"'{condition.text}' on {piece} is not one condition on one field and its"
@@ -73,7 +83,7 @@ def read_rules(
 
 
 def _rule(
-    text: str, place: Place, residual: sympy.Expr, axis: str, taken: Sequence[str]
+    text: str, place: Place, residual: sympy.Expr, axis: str, taken: Sequence[str], blur: bool
 ) -> Rule | None:
     symbols = partials(residual)
     steep = [symbol for symbol in symbols if symbol.axes]
@@ -85,7 +95,15 @@ def _rule(
     others = tuple(symbol for symbol in symbols if symbol.field != value.field)
     linear = not any(each.has(value, slope) for each in derivatives)
     return Rule(
-        text, place, residual, value, slope, others, linear, Pointwise([residual, *derivatives])
+        text,
+        place,
+        residual,
+        value,
+        slope,
+        others,
+        linear,
+        Pointwise([residual, *derivatives]),
+        blur,
     )
 
 
@@ -96,6 +114,8 @@ class Wall:
         index, self.sign = side
         positions = [axis.centres for axis in grid.axes]
         positions[index] = grid.axes[index].faces[[0 if self.sign < 0 else -1]]
+        widths = [axis.widths for axis in grid.axes]
+        widths[index] = torch.zeros(1, dtype=torch.float64)
         self.shape = tuple(map(len, positions))
         points = torch.stack(torch.meshgrid(*positions, indexing="ij"), -1).flatten(0, -2)
         name = side_name([axis.name for axis in grid.axes], side)
@@ -108,11 +128,21 @@ class Wall:
             if (before & mask).any():
                 raise Unfit(f"{rule.value.field} has two conditions on {name}")
             self.covered[rule.value.field] = before | mask
-            terms = rule.terms.on(grid, positions, options)
+            terms = rule.terms.on(grid, positions, options, widths)
+            share = mask.double()
+            if rule.blur and len(positions) == 3 and rule.place.masks[name]:
+                share = self._share(rule.place, name, points, widths)
             self._bound.setdefault(rule.value.field, []).append(
-                (rule, mask.to(options.device), terms)
+                (rule, share.to(options.device, options.dtype), terms)
             )
         self.whole = {field for field, mask in self.covered.items() if mask.all()}
+
+    def _share(self, place: Place, name: str, centres: Tensor, widths: list[Tensor]) -> Tensor:
+        """How much of each face `place` holds. Only a curved outline cuts any."""
+        sizes = torch.stack(torch.meshgrid(*widths, indexing="ij"), -1).flatten(0, -2)
+        offsets = Stream(0).unit(_SAMPLES_PER_FACE, len(widths)) - 0.5
+        held = sum(place.holds(name, centres + offset * sizes).double() for offset in offsets)
+        return torch.as_tensor(held).reshape(self.shape) / _SAMPLES_PER_FACE
 
     def value(
         self,
@@ -126,27 +156,30 @@ class Wall:
 
         `free` extrapolates any channel to the wall. That stands where no condition holds.
         """
-        found = None if field in self.whole else free(field)
+        rest, changes = None if field in self.whole else free(field), []
         reach = self.sign / distance
-        for rule, mask, terms in self._bound.get(field, ()):
+        for rule, share, terms in self._bound.get(field, ()):
             given: Mapping[sympy.Symbol, Tensor] = {s: free(s.field) for s in rule.others}
             wall = inner
             for _ in range(1 if rule.linear else _NEWTON_STEPS):
                 trial = {**given, rule.value: wall, rule.slope: (wall - inner) * reach}
                 residual, by_value, by_slope = terms(trial, time)
                 wall = wall - residual / (by_value + by_slope * reach)
-            found = wall if found is None else torch.where(mask, wall, found)
-        assert found is not None
-        return found
+            if rest is None:
+                rest = wall
+            else:
+                changes.append(torch.where(share > 0, share * (wall - rest), 0))
+        assert rest is not None
+        return sum(changes, rest)
 
     def levels(self, field: str, time: float) -> list[Tensor]:
         """The uniform values of a field that would satisfy its conditions here: first guesses."""
         levels = []
-        for rule, mask, terms in self._bound.get(field, ()):
+        for rule, share, terms in self._bound.get(field, ()):
             if rule.residual.has(rule.value) and not rule.others:
                 wall = torch.ones(self.shape, dtype=torch.float64)
                 for _ in range(1 if rule.linear else 200):
                     residual, slope, _ = terms({rule.value: wall, rule.slope: 0 * wall}, time)
                     wall = wall - residual / slope
-                levels.append(wall[mask & wall.isfinite()])
+                levels.append(wall[(share > 0) & wall.isfinite()])
         return levels

@@ -1,0 +1,193 @@
+"""Levels by implicit steps, which stop at every edge in time and before every pulse."""
+
+import bisect
+import math
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+import attrs
+import numpy as np
+import torch
+from torch import Tensor
+
+from pde_core.analysis.grading import COINCIDENT, AxisFeatures
+from pde_core.errors import Diverged
+from pde_core.geometry.arrays import Floats
+from pde_core.running import Solution
+from pde_solvers.simulation.levels import Level, Stored
+from pde_solvers.simulation.trajectory import Knots, Trajectory, knot
+from pde_solvers.stepping import Family, Implicit, Options, finite_start
+from pde_solvers.volumes.implicit import Integrator, Ranges
+
+_TOLERANCE, _TOLERANCE_OF_ODES, _TIGHTEST = 1e-4, 3e-6, 1e-12
+_TIGHTENING = 2.5
+"""The tolerance falls as this power of the resolution: faster than the error in space."""
+
+_BETWEEN_KNOTS = 3
+"""How many times the tolerance a cubic may miss a step by."""
+
+_PIECE_SECONDS, _FRAME_SECONDS, _RESTART_SECONDS = 0.3, 1.0, 20.0
+"""Nominal seconds of one call, and before a frame is stored: at a stop, or by making one."""
+
+_LEAST_RUN = 300
+"""A restart costs some 20 steps, so it is never forced sooner than this."""
+
+_USUAL_STEPS, _MORE_STEPS = 150, 1.4
+"""Of a first level, and the factor from each level to the next."""
+
+
+class ImplicitFamily(Family, Implicit, Protocol):
+    """Both at once."""
+
+
+@attrs.define
+class _Progress:
+    """Since the last stored frame. A resumed run repeats it, and so needs none of it."""
+
+    time: float
+    state: Tensor
+    ranges: Ranges
+    knots: Knots = attrs.field(factory=Knots)
+    integrator: Integrator | None = None
+    steps: int = 0
+
+
+class ImplicitMarch:
+    """A `Procedure`. `effort` is the cost in nominal seconds past which a level is given up."""
+
+    def __init__(
+        self, family: ImplicitFamily, time: AxisFeatures, options: Options, effort: float
+    ) -> None:
+        self._family, self._time, self._options, self._effort = family, time, options, effort
+        self._stops, self._sizes = _stops(time)
+        self._margin = 2 * COINCIDENT * time.length + 8 * math.ulp(max(-time.low, time.high))
+        self.resume(None)
+
+    @property
+    def within(self) -> float:
+        reached = self.at["time"] if self.at else self._time.low
+        return float((reached - self._time.low) / self._time.length)
+
+    def resume(self, at: Mapping[str, Any] | None) -> None:
+        self.at = at
+        self._progress: _Progress | None = None
+
+    def first_counts(self, finer: float) -> list[int]:
+        return []
+
+    def cost(self, level: Level, earlier: Level | None) -> float:
+        steps = _MORE_STEPS * sum(earlier.counts) if earlier else _USUAL_STEPS
+        return steps * self._family.step_cost(level.cells)
+
+    def advance(self, running: Stored, earlier: Stored | None) -> tuple[int, dict[str, float]]:
+        level, cost = running[0], self._family.step_cost(running[0].cells)
+        self._progress = progress = self._progress or self._taken_up(level, earlier)
+        for _ in range(math.ceil(_PIECE_SECONDS / cost)):
+            try:
+                stopped = self._step(level, progress)
+                if cost * (sum(level.counts) + progress.steps) > 2 * self._effort:
+                    raise Diverged("the steps became too many for simulate.effort")
+            except Diverged as cause:
+                time = self._store(running, progress)
+                raise Diverged(
+                    f"The solution could not be followed past t = {time:.6g}, where {cause}. The"
+                    " equations themselves may have no solution after that."
+                ) from None
+            spent = cost * progress.steps
+            due = spent > _RESTART_SECONDS and progress.steps > _LEAST_RUN
+            if due or (stopped and (spent > _FRAME_SECONDS or progress.time == self._time.high)):
+                time = self._store(running, progress)
+                return progress.steps, {"time": time}
+        return 0, {}
+
+    def solution(self, stored: Stored) -> Solution:
+        (level, frames), bounds = stored, (self._time.low, self._time.high)
+
+        def in_space(values: Floats, time: float) -> Solution:
+            state = torch.from_numpy(values).view(1, -1, *level.cells)
+            return self._family.solution(state, time, self._options)
+
+        def frame(number: int) -> Tensor:
+            if level.ends:
+                return frames[number]
+            start = self._family.initial(level.cells, self._options).flatten().numpy()
+            return torch.from_numpy(knot(bounds[0], start, 0 * start)).expand(2, -1)
+
+        return Trajectory(
+            bounds, list(level.ends), level.cells, frame, in_space, self._options.draws
+        )
+
+    def step_times(self, level: Level) -> None:
+        return None
+
+    def _taken_up(self, level: Level, earlier: Stored | None) -> _Progress:
+        if self.at:
+            return _Progress(self.at["time"], self.at["state"], Ranges(*self.at["ranges"].numpy()))
+        expected = self._family.sizes
+        if earlier:
+            knots = earlier[1][len(earlier[0].ends) - 1].numpy()
+            values = knots[:, 1:].reshape(len(knots), 2, len(expected), -1)[:, 0]
+            expected = np.where((moved := np.ptp(values, axis=(0, 2))) > 0, moved, expected)
+        state = finite_start(self._family.initial(level.cells, self._options))
+        return _Progress(self._time.low, state, Ranges.at(state, expected))
+
+    def _step(self, level: Level, progress: _Progress) -> bool:
+        """Whether it ends on a stop."""
+        stop, knots = self._stops[bisect.bisect(self._stops, progress.time)], progress.knots
+        starting = progress.integrator is None
+        integrator = progress.integrator = progress.integrator or self._begun(level, progress, stop)
+        before = integrator.values
+        integrator.step()
+        progress.steps += 1
+        slope = integrator.slope()
+        if starting:
+            knots.kept.append(knot(progress.time, before, slope))
+        time = stop if integrator.done else min(progress.time + integrator.time, stop)
+        allowed = _BETWEEN_KNOTS * integrator.allowed(integrator.values)
+        if time > knots.kept[-1][0]:
+            knots.add(knot(time, integrator.values, slope), allowed)
+        progress.state, progress.ranges = integrator.state, integrator.ranges
+        if integrator.done:
+            knots.close()
+            progress.time, progress.integrator = stop, None
+        return integrator.done
+
+    def _begun(self, level: Level, progress: _Progress, stop: float) -> Integrator:
+        grid, start = self._family.grid(level.cells), progress.time
+        margin = min(self._margin, (stop - start) / 4)
+        unclamped = self._family.rate(progress.state, start + margin, self._options)
+
+        def rate(state: Tensor, elapsed: float) -> Tensor:
+            """On an edge itself, a test of the time could go either way."""
+            time = min(max(start + elapsed, start + margin), stop - margin)
+            return unclamped(state, time)
+
+        tolerance = _TOLERANCE if level.cells else _TOLERANCE_OF_ODES
+        tolerance = max(tolerance / max(level.resolution, 0.5) ** _TIGHTENING, _TIGHTEST)
+        first = self._sizes.get(start, math.inf) / 8
+        return Integrator(
+            rate, grid, progress.state, progress.ranges, tolerance, stop - start, first
+        )
+
+    def _store(self, running: Stored, progress: _Progress) -> float:
+        (level, frames), knots = running, progress.knots
+        knots.close()
+        if len(knots.kept) > 1:
+            frames[len(level.ends)] = torch.from_numpy(np.stack(knots.kept))
+            level.ends.append(float(knots.kept[-1][0]))
+            level.counts.append(progress.steps)
+        time = level.ends[-1] if level.ends else self._time.low
+        ranges = torch.from_numpy(np.stack(attrs.astuple(progress.ranges)))
+        self.resume({"time": time, "state": progress.state, "ranges": ranges})
+        return time
+
+
+def _stops(time: AxisFeatures) -> tuple[list[float], dict[float, float]]:
+    """The times that no step may cross, and the size of the feature that begins at each."""
+    stops, sizes = [time.low, *time.edges, time.high], {}
+    for span in sorted(time.spans, key=lambda each: each.size):
+        near = stops[bisect.bisect(stops, span.low - span.size / 2, hi=len(stops) - 1)]
+        if abs(near - span.low) > span.size:
+            bisect.insort(stops, near := span.low)
+        sizes.setdefault(near, span.size)
+    return stops, sizes

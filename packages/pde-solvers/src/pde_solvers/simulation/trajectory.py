@@ -1,0 +1,136 @@
+"""A solution in space and time from implicit steps: cubics between states and their slopes."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+
+import attrs
+import numpy as np
+import sympy
+import torch
+from torch import Tensor
+
+from pde_core.errors import ProblemError
+from pde_core.geometry.arrays import Floats
+from pde_core.running import Solution
+from pde_core.symbols import Partial, partial
+from pde_solvers.grids.interpolation import lagrange_weights
+from pde_solvers.stepping import Cells
+
+_NODES = (1 - np.cos(np.pi * (np.arange(4) + 0.5) / 4)) / 2
+"""Four shares of an interval that fix a cubic. None is an end, where a wall's value may jump."""
+
+_MOST_SKIPPED = 8
+
+
+def knot(time: float, values: Floats, slopes: Floats) -> Floats:
+    """One row of a frame."""
+    return np.concatenate([[time], values, slopes])
+
+
+def between(first: Floats, second: Floats, time: float) -> Floats:
+    """Hermite's cubic through two knots."""
+    length, (values, slopes), (later, later_slopes) = (
+        second[0] - first[0],
+        *(row[1:].reshape(2, -1) for row in (first, second)),
+    )
+    share = (time - first[0]) / length if length else 0.0
+    bend = length * share * (1 - share) * ((1 - share) * slopes - share * later_slopes)
+    return np.asarray(values + share**2 * (3 - 2 * share) * (later - values) + bend)
+
+
+class Knots:
+    """Keeps only the steps that a cubic through their neighbours would miss."""
+
+    def __init__(self) -> None:
+        self.kept: list[Floats] = []
+        self._skipped: list[Floats] = []
+
+    def add(self, row: Floats, allowed: Floats) -> None:
+        if skipped := self._skipped:
+            middle = skipped[len(skipped) // 2]
+            miss = between(self.kept[-1], row, middle[0]) - middle[1 : 1 + len(allowed)]
+            if len(skipped) >= _MOST_SKIPPED or not np.mean((miss / allowed) ** 2) < 1:
+                self.close()
+        self._skipped.append(row)
+
+    def close(self) -> None:
+        """Keep the latest step, whatever follows."""
+        self.kept += self._skipped[-1:]
+        self._skipped = []
+
+
+@attrs.frozen(slots=False)
+class Trajectory:
+    bounds: tuple[float, float]
+    ends: Sequence[float]
+    """The time that each frame reaches. A frame is `(knots, 1 + 2 · state)`."""
+    cells: Cells
+    frame: Callable[[int], Tensor]
+    in_space: Callable[[Floats, float], Solution]
+    variables: Mapping[sympy.Symbol, Tensor]
+
+    @property
+    def end(self) -> float:
+        return self.ends[-1] if self.ends else self.bounds[0]
+
+    @property
+    def times(self) -> tuple[float, ...]:
+        """None if it is complete, as every time is then as cheap to read as any other."""
+        if self.end == self.bounds[1]:
+            return ()
+        return tuple(np.unique(np.linspace(self.bounds[0], self.end, 101)).tolist())
+
+    def partials(self, points: Tensor, wanted: Sequence[Partial]) -> dict[Partial, Tensor]:
+        """Values `(n,)` at `points` `(n, space + 1)`."""
+        totals = {symbol: points.new_zeros(len(points)) for symbol in wanted}
+        if not wanted or not len(points):
+            return totals
+        (start, stop), times = self.bounds, points[:, -1].numpy()
+        if times.max() > self.end + 1e-6 * (stop - start) or times.min() < start - 1e-6 * (
+            stop - start
+        ):
+            raise ProblemError(f"the run covers only t = {start:g} to {self.end:g}")
+        times = times.clip(start, self.end)
+        for number, in_frame in _groups(np.searchsorted(self.ends, times)):
+            knots = self._knots(number)
+            following = np.searchsorted(knots[:, 0], times[in_frame]).clip(1, len(knots) - 1)
+            for index, rows in _groups(following):
+                rows = in_frame[rows]
+                found = self._within(
+                    knots[index - 1 : index + 1], points[rows, :-1], times[rows], wanted
+                )
+                for symbol, total in totals.items():
+                    total[rows] = found[symbol]
+        return totals
+
+    @functools.cached_property
+    def _knots(self) -> Callable[[int], Floats]:
+        return functools.lru_cache(maxsize=2)(lambda number: self.frame(number).numpy())
+
+    def _within(
+        self, pair: Floats, places: Tensor, times: Floats, wanted: Sequence[Partial]
+    ) -> dict[Partial, Tensor]:
+        spatial = {symbol: partial(symbol.field, symbol.axes.strip("t")) for symbol in wanted}
+
+        def at(time: float) -> dict[Partial, Tensor]:
+            solution = self.in_space(between(pair[0], pair[1], time), time)
+            return solution.partials(places, list(dict.fromkeys(spatial.values())))
+
+        if set(spatial.values()) == set(wanted) and not np.ptp(times):
+            return at(float(times[0]))
+        nodes = pair[0, 0] + _NODES * (pair[1, 0] - pair[0, 0])
+        values, offsets = [*map(at, nodes.tolist())], torch.from_numpy(nodes - times[:, None])
+        found = {}
+        for symbol in wanted:
+            order = symbol.axes.count("t")
+            samples = torch.stack([each[spatial[symbol]] for each in values], 1)
+            change = (lagrange_weights(offsets, order) * (samples - samples[:, :1])).sum(1)
+            found[symbol] = change if order else change + samples[:, 0]
+        return found
+
+
+def _groups(labels: np.ndarray) -> list[tuple[int, np.ndarray]]:
+    """Each label, with the positions that have it."""
+    order = labels.argsort(kind="stable")
+    distinct, starts = np.unique(labels[order], return_index=True)
+    return list(zip(distinct.tolist(), np.split(order, starts[1:]), strict=True))

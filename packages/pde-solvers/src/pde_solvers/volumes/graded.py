@@ -1,0 +1,119 @@
+"""Finite volumes on cells that are graded towards a problem's features, steady or implicit."""
+
+import functools
+import math
+
+import torch
+from torch import Tensor
+
+from pde_core.analysis.features import Features
+from pde_core.analysis.grading import Grading
+from pde_core.problem import Problem
+from pde_core.running import Solution
+from pde_core.structure import floating_fields
+from pde_core.symbols import SPACE, coordinate, partials
+from pde_solvers.grids.derived import WithDefinitions
+from pde_solvers.grids.grid import Axis, Grid
+from pde_solvers.stepping import Cells, Options, Rate, Unfit
+from pde_solvers.volumes.balance import Rates
+from pde_solvers.volumes.family import LEAST_CELLS, MAX_UNKNOWNS, VolumeFamily
+from pde_solvers.volumes.solution import VolumeSolution
+
+_GROWTH = (1, 0.25, 0.5, 0.9)
+"""Of the first grid, by the number of dimensions. Each refinement divides it."""
+
+
+class Travelling(Unfit):
+    """Waves move, and so need fine cells everywhere."""
+
+
+class GradedFamily(VolumeFamily):
+    """Thin cells would shorten every explicit step, so a simulation integrates it implicitly."""
+
+    blurred = True
+
+    def __init__(self, problem: Problem, features: Features) -> None:
+        space = problem.domain.space
+        self._gradings = [
+            Grading(features[axis], LEAST_CELLS[len(space)], _GROWTH[len(space)]) for axis in space
+        ]
+        self._grid = functools.lru_cache(maxsize=8)(self._new_grid)
+        self._kept: dict[Cells, Rates] = {}
+        super().__init__(problem)
+        slopes = any(symbol.axes for _, _, symbol in self.linearisation.entries)
+        if problem.domain.timed and slopes and not self.diffusive:
+            raise Travelling("it carries waves")
+
+    @property
+    def description(self) -> str:
+        steps = "implicit steps (BDF)" if self.problem.domain.timed else "Newton's method"
+        return f"second-order finite volumes with {steps}" if self._gradings else steps
+
+    def first_cells(self) -> Cells:
+        return tuple(grading.cells for grading in self._gradings)
+
+    def grid(self, cells: Cells) -> Grid:
+        return self._grid(tuple(cells))
+
+    def rates(self, cells: Cells, options: Options) -> Rates:
+        """The last two are kept, as every reading of a state needs one."""
+        if cells not in self._kept:
+            self._kept = dict(list(self._kept.items())[-1:]) | {
+                cells: super().rates(cells, options)
+            }
+        return self._kept[cells]
+
+    def rate(self, start: Tensor, time: float, options: Options) -> Rate:
+        return self.short_of_poles(start, time, options)
+
+    def step_cost(self, cells: Cells) -> float:
+        size = math.prod(cells) * len(self.channels)
+        overhead = 4e-4 * (1 + len(cells) * len(self.channels))
+        return overhead + (4e-7 * size if self._separates else self._solving(cells) / 8)
+
+    def cost(self, cells: Cells, dt: float | None) -> float:
+        if dt is not None:
+            return super().cost(cells, dt)
+        size = math.prod(cells) * len(self.channels)
+        if size > MAX_UNKNOWNS * (2 if self._separates else 1):
+            return math.inf
+        return 0.1 + (5e-6 * size if self._separates else self._solving(cells))
+
+    def solution(self, state: Tensor, time: float, options: Options) -> Solution:
+        base = VolumeSolution(self.rates(tuple(state.shape[2:]), options).differences(state, time))
+        return WithDefinitions(base, self.evolution.defined, self.problem, time, options)
+
+    def _solving(self, cells: Cells) -> float:
+        size = math.prod(cells) * len(self.channels)
+        return (1e-5 * size, 1e-5 * size, 3e-7 * size**1.3, 4e-5 * size)[len(cells)]
+
+    @functools.cached_property
+    def _separates(self) -> bool:
+        """Whether to expect a Jacobian that is a sum over the axes, and so cheap to invert."""
+        linear, domain = self.linearisation, self.problem.domain
+        rules = [rule for side in self.rules.values() for rule in side]
+        terms = [rule.residual.diff(each) for rule in rules for each in (rule.value, rule.slope)]
+        along = [
+            formula.free_symbols <= {*map(coordinate, symbol.axes)} and len({*symbol.axes}) < 2
+            for formula, (_, _, symbol) in zip(linear.formulas, linear.entries, strict=True)
+        ]
+        kinds = [{rule.residual.has(rule.value) for rule in side} for side in self.rules.values()]
+        walls = all(
+            len(side) < 2 or kind == {False} for side, kind in zip(self.rules.values(), kinds)
+        )
+        return (
+            len(domain.space) > 1 == len(self.channels)
+            and all(along)
+            and walls
+            and not any(term.has(*map(coordinate, SPACE)) or partials(term) for term in terms)
+            and not domain.periodic
+            and (domain.timed or not floating_fields(self.problem))
+        )
+
+    def _new_grid(self, cells: Cells) -> Grid:
+        domain, axes = self.problem.domain, []
+        for name, grading, count in zip(domain.space, self._gradings, cells, strict=True):
+            breaks = grading.features.edges if grading.fits_edges(count) else ()
+            faces = torch.from_numpy(grading.faces(count))
+            axes.append(Axis(name, faces, name in domain.periodic, breaks))
+        return Grid(tuple(axes))
