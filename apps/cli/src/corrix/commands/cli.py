@@ -143,12 +143,13 @@ def evaluate(
     expr: Annotated[
         list[str] | None, Option(metavar="TEXT", help="A further column, such as 'v_x - u_y'.")
     ] = None,
+    errors: Annotated[bool, Option("--errors", help="Also the estimated error of each.")] = False,
     device: options.Device = "cpu",
 ) -> None:
     """Print the solution at given points, as CSV."""
     from corrix.commands.evaluate import write_values
 
-    write_values(folder, points, expr or (), device, sys.stdout.buffer)
+    write_values(folder, points, expr or (), device, sys.stdout.buffer, errors)
 
 
 @app.command()

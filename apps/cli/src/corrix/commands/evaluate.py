@@ -14,12 +14,18 @@ from pde_core.errors import ProblemError, located
 from pde_core.formulas import evaluate
 from pde_core.language.measurements import points_in
 from pde_core.symbols import partial
+from pde_core.verdict.judgement import value_errors
 
 _ROWS_AT_ONCE = 1 << 16
 
 
 def write_values(
-    path: Path, points_file: Path, texts: Sequence[str], device: str | None, out: BinaryIO
+    path: Path,
+    points_file: Path,
+    texts: Sequence[str],
+    device: str | None,
+    out: BinaryIO,
+    errors: bool = False,
 ) -> None:
     job = result_in(path, device)
     problem = job.problem
@@ -44,7 +50,14 @@ def write_values(
     # All at once: a refusal then comes before any output, and a simulation is replayed only once.
     with located(str(path)), torch.no_grad():
         values = evaluate(problem, expressions, points, job.run.solution())
-    out.write(csv_header([*problem.coordinates, *problem.fields, *texts]))
+        names = [*problem.fields, *texts]
+        if errors:
+            if not (companions := job.run.assess().companions):
+                raise ProblemError("--errors: this run holds no second solution to compare with")
+            bars = value_errors(problem, expressions, points, values, companions)
+            values = torch.cat([values, bars], 1)
+            names += [f"error({name})" for name in names]
+    out.write(csv_header([*problem.coordinates, *names]))
     for block in zip(points.split(_ROWS_AT_ONCE), values.split(_ROWS_AT_ONCE)):
         out.write(csv_rows(torch.cat(block, 1).numpy()))
     out.flush()

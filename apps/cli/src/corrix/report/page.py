@@ -13,12 +13,19 @@ from corrix.report import animation
 from corrix.report.canvas import style
 from corrix.report.notation import understood
 from corrix.report.pictures import draw_fields, draw_history
-from corrix.runs.folder import FIELDS_PICTURE, HISTORY_PICTURE, REPORT, RESIDUAL_PICTURE
+from corrix.runs.folder import (
+    ERRORS_PICTURE,
+    FIELDS_PICTURE,
+    HISTORY_PICTURE,
+    REPORT,
+    RESIDUAL_PICTURE,
+)
 from corrix.runs.job import Job
 from corrix.runs.summary import figures
 from io_archive.atomic import write_file
 from pde_core.errors import Diverged, ProblemError
 from pde_core.symbols import partial
+from pde_core.verdict.judgement import EstimatedErrors
 
 _FIELD_POINTS, _RESIDUAL_POINTS = 200**2, 90**2
 
@@ -29,6 +36,7 @@ def write_report(job: Job, summary: Mapping[str, Any]) -> None:
         for key, draw in (
             ("fields", _fields),
             ("animation", _animation),
+            ("errors", _errors),
             ("residual", _residual),
             ("history", _history),
         ):
@@ -67,6 +75,16 @@ def _fields(job: Job) -> str:
     shown = {field: partial(field) for field in job.problem.fields}
     png = draw_fields(*job.pinned(), shown, _FIELD_POINTS)
     return _kept(job, FIELDS_PICTURE, png)
+
+
+def _errors(job: Job) -> str:
+    if job.record.failure is not None or not (companions := job.assessment.companions):
+        return "<p>The run has no second solution to compare with.</p>"
+    problem, solution = job.pinned()
+    shown = {f"error of {field}": partial(field) for field in problem.fields}
+    errors = EstimatedErrors(problem, solution, companions)
+    png = draw_fields(problem, errors, shown, _RESIDUAL_POINTS, logarithmic=True, like=solution)
+    return _kept(job, ERRORS_PICTURE, png)
 
 
 def _residual(job: Job) -> str:

@@ -58,10 +58,11 @@ def draw_fields(
     shown: Mapping[str, sympy.Expr],
     points: int,
     logarithmic: bool = False,
+    like: Solution | None = None,
 ) -> bytes:
-    """A panel for each expression in each view, from about `points` values."""
+    """A panel for each expression in each view, from `points` values at the frames of `like`."""
     names = list(shown)[:MOST_SHOWN]
-    cuts = views(problem.domain, solution, points)
+    cuts = views(problem.domain, like or solution, points)
     values = [view.values(problem, solution, [shown[name] for name in names]) for view in cuts]
     width, height = _panel_size(problem.domain, cuts)
     columns = len(cuts) if len(cuts) > 1 else 1 if width > 4 else 2 if len(names) == 4 else 3

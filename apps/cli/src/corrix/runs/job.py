@@ -1,5 +1,6 @@
 """A run together with its problem, its record and its folder."""
 
+import functools
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -47,8 +48,9 @@ class Job:
         pinned = Pinned(solution, domain, held)
         return self.record.source.read({name: repr(value) for name, value in held.items()}), pinned
 
-    def assessed(self) -> Assessment:
-        """The run's own assessment, with its companions pinned like the result."""
+    @functools.cached_property
+    def assessment(self) -> Assessment:
+        """The finished run's own, with its companions pinned like the result."""
         assessment, domain = self.run.assess(), self.problem.domain
         if not domain.parameters:
             return assessment

@@ -50,9 +50,32 @@ def _pin_the_inputs_of_networks(content: Tree, document: Tree) -> None:
             state["fit"]["carried"] = None
 
 
+def _keep_equal_cells(content: Tree, document: Tree) -> None:
+    """Version 3 grades cells and steps, and compares levels through their frames."""
+    if content["method"] != "simulate":
+        return
+    document["simulate"]["graded"] = False
+    if not (state := content["state"]):
+        return
+    levels, results = state["levels"], 0
+    running = levels[-1]["outcome"] == "running"
+    for level in levels:
+        results += level["role"] == "result"
+        level |= {
+            "resolution": 2.0 ** (results - 1),
+            "stored": running and level["role"] == "result",
+        }
+    if running and levels[-1]["role"] != "result":  # a check kept no frames, so it starts again
+        state["at"], levels[-1]["stored"] = None, True
+    if state["at"] and len(state["roughness"]) and state["at"]["interval"]:
+        state["at"]["power"] = state["roughness"]
+    state["worst"] = {}
+
+
 _TO_VERSION_2 = _migration(_pin_the_inputs_of_networks)
 _TO_VERSION_3 = _migration(
     # One change to a line. `content["state"]` is None if the run had not started.
     keep_old_readings,
+    _keep_equal_cells,
 )
 MIGRATIONS = (_TO_VERSION_2, _TO_VERSION_3)

@@ -46,7 +46,7 @@ def summarise(job: Job) -> dict[str, Any]:
 
 
 def _judgement(job: Job) -> dict[str, Any]:
-    problem, assessment = job.problem, job.assessed()
+    problem, assessment = job.problem, job.assessment
     verdict = judge(*job.pinned(), assessment)
     reasons = list(verdict.reasons)
     judgement: dict[str, Any] = {

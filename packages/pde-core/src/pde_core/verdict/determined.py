@@ -40,7 +40,7 @@ def missing_conditions(problem: Problem, solution: Solution, features: Features)
         needed = _entering(problem, solution, rule, times) + _diffusing(
             problem, solution, rule, times
         )
-        if (needed > given).any():
+        if torch.as_tensor(needed > given).any():
             bare.append(piece)
     if not bare:
         return []

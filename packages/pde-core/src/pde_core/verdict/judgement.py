@@ -14,10 +14,12 @@ from pde_core.errors import ProblemError
 from pde_core.formulas import evaluate
 from pde_core.running import Assessment, Companion, Solution, variables_of
 from pde_core.statement import Problem
+from pde_core.symbols import Partial
 from pde_core.verdict.determined import contradictions, missing_conditions
 from pde_core.verdict.norm import ROUND_OFF
 from pde_core.verdict.quantities import Amount, amounts, measure
 from pde_core.verdict.satisfied import Audit
+from pde_core.verdict.table_ranges import beyond_tables
 
 _CONDITION_SLACK, _BALANCE_SLACK = 5, 2
 """Slopes are less accurate than fields, so these checks allow some multiples of the tolerance."""
@@ -51,6 +53,7 @@ def judge(problem: Problem, solution: Solution, assessment: Assessment) -> Verdi
         *flaws(problem),
         *missing_conditions(problem, solution, features),
         *contradictions(problem, solution, features),
+        *beyond_tables(problem, solution),
         *assessment.doubts,
     ]
     imbalances, unmet = _audit(problem, solution, features)
@@ -60,7 +63,7 @@ def judge(problem: Problem, solution: Solution, assessment: Assessment) -> Verdi
     except ProblemError as refusal:
         found, errors = {}, {}
         doubts.append(f"The quantities could not be measured: {refusal}")
-    doubts += [*unmet, *_unresolved(found, errors, tolerance)]
+    doubts += [*unmet, *(() if estimate is None else _unresolved(found, errors, tolerance))]
     resolved = estimate is not None and estimate < tolerance
     reasons = [*doubts, headline] if resolved else [headline, *doubts]
     return Verdict(
@@ -86,6 +89,21 @@ def value_errors(
         for each in companions
     ]
     return torch.stack(parts).norm(dim=0) if parts else values * math.nan
+
+
+@attrs.frozen
+class EstimatedErrors:
+    """A `Solution` whose fields are the estimated errors of another's."""
+
+    problem: Problem
+    solution: Solution
+    companions: Sequence[Companion]
+
+    def partials(self, points: Tensor, wanted: Sequence[Partial]) -> dict[Partial, Tensor]:
+        values = evaluate(self.problem, wanted, points, self.solution)
+        return dict(
+            zip(wanted, value_errors(self.problem, wanted, points, values, self.companions).T)
+        )
 
 
 def _audit(
@@ -141,7 +159,7 @@ def _unresolved(
 ) -> Iterator[str]:
     for name, amount in found.items():
         if (error := errors[name]) is None:
-            yield f"{name} is not seen to converge. At a corner or a jump, it may be infinite."
+            yield f"{name} has no error bar: it is not seen to converge, and may be infinite."
         elif not amount.excess(error, tolerance) < 1:
             yield f"{name} = {with_error(amount.value, error)} is not within the tolerance."
 

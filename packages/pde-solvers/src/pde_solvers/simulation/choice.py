@@ -29,7 +29,7 @@ def choose_family(
 ) -> Family:
     """The first family that fits. If none does, the error gives the most general one's reason.
 
-    Given `features`, its cells follow them, unless that would shorten steps that must be `explicit`.
+    Given `features`, its cells follow them, unless the steps must be `explicit`.
     """
 
     def flow(problem: Problem) -> Family:

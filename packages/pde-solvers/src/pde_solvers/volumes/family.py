@@ -48,7 +48,7 @@ LEAST_CELLS = (0, 32, 16, 8)
 """Along each axis of a first grid, by the number of dimensions."""
 
 _LONGEST_MARCH = 40_000
-"""The unknowns up to which a steady solve marches in pseudo-time before it tries Newton's method."""
+"""The unknowns up to which a steady solve marches in pseudo-time before it tries Newton."""
 
 
 class VolumeFamily:

@@ -24,7 +24,7 @@ _DECAYED = 1e-9
 """A decay is followed digit for digit down to this share of the range."""
 
 _NEGLIGIBLE = 1e-4
-"""An update under this share of the tolerance is round-off, on which Newton's method would stall."""
+"""An update under this share of the tolerance is round-off, on which Newton would stall."""
 
 
 @attrs.frozen(eq=False)

@@ -42,7 +42,7 @@ class Sources:
     """One field-free expression for each channel.
 
     A term that is a shape times a function of time has its shape averaged once, and a step only
-    weights it. Travelling waves a sin(f(x) + g(t)) are two such terms, and others are if `separate`.
+    weights it. A travelling wave a sin(f(x) + g(t)) is two such terms. Others are if `separate`.
     """
 
     def __init__(self, expressions: Sequence[sympy.Expr], separate: bool = False) -> None:

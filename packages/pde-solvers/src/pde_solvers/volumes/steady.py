@@ -95,7 +95,7 @@ class SteadyBalance:
         return state
 
     def is_stable(self, state: Tensor, pseudo: PseudoTime) -> bool | None:
-        """One field is stable just if a steady supply raises it everywhere. None if there are more."""
+        """One field is stable just if a steady supply raises it everywhere. None for several."""
         if state.shape[1] > 1:
             return None
         jacobian, inverse = self._linearised(state)
