@@ -20,6 +20,8 @@ from pde_core.statement import Problem
 
 _FEWEST_CELLS, _MOST_NODES = (0, 1024, 128, 32), (1, 1 << 17, 1 << 19, 1 << 18)
 """Along each axis at first, and in all at last, by the number of space dimensions."""
+_FIRST_SHARE = 1 / 4
+"""Of those nodes: the most for an even lattice at first. Features may take as many again."""
 _GROWTH = 0.2
 _ROUNDS = 12
 _SHARE = 0.03
@@ -74,14 +76,13 @@ def last_state(
 def _first_ticks(problem: Problem, solution: Solution, domain: Domain) -> list[Floats]:
     features, count = find_features(problem, variables_of(solution)), len(domain.space)
     cells = solution.cells if isinstance(solution, OnGrid) else (0,) * count
-    gradings = []
+    gradings, budget = [], _FIRST_SHARE * _MOST_NODES[count]
     for axis, own in zip(domain.space, cells, strict=False):
-        found = features[axis]
+        found, even = features[axis], min(own, int(budget ** (1 / count)))
         here = AxisFeatures(*domain.bounds[axis]).including(found.edges, found.spans, found.layers)
-        gradings.append(Grading(here, max(own, _FEWEST_CELLS[count]), _GROWTH))
-    nodes = math.prod(grading.cells + 1 for grading in gradings)
-    share = min(_MOST_NODES[count] / nodes, 1) ** (1 / max(count, 1))
-    return [grading.faces(int(share * (grading.cells + 1)) - 1) for grading in gradings]
+        gradings.append(Grading(here, max(even, _FEWEST_CELLS[count]), _GROWTH))
+    share = min(2 * budget / math.prod(each.cells for each in gradings), 1) ** (1 / max(count, 1))
+    return [grading.faces(int(share * grading.cells)) for grading in gradings]
 
 
 def _middles(ticks: Floats) -> Floats:
