@@ -1,21 +1,17 @@
-"""Parameters, unknown fields, starts from other runs, sharp corners and balances."""
+"""Parameters, unknown fields, starts from other runs, and refusals."""
 
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from problem_texts import HEAT, LINE, SQUARE, text
+from problem_texts import HEAT, LINE, text
 
 import corrix as api
 from corrix.runs.job import result_in
 from pde_core.derivatives import Partials
 from pde_core.formulas import evaluate
-from pde_core.problem import read_problem
-from pde_core.scaling import find_scales
 from pde_core.symbols import partial
-from pde_core.terms import substituted
-from pinn_solver.deep.balances import imbalances
 
 FIN = """
 fields = ["u"]
@@ -83,29 +79,11 @@ def test_a_run_starts_where_another_ended(corrix, no_pictures):
     assert "cover" in corrix("solve", "later.toml", "--start=gone", wider, code=2).err
 
 
-class Formula:
-    def __init__(self, problem, formula):
-        self.problem, self.fields = problem, {"u": problem.parse(formula)}
-
-    def partials(self, points, wanted):
-        formulas = {symbol: [substituted(symbol, self.fields)] for symbol in wanted}
-        return {s: evaluate(self.problem, formula, points)[:, 0] for s, formula in formulas.items()}
-
-
-@pytest.mark.parametrize(
-    ("formula", "least", "most"),
-    [("x^2 - y^2 + x*y", 0, 1e-3), ("log((x - 0.4)^2 + (y - 0.5)^2)", 0.9, 1)],
-)
-def test_a_source_between_the_points_shows_in_the_balance(formula, least, most):
-    """Both have no residual at any point that is sampled."""
-    problem = read_problem(text("u", ["lap(u) = 0"], SQUARE, f'boundary = "u = {formula}"'))
-    assert least <= imbalances(problem, Formula(problem, formula), find_scales(problem))[1] <= most
-
-
 @pytest.mark.parametrize(
     ("equation", "more", "cause"),
     [
         ("div(where(x < a, 1, 9)*grad(u)) = 0", "[parameters]\na = [0.2, 0.8]", "jumps at a place"),
+        ("div(where(u < 0.5, 1, 9)*grad(u)) = 0", "", "jumps at a place that depends on a field"),
         ("u_xx = diff(u, a)", "[parameters]\na = [0.2, 0.8]", "along the parameter"),
         ("u_xx = a", "[parameters]\na = 3", "[low, high]"),
         ("u_xx = a", '[unknowns]\na = { guess = 1, varies = ["x"] }', "needs [data]"),

@@ -116,8 +116,7 @@ def test_an_unknown_and_its_standard_error_match_linear_regression():
 @pytest.mark.parametrize("noise", [0, 2.0])
 def test_unknowns_that_the_data_cannot_tell_apart_are_named(noise):
     assessment = inverse("-a*b*u_xx = 1", "a = 0.1\nb = 0.02", noise)
-    assert assessment.estimated_error is None
-    assert "cannot tell a and b apart" in assessment.reasons[0]
+    assert "cannot tell a and b apart" in assessment.doubts[0]
 
 
 def test_a_solution_in_windows_is_differentiable_and_exports():

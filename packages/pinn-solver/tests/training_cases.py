@@ -8,6 +8,7 @@ from pde_core.formulas import evaluate
 from pde_core.geometry import Stream
 from pde_core.problem import read_problem
 from pde_core.symbols import partial
+from pde_core.verdict.judgement import judge
 from pinn_solver import Trainer, make_plan
 
 LINE, SQUARE, TIME = "x = [0, 1]\n", "x = [0, 1]\ny = [0, 1]\n", "t = [0, 1]\n"
@@ -41,6 +42,12 @@ def finish(run):
     while not run.done:
         rows.append(dict(run.step()))
     return rows
+
+
+def judged(file, network=TINY, **training):
+    run = start(file, network, **training)
+    finish(run)
+    return run, judge(run.plan.problem, run.solution(), run.assess())
 
 
 def error(run, exact, field=None):

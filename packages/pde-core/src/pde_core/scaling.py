@@ -4,6 +4,7 @@ Every rule here commutes with a change of units and of offset, so that training 
 numbers whichever the user chose.
 """
 
+import functools
 import statistics
 from collections.abc import Collection, Mapping
 
@@ -13,6 +14,8 @@ import sympy
 import torch
 from torch import Tensor
 
+from pde_core.analysis.crowding import Crowding
+from pde_core.analysis.features import find_features
 from pde_core.formulas import Formulas, located_values
 from pde_core.geometry import Place, Stream
 from pde_core.language.operators import jumping_flux
@@ -20,7 +23,8 @@ from pde_core.statement import Problem
 from pde_core.structure import find_flow, principal_part
 from pde_core.symbols import Partial, partial, partials, variable
 
-_SAMPLES = 256
+_SAMPLES, _CROWDED_SAMPLES = 256, 4096
+_ROUND_OFF = 1e-10  # a spread or an imbalance under this share of its terms is none
 _LADDER = torch.logspace(-40, 40, 161, dtype=torch.float64)[:, None]
 
 
@@ -44,12 +48,14 @@ class Scales:
         return attrs.evolve(self, lengths={**self.lengths, "t": (end - start) / 2})
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class Probe:
     """Evaluates expressions at a place, or inside if there is none, on typical states."""
 
     problem: Problem
     place: Place | None = None
+    crowding: Crowding | None = None
+    """With it, the samples also hit what is narrow."""
 
     def __call__(
         self,
@@ -59,19 +65,14 @@ class Probe:
     ) -> list[Tensor]:
         """Values `(..., samples)` when fields stray by `sizes`; those not in it are at rest."""
         sizes = scales.sizes if sizes is None else sizes
-        stream, problem = Stream(0), self.problem
-        if self.place:
-            points, normals = self.place.sample(_SAMPLES, stream)
-        else:
-            points = problem.domain.interior(_SAMPLES, stream)
-            normals = torch.ones_like(points[:, : len(problem.domain.space)])
+        problem, (points, normals, _) = self.problem, self._samples
         values = located_values(problem.coordinates, points, normals)
         values |= {symbol: points.new_tensor(value) for symbol, value in scales.variables.items()}
         symbols = partials(*expressions)
         slopes = Formulas(map(scales.slope, symbols))(values)
         for symbol, slope in zip(symbols, slopes, strict=True):
             seed = [problem.fields.index(symbol.field), *map(ord, symbol.axes)]
-            noise = torch.from_numpy(np.random.default_rng(seed).uniform(-1, 1, _SAMPLES))
+            noise = torch.from_numpy(np.random.default_rng(seed).uniform(-1, 1, len(points)))
             stray = noise * sizes.get(symbol.field, 0.0) * slope
             values[symbol] = stray if symbol.axes else stray + scales.offsets[symbol.field]
         return Formulas(expressions)(values)
@@ -82,12 +83,29 @@ class Probe:
             residual.diff(symbol) * scales.sizes[symbol.field] * scales.slope(symbol)
             for symbol in partials(residual)
         ]
-        return float(_typical(torch.stack(self(changes, scales)).norm(dim=0))) or 1.0
+        return float(self.typical(torch.stack(self(changes, scales)).norm(dim=0))) or 1.0
 
+    def typical(self, values: Tensor) -> Tensor:
+        """The mean size over the samples, leaving out where an expression is undefined."""
+        return (values.abs() * self.weights).nanmean(-1).nan_to_num(0.0, posinf=torch.inf)
 
-def _typical(values: Tensor) -> Tensor:
-    """The mean size along the last axis, leaving out where an expression is undefined."""
-    return values.abs().nanmean(-1).nan_to_num(0.0, posinf=torch.inf)
+    @property
+    def weights(self) -> Tensor:
+        return self._samples[2]
+
+    @functools.cached_property
+    def _samples(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Points, normals and weights."""
+        domain, count = self.problem.domain, _CROWDED_SAMPLES if self.crowding else _SAMPLES
+        if self.place:
+            points, normals = self.place.sample(count, Stream(0))
+        else:
+            points = domain.interior(count, Stream(0))
+            normals = torch.ones_like(points[:, : len(domain.space)])
+        weights = torch.ones_like(points[:, 0])
+        if self.crowding:
+            points, weights = self.crowding(points, self.place)
+        return points, normals, weights
 
 
 def find_scales(problem: Problem, seed: int = 0) -> Scales:
@@ -101,16 +119,18 @@ def find_scales(problem: Problem, seed: int = 0) -> Scales:
     variables |= {variable(name): guess for name, guess in problem.unknowns.items()}
     scales = Scales(dict.fromkeys(problem.fields, 0.0), {}, lengths, variables)
     scales = attrs.evolve(scales, flatness=_flatness(problem, scales))
-    levels = _levels(problem, scales)
-    offsets = {f: statistics.fmean(float(v.mean()) for v in values) for f, values in levels.items()}
+    crowding = Crowding.of(problem.domain, find_features(problem, variables))
+    inside = Probe(problem, None, crowding)
+    relations = [(inside, equation.residual) for equation in problem.equations]
+    relations += [(Probe(problem, c.place, crowding), c.residual) for c in problem.conditions]
+    levels = _levels(inside, relations[len(problem.equations) :], scales)
+    offsets = {f: statistics.fmean(mean for mean, _ in pulls) for f, pulls in levels.items()}
     scales = attrs.evolve(scales, offsets={**scales.offsets, **offsets, **problem.unknown_fields})
     sizes = {field: abs(guess) / 2 for field, guess in problem.unknown_fields.items() if guess}
-    for field, values in levels.items():
-        spread = float(torch.cat(values).sub(offsets[field]).abs().max())
-        if spread > 1e-10 * abs(offsets[field]):
+    for field, pulls in levels.items():
+        spread = float(torch.cat([values for _, values in pulls]).sub(offsets[field]).abs().max())
+        if spread > _ROUND_OFF * abs(offsets[field]):
             sizes[field] = spread
-    relations = [(Probe(problem), equation.residual) for equation in problem.equations]
-    relations += [(Probe(problem, c.place), c.residual) for c in problem.conditions]
     # In a driven flow, pressure takes up the body forces.
     driven = {}
     if (flow := find_flow(problem)) and set(flow.velocity) & {
@@ -123,7 +143,7 @@ def find_scales(problem: Problem, seed: int = 0) -> Scales:
         for component, index in zip(flow.velocity, flow.momentum, strict=True):
             residual = problem.equations[index].residual
             if any(symbol.field in carried for symbol in partials(residual)):
-                speed = max(speed, _demand(Probe(problem), residual, component, scales, carried))
+                speed = max(speed, _demand(inside, residual, component, scales, carried))
         driven = dict.fromkeys(flow.velocity, speed)
     sizes |= driven
     for probe, residual in relations:
@@ -132,7 +152,11 @@ def find_scales(problem: Problem, seed: int = 0) -> Scales:
                 sizes[field] = max(sizes.get(field, 0.0), demand)
     while found := _coupled(relations, set(problem.fields) - set(sizes), scales, sizes):
         sizes |= found
-    sizes = {f: sizes.get(f) or abs(scales.offsets[f]) or 1.0 for f in problem.fields}
+    for field in problem.fields:
+        sizes[field] = (
+            sizes.get(field) or abs(scales.offsets[field]) or _saturation(inside, field, scales)
+        )
+    sizes = {field: sizes[field] for field in problem.fields}
     return attrs.evolve(scales, sizes=sizes)
 
 
@@ -148,17 +172,22 @@ def _flatness(problem: Problem, scales: Scales) -> dict[str, sympy.Expr]:
     return flatness
 
 
-def _levels(problem: Problem, scales: Scales) -> dict[str, list[Tensor]]:
-    """The values that conditions and measurements pull each field towards."""
-    levels = {measured.field: [measured.values] for measured in problem.data}
-    for condition in problem.conditions:
-        symbols = partials(condition.residual)
+def _levels(
+    inside: Probe, conditions: list[tuple[Probe, sympy.Expr]], scales: Scales
+) -> dict[str, list[tuple[float, Tensor]]]:
+    """The values that conditions, measurements and a guess pull each field towards, with means."""
+    problem = inside.problem
+    levels = {each.field: [(float(each.values.mean()), each.values)] for each in problem.data}
+    guesses = [(inside, partial(field) - guess) for field, guess in problem.guess.items()]
+    for probe, residual in conditions + guesses:
+        symbols = partials(residual)
         value = partial(symbols[0].field)
-        slope = condition.residual.diff(value)
+        slope = residual.diff(value)
         if all(s.field == value.field for s in symbols) and slope != 0 and not partials(slope):
-            rest, rate = Probe(problem, condition.place)([condition.residual, slope], scales, {})
+            rest, rate = probe([residual, slope], scales, {})
             if (level := -rest / rate).isfinite().all():
-                levels.setdefault(value.field, []).append(level)
+                mean = level[0] + (probe.weights * (level - level[0])).mean()
+                levels.setdefault(value.field, []).append((float(mean), level))
     return levels
 
 
@@ -173,16 +202,28 @@ def _demand(
 ) -> float:
     """The size at which `field` can balance the rest of `residual`; 0 if nothing needs that."""
     rest, *terms = probe([residual, *sympy.Add.make_args(residual)], scales, sizes)
-    imbalance = float(_typical(rest))
-    if not imbalance > 1e-10 * max(float(_typical(term)) for term in terms):
+    imbalance = float(probe.typical(rest))
+    if not imbalance > _ROUND_OFF * max(float(probe.typical(term)) for term in terms):
         return 0.0
-    response = _typical(probe([residual], scales, {**sizes, field: _LADDER})[0] - rest)
+    response = probe.typical(probe([residual], scales, {**sizes, field: _LADDER})[0] - rest)
     enough = (response >= imbalance).nonzero().flatten().tolist()
     if not enough or not enough[0]:
         return 0.0
     rungs = slice(enough[0] - 1, enough[0] + 1)
     responses, trials = (r[rungs].flatten().clamp(1e-300, 1e300).log() for r in (response, _LADDER))
     return float(np.exp(np.interp(np.log(imbalance), responses.tolist(), trials.tolist())))
+
+
+def _saturation(probe: Probe, field: str, scales: Scales) -> float:
+    """For a field that nothing drives: the size at which it stops acting linearly, or else 1."""
+    residuals = [equation.residual for equation in probe.problem.equations]
+    changes = [r.diff(partial(field)) for r in residuals if field in _answering(r)]
+    for change in (each for each in changes if partials(each)):
+        rest, strayed = (probe([change], scales, s)[0] for s in ({}, {field: _LADDER}))
+        bent = probe.typical(strayed - rest) > probe.typical(rest) / 2
+        if bent.any() and not bent[0]:
+            return float(_LADDER[bent][0])
+    return 1.0
 
 
 def _coupled(

@@ -20,6 +20,7 @@ from pinn_solver.deep.solution import NetworkSolution
 from pinn_solver.deep.trainer import Trainer, train
 from pinn_solver.planning.automatic import make_plan
 from pinn_solver.planning.plan import Plan
+from pinn_solver.planning.refusals import check_problem
 from pinn_solver.settings import CorrectionSettings, TrainingSettings
 
 __version__ = "0.1.0"
@@ -30,6 +31,7 @@ __all__ = [
     "Plan",
     "Trainer",
     "TrainingSettings",
+    "check_problem",
     "make_plan",
     "train",
 ]

@@ -87,6 +87,9 @@ class TrainingSettings:
     shape_inputs: bool = setting(
         True, "Do so for the small holes and sharp corners of a 2D region."
     )
+    narrow_features: bool = setting(
+        True, "Crowd points at narrow sources, short pulses and thin layers."
+    )
     scale: bool = setting(True, "Scale the fields, equations and conditions to size 1.")
     seam_order: int | None = setting(
         None, "Highest derivative matched across a period that is not built in.", between(0, 3)

@@ -9,10 +9,11 @@ from corrix.runs.driver import threads
 from pde_core.problem import Problem
 from pde_core.ranks import Ranks
 from pde_core.runtime.settings import as_table
-from pinn_solver import Plan, Trainer, make_plan
+from pinn_solver import Plan, Trainer, check_problem, make_plan
 
 
 def expand(problem: Problem, seconds: float | None) -> dict[str, dict[str, Any]]:
+    check_problem(problem)
     plan = make_plan(problem, seconds=seconds)
     training = plan.training
     # Under --time the clock decides anyway, so the state of the cache may too.

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from typing import Any
 
 import tomli_w
-import torch
 
 from corrix.runs.old_readings import keep_old_readings
 from corrix.runs.sources import Source
@@ -38,8 +37,6 @@ def _pin_the_inputs_of_networks(content: Tree, document: Tree) -> None:
     source, state = content["source"], content["state"] or {}
     if content["method"] == "solve":
         document["training"]["shape_inputs"] = False
-        for *_, estimate in state.get("finished", ()):
-            estimate["scatter"] = torch.zeros_like(estimate["mean"])
     if content["method"] == "hybrid":
         document["hybrid"] |= {"embedding": 0, "compile": False}
         readable, its_document = copy.deepcopy((source, document))
@@ -72,10 +69,23 @@ def _keep_equal_cells(content: Tree, document: Tree) -> None:
     state["worst"] = {}
 
 
+def _drop_the_estimates_of_networks(content: Tree, document: Tree) -> None:
+    """They hold no companions. The trainer makes new ones when it is asked for them.
+
+    The weights were trained without narrow features, and would not fit a thin layer's outputs.
+    """
+    if content["method"] == "solve":
+        document["training"]["narrow_features"] = False
+    if content["method"] == "solve" and (state := content["state"]):
+        state["finished"] = [[course, weights] for course, weights, _ in state["finished"]]
+        state["estimates"] = []
+
+
 _TO_VERSION_2 = _migration(_pin_the_inputs_of_networks)
 _TO_VERSION_3 = _migration(
     # One change to a line. `content["state"]` is None if the run had not started.
     keep_old_readings,
     _keep_equal_cells,
+    _drop_the_estimates_of_networks,
 )
 MIGRATIONS = (_TO_VERSION_2, _TO_VERSION_3)

@@ -132,6 +132,18 @@ def _share(share: float) -> str:
     return f"{share:.1%}" if share < 1 else "100% or more"
 
 
+def companion_errors(
+    problem: Problem, companions: Sequence[Companion], found: Mapping[str, Amount]
+) -> dict[str, float]:
+    """The error of each quantity, as far as `companions` show it."""
+    others = [(each.factor, measure(problem, each.solution)) for each in companions]
+    return {
+        name: math.hypot(*(factor * (values[name] - amount.value) for factor, values in others))
+        for name, amount in found.items()
+        if others
+    }
+
+
 def _quantity_errors(
     problem: Problem, solution: Solution, assessment: Assessment, found: Mapping[str, Amount]
 ) -> dict[str, float | None]:
@@ -140,12 +152,7 @@ def _quantity_errors(
         return {}
     errors = assessment.quantity_errors
     if errors is None:
-        others = [(each.factor, measure(problem, each.solution)) for each in assessment.companions]
-        errors = {
-            name: math.hypot(*(factor * (values[name] - amount.value) for factor, values in others))
-            for name, amount in found.items()
-            if others
-        }
+        errors = companion_errors(problem, assessment.companions, found)
     rough, totals = amounts(problem, solution, rough=True), dict[str, float | None]()
     for name, amount in found.items():
         own = errors.get(name)

@@ -8,6 +8,7 @@ import math
 import attrs
 import torch
 
+from pde_core.derivatives import Pointwise
 from pde_core.geometry import Stream
 from pde_core.scaling import Scales
 from pinn_solver.deep.budget import Allowance
@@ -26,17 +27,21 @@ _LONGER = 1.5  # a window after an easy one
 _FIRST_WINDOWS = 6  # time is cut into so many before the network first widens
 _WIDTH_COST = WIDER**4.5  # of a step: the weights grow with the square, and the work over theirs
 _OVERFIT, _MOST_OVERSAMPLING = 3, 2
+_SPARE, _MOST_EXCESS = 5, 1e3  # a stricter target aims so far under the need, and so far at once
+_LEAST_RESIDUAL = 1e-10  # the normal equations reach no lower in float64
+_MOST_FUTILE = 2
 _LEAST_TRUST = 1e-5
 _MISJUDGED = 8  # the run starts over when a field's size is so many times off what was expected
+_PROBES = 512  # points at which sizes are measured
 _SIZE_STEPS, _MOST_RESTARTS = 8, 3  # how often sizes are looked at, and acted on
 _MERE_ERROR, _LEAST_SHRINK = 30, 1e-4  # a spread under so many residuals, or this share, is none
 
 
 class AdaptiveNewton(Newton):
     def review(self, course: Course, allowance: Allowance) -> Move:
-        training, domain = self.training, self.formulation.plan.problem.domain
-        start, end = domain.bounds.get("t", (course.start, course.end))
-        count = (end - start) / (course.end - course.start)
+        training, plan = self.training, self.formulation.plan
+        start, end = plan.breaks[0], plan.breaks[-1]
+        count = 1 / plan.share(course.start, course.end)
         target = (training.target or 0.0) / math.sqrt(count) / course.strictness + 1e-300
         residual, pace = self.residual(), self.pace()
         converged = residual < target / _AMPLE or (residual < target and pace < _SLOW)
@@ -50,7 +55,14 @@ class AdaptiveNewton(Newton):
             return Move.CONTINUE
         if self.misfit_of_data > residual / 2 and pace < _CRAWLING:
             return Move.DISTRUST if course.trust > _LEAST_TRUST else Move.FINISH
-        left = (end - course.start) / (course.end - course.start)
+        # What no network can meet stays the same however wide it is.
+        if (
+            training.windows
+            and course.futile_at(residual) >= _MOST_FUTILE
+            and abs(pace) < _CRAWLING
+        ):
+            return Move.FINISH
+        left = plan.share(course.start, end) * count
         doubling = 3 + _LONGER * math.log2(left)  # enough windows, if each is longer than the last
         entries = self.rows * len(self.weights)
         stalled = self.pace(_STALL_STEPS) < _STALLED
@@ -70,23 +82,26 @@ class AdaptiveNewton(Newton):
         }
         # Short windows cure what is hard in time, cheaply. Only width cures what is hard in space.
         order = [Move.DENSIFY, Move.WIDEN, Move.SHORTEN]
-        if not domain.space or count < _FIRST_WINDOWS * _LONGER**course.widenings:
+        if not plan.problem.domain.space or count < _FIRST_WINDOWS * _LONGER**course.widenings:
             order = [Move.SHORTEN, *order]
         return next(filter(possible.get, order), Move.FINISH if stalled else Move.CONTINUE)
 
 
-def stricter(stage: Stage, course: Course, error: float, allowance: Allowance) -> Course | None:
-    """The course to go on with, if a first window has converged to an error that is too large."""
-    target = stage.training.target or math.inf
-    first = course.start == stage.formulation.plan.problem.domain.bounds.get("t", (0.0,))[0]
-    free = first and course.strictness == 1 and allowance.covers(1)
-    if free and stage.steps and stage.residual() < target < error / 10:
-        return attrs.evolve(course, strictness=min(error / stage.residual() / 3, 1e4))
-    return None
+def stricter(stage: Stage, course: Course, excess: float) -> Course | None:
+    """The course to go on with, if a stage met its target with `excess` times too much error."""
+    target = (stage.training.target or 0.0) / course.strictness
+    if excess <= 1 or not stage.residuals or not _LEAST_RESIDUAL < stage.residual() < target:
+        return None
+    further = _SPARE * min(excess, _MOST_EXCESS) * target / stage.residual()
+    return attrs.evolve(course, strictness=course.strictness * further)
 
 
-def next_window(stage: Stage, course: Course, end: float, allowance: Allowance) -> Course:
-    """As long as the last, or longer if that was easy or the budget is short."""
+def next_window(stage: Stage, course: Course, allowance: Allowance) -> Course:
+    """As long as the last, or longer if that was easy or the budget is short, up to a break."""
+    breaks = stage.formulation.plan.breaks
+    end = next(each for each in breaks if each > course.end)
+    if course.end in breaks:
+        return attrs.evolve(course, start=course.end, end=end, phase=0)
     count = (end - course.end) / (course.end - course.start)
     if stage.training.windows == 0:
         easy = _BRISK < stage.pace() < math.inf
@@ -96,11 +111,12 @@ def next_window(stage: Stage, course: Course, end: float, allowance: Allowance) 
 
 
 @torch.no_grad()
-def measured_scales(stage: Stage) -> Scales:
-    """The scales of the fields as they now are. What may be mere error counts for no size."""
+def measured_scales(stage: Stage, fields: Pointwise | None = None) -> Scales:
+    """The scales of `fields`, by default the stage's. What may be mere error counts for no size."""
     problem, plan = stage.formulation.problem, stage.formulation.plan
     function, variables = stage.objective.at(stage.weights)
-    values = function(problem.domain.interior(512, Stream(0)).to(stage.weights))
+    points = problem.domain.interior(_PROBES, Stream(0))
+    values = fields(points) if fields else function(points.to(stage.weights))
     offsets, sizes = dict(plan.scales.offsets), dict(plan.scales.sizes)
     whole = problem.domain.bounds == plan.problem.domain.bounds
     least = max(_MERE_ERROR * stage.residual(), _LEAST_SHRINK) if whole else 1

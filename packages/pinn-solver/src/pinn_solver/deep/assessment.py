@@ -1,112 +1,150 @@
-"""From the estimates of the windows to one estimated error, and to words."""
+"""From the estimates of the windows to companions, error bars and words."""
 
+import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import torch
+import attrs
 from torch import Tensor
 
-from pde_core.running import Assessment
+from pde_core.analysis.grading import AxisFeatures
+from pde_core.errors import ProblemError
+from pde_core.language.operators import jumping_flux
+from pde_core.running import Assessment, Companion
 from pde_core.symbols import variable
-from pinn_solver.deep.balances import imbalances
+from pde_core.verdict.judgement import companion_errors, with_error
+from pde_core.verdict.norm import Norm, Probes
+from pde_core.verdict.quantities import amounts
+from pinn_solver.deep.ansatz import Ansatz
+from pinn_solver.deep.course import Course
 from pinn_solver.deep.estimate import Estimate
+from pinn_solver.deep.linearisation import moved
 from pinn_solver.deep.solution import NetworkSolution
+from pinn_solver.loss.materials import moving_jumps
 from pinn_solver.planning.plan import Plan
 
-_CORRECTION, _HIDDEN = 1.5, 0.1
-"""Factors on the linearised correction, which is usually the error to within 30%, and on κ‖r‖,
-which is a worst case that a residual orthogonal to the network's moves stays far below."""
-_USUALLY_HIDDEN = 0.025
-"""The factor on κ‖r‖ that comes nearest to true errors. It serves where the verdict is clear."""
-_UNDETERMINED = 300
-"""An unknown is undetermined if it would magnify the data's relative noise this many times."""
+_PROBES = 4096
+# A field is constant if its spread is under so many of its errors, and under this share of the
+# size that the problem's own sources and conditions lead one to expect.
+_MERE_ERROR, _CONSTANT = 10, 1e-4
+_UNDETERMINED = 300  # an unknown is so if it magnifies the data's relative noise so many times
 
 
-def relative_errors(
-    plan: Plan, ends: Sequence[float], estimates: Sequence[Estimate], caution: float = _HIDDEN
-) -> tuple[Tensor, Tensor]:
-    """The error `(windows, fields)` over each field's spread, and that spread `(fields,)`.
+@attrs.frozen
+class Window:
+    """One that is done. Its network is in float64 on the CPU."""
 
-    `ends` are the start of the first window, and then the end of each.
-    """
-    shares = _shares(ends)
-    mean, variance, correction, hidden = (
-        torch.stack([getattr(estimate, name) for estimate in estimates])
-        for name in ("mean", "variance", "correction", "hidden")
-    )
-    spread = (shares @ (variance + (mean - shares @ mean).square())).sqrt()
-    squares = _CORRECTION**2 * correction + caution**2 * hidden
-    sizes = shares.new_tensor([plan.scales.sizes[field] for field in plan.problem.fields])
-    constant = (spread < 10 * (shares @ squares).sqrt()) & (spread < 1e-4 * sizes)
-    unit = torch.where(constant, torch.maximum((shares @ mean).abs(), sizes), spread)
-    return (squares.sqrt() / unit).nan_to_num(math.inf, math.inf), unit
+    course: Course
+    ansatz: Ansatz
+    estimate: Estimate
+
+    def moved(self) -> list[Ansatz]:
+        return [moved(self.ansatz, step) for step in self.estimate.steps]
 
 
-def _shares(ends: Sequence[float]) -> Tensor:
-    return torch.tensor(ends, dtype=torch.float64).diff() / (ends[-1] - ends[0])
+def assess(plan: Plan, windows: Sequence[Window]) -> tuple[Assessment, float]:
+    """Of the times that `windows` cover. The number is the largest error over what passes."""
+    problem, last = plan.problem, windows[-1].estimate
+    seams = [window.course.end for window in windows[:-1]]
+    solution = NetworkSolution(problem, [window.ansatz for window in windows], seams)
+    others = [NetworkSolution(problem, each, seams) for each in zip(*map(Window.moved, windows))]
+    norm = _norm(plan, windows[-1].course.end)
+    values, *rest = (norm.probes.read(each, problem.fields) for each in (solution, *others))
+    changes = {f: [norm.size(f, each[f] - values[f]) for each in rest] for f in problem.fields}
+    sizes = {field: math.hypot(*parts) for field, parts in changes.items()}
+    errors = _relative(plan, norm, values, sizes)
+    field, companions = max(errors, key=errors.__getitem__), tuple(map(Companion, others))
+    excesses = [share / problem.tolerance for share in (errors[field], *last.deviations.tolist())]
+    bars = None
+    whole = windows[-1].course.end == problem.domain.bounds.get("t", (0, 1))[1]
+    if whole and problem.quantities and not problem.domain.parameters:
+        with contextlib.suppress(ProblemError):  # the verdict says why they cannot be measured
+            found = amounts(problem, solution)
+            bars = companion_errors(problem, companions, found)
+            excesses += (found[name].excess(bars[name], problem.tolerance) for name in found)
+    unknowns = {name: solution.variables[variable(name)] for name in problem.unknowns}
+    deviations = {n: abs(unknowns[n] * s) for n, s in zip(unknowns, last.deviations.tolist())}
+    facts: dict[str, Any] = {"windows": len(windows)} if problem.domain.timed else {}
+    if unknowns:
+        facts["unknowns"] = unknowns
+    if unknowns or problem.unknown_fields:
+        facts["standard_errors"] = deviations | {f: sizes[f] for f in problem.unknown_fields}
+    reasons = [] if errors[field] < problem.tolerance else [*_advice(plan, field, windows)]
+    if last.growth == "endless":
+        reasons.append("In time this state would be unstable, with no other for it to go to.")
+    doubts = (*_unseen(plan), *_undetermined(plan, last), *_unknown(plan, last, unknowns))
+    error = errors[field] if math.isfinite(errors[field]) else None
+    return Assessment(error, tuple(reasons), facts, companions, bars, doubts), max(excesses)
 
 
-def assess(
-    plan: Plan,
-    ends: Sequence[float],
-    estimates: Sequence[Estimate],
-    solution: NetworkSolution,
-) -> Assessment:
-    problem, (errors, units) = plan.problem, relative_errors(plan, ends, estimates)
-    worst, field = (_shares(ends) @ errors.square()).sqrt().max(0)
-    if worst < problem.tolerance / 3:
-        usual = relative_errors(plan, ends, estimates, _USUALLY_HIDDEN)[0]
-        worst = (_shares(ends) @ usual.square()).sqrt().max()
-    reasons = []
-    if not worst < problem.tolerance:
-        first = int((errors[:, field] >= problem.tolerance).int().argmax())
-        reasons = _advice(plan, problem.fields[field], estimates[first], float(units[field]))
-        if first:
-            reasons.insert(0, f"It holds up to about t = {ends[first]:.4g}.")
-    facts: dict[str, Any] = {"windows": len(estimates)} if problem.domain.timed else {}
-    if balances := imbalances(problem, solution, plan.scales):
-        facts["imbalances"] = {f"equation {number}": leak for number, leak in balances.items()}
-        number = max(balances, key=balances.__getitem__)
-        if balances[number] > max(problem.tolerance, float(worst)):
-            worst = worst.new_tensor(balances[number])
-            reasons.append(
-                f"In equation {number}, what crosses the boundary misses what is made inside by"
-                f" {balances[number]:.1%}. Look for a singularity or a jump, where it can leak."
+def _norm(plan: Plan, end: float) -> Norm:
+    domain, features = plan.problem.domain, dict(plan.features)
+    if domain.timed and end < features["t"].high:
+        domain, features["t"] = (
+            domain.during(features["t"].low, end),
+            AxisFeatures(features["t"].low, end),
+        )
+    return Norm(plan.problem, Probes.of(domain, features, count=_PROBES))
+
+
+def _relative(
+    plan: Plan, norm: Norm, values: Mapping[str, Tensor], errors: Mapping[str, float]
+) -> dict[str, float]:
+    """No network is exactly constant, so a spread that is mere error is no unit."""
+    relative = {}
+    for field, unit in norm.units(values).items():
+        expected = plan.scales.sizes[field]
+        constant = unit < min(_MERE_ERROR * errors[field], _CONSTANT * expected)
+        error = errors[field] / (expected if constant else unit)
+        relative[field] = math.inf if math.isnan(error) else error
+    return relative
+
+
+def _unseen(plan: Plan) -> Iterator[str]:
+    problem = plan.problem
+    yield from moving_jumps(problem)
+    jumps = any(jumping_flux(equation.written) for equation in problem.equations)
+    if jumps and not plan.training.narrow_features and plan.crowding(problem.domain):
+        yield "A thin layer may have been missed, since training.narrow_features is false."
+
+
+def _undetermined(plan: Plan, estimate: Estimate) -> Iterator[str]:
+    if estimate.growth == "bounded":
+        yield (
+            "This steady state is unstable, and time would leave it for another. Give it longer"
+            " with --time, or give a guess of that one as `initial`."
+        )
+    if estimate.singular and not plan.problem.data:
+        yield (
+            "The fields can change with next to no change in any equation or condition, so this"
+            " answer may be one of a whole family."
+        )
+
+
+def _unknown(plan: Plan, estimate: Estimate, found: Mapping[str, float]) -> Iterator[str]:
+    if loose := [
+        n for n, times in zip(found, estimate.magnifications) if not times < _UNDETERMINED
+    ]:
+        fault = f"tell {' and '.join(loose)} apart" if loose[1:] else f"determine {loose[0]}"
+        yield f"The data cannot {fault}. Fix a value, or measure something else."
+    for (name, value), share in zip(found.items(), estimate.deviations.tolist(), strict=True):
+        if name not in loose and not share < plan.problem.tolerance:
+            yield (
+                f"{name} = {with_error(value, abs(value) * share)} is not within the tolerance."
+                " That counts the data's noise, so it may take more data or a larger tolerance."
             )
-    if problem.unknown_fields:
-        scatter = dict(zip(problem.fields, estimates[-1].scatter.tolist(), strict=True))
-        facts["standard_errors"] = {name: scatter[name] for name in problem.unknown_fields}
-        if not worst < problem.tolerance and problem.fields[field] in problem.unknown_fields:
-            reasons.append(f"The data may not determine {problem.fields[field]} everywhere.")
-    if problem.unknowns:
-        found = {name: solution.variables[variable(name)] for name in problem.unknowns}
-        covariance, noise = estimates[-1].spread
-        reach = dict(zip(found, covariance.diagonal().abs().sqrt().tolist(), strict=True))
-        deviations = {name: abs(found[name]) * reach[name] * noise for name in found}
-        facts["unknowns"] = found
-        facts["standard_errors"] = deviations | facts.get("standard_errors", {})
-        if loose := [name for name in found if not reach[name] < _UNDETERMINED]:
-            fault = f"tell {' and '.join(loose)} apart" if loose[1:] else f"determine {loose[0]}"
-            advice = f"The data cannot {fault}. Fix a value, or measure something else."
-            return Assessment(None, (advice, *reasons), facts)
-    return Assessment(float(worst) if worst.isfinite() else None, tuple(reasons), facts)
 
 
-def _advice(plan: Plan, field: str, estimate: Estimate, unit: float) -> list[str]:
+def _advice(plan: Plan, field: str, windows: Sequence[Window]) -> Iterator[str]:
+    estimate = max((w.estimate for w in windows), key=lambda e: max(e.residuals.values()))
     name, residual = max(estimate.residuals.items(), key=lambda item: item[1])
     point = zip(plan.problem.coordinates, estimate.worst.tolist(), strict=True)
     where = ", ".join(f"{axis} = {value:.4g}" for axis, value in point)
-    advice = [
+    yield (
         f"The least certain field is {field}. The largest scaled residual, {residual:.2g}, is that"
         f" of {name}; the equations are worst near {where}."
-    ]
-    if math.sqrt(estimate.hidden[plan.problem.fields.index(field)]) > 1e4 * residual * unit:
-        advice.append(
-            "A tiny residual allows a large error here: look for a resonance or missing condition."
-        )
-    advice.append(
-        "Give it longer with --time, look there for a singularity or conditions that disagree, or"
-        " check it against `corrix simulate`."
     )
-    return advice
+    if field in plan.problem.unknown_fields:
+        yield f"The data may not determine {field} everywhere."
+    yield "Give it longer with --time, or look there for a singularity or conditions that disagree."

@@ -1,197 +1,174 @@
-"""The error of a network, estimated from its own equations on points that it has not seen.
+"""The error of a network, as steps of its weights that are estimated from its own equations.
 
-With J the Jacobian of the uncorrected residual r, two things are measured.
+With J the Jacobian of the uncorrected residual r, there are three kinds of step.
 
-- The linearised correction −J⁺r: the part of the error that the network could still remove. A
-  later window also inherits the correction of the one before, so chaos amplifies the estimate.
-- The stability constant κ, the most that a change in the weights can move the fields for a given
-  change in r. The part of r that the network cannot remove may hide an error of up to κ‖r‖. A
-  resonance, or a condition that is missing, makes κ large.
+- The linearised correction −J⁺r: the part of the error that the network could still remove.
+- The least determined direction, which moves the fields most for a given change in r. That ratio
+  is the stability constant κ, and what the correction leaves, r⊥, may hide an error of κ‖r⊥‖.
+- Draws J⁺(±r⊥), with random signs (a wild bootstrap). They do the same for every other number,
+  such as a flux, by how much it depends on the places where r⊥ is large. On the rows of
+  measurements they stand for the noise.
+
+The last two are worst cases, which come true only where the network cannot express its error.
+So they count by its blindness, ‖r⊥‖² / ‖r‖². That is 0.001 on a smooth problem, and over 0.5 at a
+resonance or in a layer that it does not resolve.
+
+A later window inherits each step of the one before, so chaos amplifies the estimate.
 """
 
-import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from pde_core.errors import Diverged
-from pde_core.geometry import Stream
 from pde_core.structure import floating_fields
 from pinn_solver.deep.ansatz import REACH, Ansatz
+from pinn_solver.deep.linearisation import FLAT, MOST_WEIGHTS, Linearisation
+from pinn_solver.deep.stability import Growth, growth
+from pinn_solver.deep.waves import least_stability
 from pinn_solver.loss.formulation import Formulation
-from pinn_solver.loss.objective import Objective
-from pinn_solver.loss.requirements import Sample
-from scale_correction.gauss_newton import Damped, Term, linearize, residuals
 
-_MOST_WEIGHTS = 2000
-_PROBES = 2048
-_DENSE = 1 << 15
-_NUDGE = 1e-6
-"""Corrections are applied at this size, where the network is linear in its weights."""
-_CARRY = 1e-4
-"""The share of a correction that is handed on to the next window, and scaled back up there."""
-_DAMPING = 1e-3
-_DRAWS = 16
-
-Spread = tuple[Tensor, float]
+# Set against the true errors of benchmarks/problems/{tuning,typical,hard}, trained and starved.
+_CORRECTION = 1.5  # the correction is the error to within 5%, while it leaves little of r
+_UNSEEN = 0.1  # on κ ‖r‖ for what only the dense points show, which is too local to do its worst
+_LEAST_DRAWN = 0.05  # on the draws' worst case, which is ‖J⁺ᵀ ∇Q‖ ‖r⊥‖ for a number Q
+_DRAWS, _NOISY_DRAWS = 4, 12  # a bar from n of them is good to about 1/√(2n)
+_PROBES, _DENSE = 2048, 1 << 15  # points for the fields, and for the residual
+_CHANCE = 2  # the dense points' mean square may be so many times the others' by chance
+_ITERATIONS = 4  # towards the least determined direction
+# A κ that counts as infinite. Null modes gave more, and the benchmarks' softest problem far less.
+# A constant answer says nothing of how well a network could show the mode, so less is enough.
+_SINGULAR, _SINGULAR_IF_FLAT = 1e5, 1e3
+_HUGE = 1e100  # stands for a square that is not finite, and leaves room to compute
+_NUDGE = 1e-6  # a step at which the network is linear in its weights
 
 
 @attrs.frozen
 class Estimate:
-    """Of one window. The first four have an entry for each field."""
+    """Of one window."""
 
-    mean: Tensor
-    variance: Tensor
-    correction: Tensor
-    """The mean square of the linearised correction."""
-    hidden: Tensor
-    """The square of κ‖r‖."""
+    steps: Tensor
+    """`(2 + draws, weights)`: the correction, the least determined one, and the draws."""
+    singular: bool
+    """Whether κ is infinite, as far as the network can tell."""
     residuals: Mapping[str, float]
     """The scaled RMS residual of the equations, and of each place."""
     worst: Tensor
     """The point where the equations' residual is largest."""
-    spread: Spread
-    """The covariance of the unknowns' logarithms for a noise of 1, and the data's noise."""
-    shadow: Tensor
-    """The weights, nudged along the correction."""
-    scatter: Tensor
-    """By field, the RMS change that another draw of the data's noise would make."""
+    deviations: Tensor
+    """The relative error of each unknown, from the data's noise and the network's residual."""
+    magnifications: Tensor
+    """The same, were the noise as large as the fields."""
+    growth: Growth
+    """Of a steady state's fastest real mode."""
 
     def as_state(self) -> dict[str, Any]:
         return attrs.asdict(self, recurse=False)
 
 
 def estimate_cost(weights: int) -> float:
-    """In seconds of a nominal core."""
-    return 0.4 + min(weights, _MOST_WEIGHTS) ** 3 / 1e10 + weights / 1e4
+    """In seconds of a nominal core: the residuals, the factorisation and the Jacobian."""
+    return 0.4 + min(weights, MOST_WEIGHTS) ** 3 / 1e10 + weights / 1e4
 
 
-def estimate(formulation: Formulation, ansatz: Ansatz, shadow: Ansatz | None) -> Estimate:
-    """`shadow` is the window before, with the weights `Estimate.shadow`."""
-    problem, window = formulation.problem, formulation.window
-    objective = formulation.objective(copy.deepcopy(ansatz), torch.float64, corrected=False)
-    weights, stream = objective.flat.vector, Stream(formulation.plan.training.seed).child("verdict")
-    columns = _columns(len(weights), len(problem.unknowns)).to(weights.device)
-    count = math.ceil(2 * len(columns) / len(problem.equations))
-    cluster = max(formulation.sampler.cluster, 0.5)
-    sampler = attrs.evolve(formulation.sampler, cluster=cluster, lattice=0, imported=None)
-    interior = sampler.interior(max(count, 1024), stream)
-    terms = _terms(objective, formulation.batch(interior, stream))
-    probe = _Probe(formulation, objective, columns, window.interior(_PROBES, stream.child("probe")))
-    with torch.no_grad():
-        residual, jacobian = linearize(terms, weights, columns)
-        solve, loss = Damped(jacobian), float(residual @ residual)
-        if not math.isfinite(loss + solve.trace):
-            raise Diverged("the residual is not finite everywhere in the domain")
-        solve.factor(_DAMPING * loss)
-        inherited = residual
-        if shadow is not None:
-            nudged = attrs.evolve(formulation, earlier=shadow).batch(interior, stream)
-            inherited = (
-                residual + (residuals(_terms(objective, nudged), weights) - residual) / _CARRY
-            )
-        step = -solve(inherited)
-        blocks = [term.rows(weights, term.sample).square().sum(1) for term in terms]
-    named = list(zip(formulation.requirements, blocks[1:], strict=True))
-    misfits = {
-        r.name: float(rows.mean() / (formulation.weight(r) or 1)) ** 0.5 for r, rows in named
-    }
-    measured = [rows for requirement, rows in named if requirement.kind == "data"]
-    # Noise in the measurements is no fault of the network, and shows in `correction` already.
-    unmet = max(loss - sum(float(rows.mean()) for rows in measured), 0.0)
-    # A narrow source or a corner can slip between the few points that a Jacobian affords.
-    dense = sampler.interior(_DENSE // max(len(weights) // 2000, 1), stream.child("dense"))
-    squares = objective.misfit(dense).square().nan_to_num(math.inf, math.inf)
-    unmet = max(unmet, float(squares.mean()))
-    spread = _spread(solve, len(problem.unknowns), measured, formulation)
+@torch.no_grad()
+def estimate(
+    formulation: Formulation, ansatz: Ansatz, earlier: Sequence[Ansatz], untrained: nn.Module
+) -> Estimate:
+    """`earlier` is the window before, moved by each of its steps; empty for the first."""
+    linear = Linearisation(formulation, ansatz)
+    solve, (inside, *blocks) = linear.solve, linear.blocks(linear.residual)
+    named = list(zip(formulation.requirements, blocks, strict=True))
+    correction = -solve(linear.residual)
+    # A corner can slip between the few points that a Jacobian affords.
+    count = _DENSE // max(len(linear.weights) // MOST_WEIGHTS, 1)
+    dense = linear.sampler.interior(count, linear.stream.child("dense"))
+    squares = linear.objective.misfit(dense).square().nan_to_num(_HUGE, _HUGE)
+    unseen = max(float(squares.mean() - _CHANCE * inside @ inside), 0.0)
+    noise = _noise([rows for r, rows in named if r.kind == "data"], formulation)
+    # The data's rows come last.
+    left = (linear.residual + solve.jacobian @ correction)[: len(linear.residual) - len(noise)]
+    seen = float(left.norm()) + 1e-300
+    blindness = min(seen**2 / (float(linear.residual[: len(left)].square().sum()) + 1e-300), 1.0)
+    hidden = math.hypot(blindness * seen, _UNSEEN * math.sqrt(unseen))
+    drawn = math.hypot(max(_LEAST_DRAWN, blindness / 2) * seen, _LEAST_DRAWN * math.sqrt(unseen))
+    scatter = torch.cat([left * (math.sqrt(len(left)) * drawn / seen), noise])
+    generator, draws = torch.Generator().manual_seed(0), _NOISY_DRAWS if len(noise) else _DRAWS
+    signs = 2 * torch.randint(2, (draws, len(scatter)), generator=generator).to(scatter) - 1
+    direction, stability = _least_determined(linear)
+    if (least := least_stability(linear)) > stability:
+        hidden = math.hypot(seen, math.sqrt(unseen)) * least / stability
+    steps = [_CORRECTION * correction, direction * hidden]
+    steps += [solve(sign * scatter) / math.sqrt(draws) for sign in signs]
+    for index, before in enumerate(earlier):
+        steps[index] = steps[index] - solve(linear.handed_on(before))
+    misfits = {r.name: math.sqrt(rows @ rows / (formulation.weight(r) or 1)) for r, rows in named}
+    deviations, magnifications = _of_unknowns(linear, steps[0], scatter)
+    probing = linear.probing(untrained)
+    if probing is not linear:
+        stability = _least_determined(probing)[1]
     return Estimate(
-        mean=probe.values.mean(0).cpu(),
-        variance=probe.values.var(0).cpu(),
-        correction=probe.moved(step).square().mean(0).cpu(),
-        hidden=(probe.most_moved(solve).square().mean(0) * unmet).cpu(),
-        residuals={"the equations": float(squares.mean()) ** 0.5, **misfits},
+        steps=torch.stack([linear.of_all_weights(step) for step in steps]),
+        singular=stability > (_SINGULAR_IF_FLAT if linear.flat_fields().all() else _SINGULAR),
+        residuals={"the equations": math.sqrt(squares.mean()), **misfits},
         worst=dense[int(squares.argmax())].clone(),
-        spread=spread,
-        shadow=weights.index_add(0, columns, _CARRY * step).cpu(),
-        scatter=_scatter(probe, solve, residual, sum(map(len, measured))),
+        deviations=deviations,
+        magnifications=magnifications,
+        growth=growth(probing)[0],
     )
 
 
-class _Probe:
-    """The fields at fixed points, and how they move with the weights `columns`."""
-
-    def __init__(
-        self, formulation: Formulation, objective: Objective, columns: Tensor, points: Tensor
-    ) -> None:
-        problem, self.flat, self.columns = formulation.problem, objective.flat, columns
-        self.points, self.sizes = points.to(self.flat.vector), objective.ansatz.sizes
-        floating, space = floating_fields(problem), len(problem.domain.space)
-        self.floating = self.points.new_tensor([field in floating for field in problem.fields])
-        self.anchors = self.points.clone()
-        self.anchors[:, :space] = self.points[0, :space]
-        self.values = self._fields(self.flat.vector)
-
-    def _fields(self, weights: Tensor) -> Tensor:
-        function = self.flat.at(weights)
-        values: Tensor = function(self.points)
-        if self.floating.any():
-            values = values - self.floating * function(self.anchors)
-            values = values - self.floating * values.mean(0)
-        return values
-
-    def moved(self, step: Tensor) -> Tensor:
-        """The change `(n, fields)` along `step`, to first order."""
-        size = _NUDGE / max(float(step.norm()), 1e-300)
-        nudged = self.flat.vector.index_add(0, self.columns, size * step)
-        return (self._fields(nudged) - self.values) / size
-
-    def most_moved(self, solve: Damped) -> Tensor:
-        """The largest change that a unit of residual allows, by inverse iteration."""
-        spread = self.values.std(0).clamp(min=1e-3 * self.sizes)
-        change = self.values - self.values.mean(0) + spread
-        weights = self.flat.vector.detach().requires_grad_()
-        with torch.enable_grad():
-            fields = self._fields(weights)
-        for _ in range(4):
-            (pull,) = torch.autograd.grad(fields, weights, change / spread**2, retain_graph=True)
-            direction = solve.inverse(pull[self.columns])
-            change = self.moved(direction) / (solve.jacobian @ direction).norm().clamp(min=1e-300)
-        return change
+def _noise(misfits: list[Tensor], formulation: Formulation) -> Tensor:
+    """On each measured field's rows, its RMS misfit, made up for what the unknowns absorbed."""
+    count = sum(map(len, misfits))
+    factor = count / max(count - len(formulation.problem.unknowns), 1)
+    levels = [(factor * rows.square().mean()).sqrt().expand(len(rows)) for rows in misfits]
+    return torch.cat(levels) if levels else torch.zeros(0, device=formulation.plan.training.device)
 
 
-def _spread(solve: Damped, count: int, measured: list[Tensor], formulation: Formulation) -> Spread:
-    """The covariance of the unknowns' logarithms for noise of the fields' size, and the noise."""
-    if not count or not measured:
-        return torch.full((count, count), math.inf), 1.0
-    size = sum(map(len, measured))
-    weight = max(formulation.weight(r) for r in formulation.requirements if r.kind == "data")
-    basis = torch.eye(count, len(solve.gram)).to(solve.gram)
-    inverse = torch.stack([solve.inverse(row)[:count] for row in basis])
-    noise = sum(float(rows.sum()) for rows in measured) / (weight or 1) / max(size - count, 1)
-    return (REACH**2 * inverse * weight * len(measured) / size).cpu(), math.sqrt(noise)
+def _of_unknowns(linear: Linearisation, step: Tensor, scatter: Tensor) -> tuple[Tensor, Tensor]:
+    """`Estimate.deviations` and `.magnifications`. The unknowns are the first of the weights."""
+    formulation, solve = linear.formulation, linear.solve
+    count = len(formulation.problem.unknowns)
+    deviations, magnifications = torch.full((2, count), math.inf, dtype=torch.float64)
+    terms = zip(formulation.requirements, linear.terms[1:], strict=True)
+    measured = [formulation.weight(r) / len(term) for r, term in terms if r.kind == "data"]
+    for index, basis in enumerate(torch.eye(count, len(step)).to(step) if measured else ()):
+        column = solve.inverse(basis)
+        drawn = (solve.jacobian @ column * scatter).norm()
+        deviations[index] = REACH * math.hypot(drawn, step[index])
+        magnifications[index] = REACH * math.sqrt(abs(column[index]) * min(measured))
+    return deviations, magnifications
 
 
-def _scatter(probe: _Probe, solve: Damped, residual: Tensor, count: int) -> Tensor:
-    """The last `count` rows are the data's. Their misfits, with random signs, stand for noise."""
-    generator, squares = torch.Generator().manual_seed(0), torch.zeros_like(probe.sizes)
-    for _ in range(_DRAWS if count else 0):
-        signs = torch.zeros(len(residual))
-        signs[-count:] = 2 * torch.randint(2, (count,), generator=generator) - 1
-        squares += probe.moved(solve(residual * signs.to(residual))).square().mean(0) / _DRAWS
-    return squares.sqrt().cpu()
+def _least_determined(linear: Linearisation) -> tuple[Tensor, float]:
+    """The step that moves the fields most for a unit of residual, and κ, by inverse iteration."""
+    problem, flat, solve = linear.formulation.problem, linear.objective.flat, linear.solve
+    points = problem.domain.interior(_PROBES, linear.stream.child("probe")).to(linear.weights)
+    levelless, space = floating_fields(problem), len(problem.domain.space)
+    floating = points.new_tensor([field in levelless for field in problem.fields])
+    anchors = points.clone()
+    anchors[:, :space] = points[0, :space]
 
+    def fields(weights: Tensor) -> Tensor:
+        values: Tensor = flat.at(weights)(points)
+        if levelless:
+            values = values - floating * flat.at(weights)(anchors)
+        return values - floating * values.mean(0)
 
-def _columns(count: int, unknowns: int) -> Tensor:
-    """The weights that may move: all, or the unknowns and an even spread of a large network's."""
-    spread = torch.linspace(unknowns, count - 1, min(count - unknowns, _MOST_WEIGHTS)).round()
-    return torch.cat([torch.arange(unknowns), spread.long()])
-
-
-def _terms(objective: Objective, batch: list[Sample]) -> list[Term]:
-    like = objective.flat.vector
-    batch = [{key: value.to(like) for key, value in sample.items()} for sample in batch]
-    return objective.terms(batch, like.new_ones(()))
+    weights, sizes = linear.weights.detach().requires_grad_(), linear.objective.ansatz.sizes
+    with torch.enable_grad():
+        values = fields(weights)
+    spread = values.std(0).clamp(min=FLAT * sizes)
+    # A flat start would miss every odd mode of a symmetric problem.
+    change = values - values.mean(0) + spread * (1 + linear.stream.unit(_PROBES, 1).to(values))
+    for _ in range(_ITERATIONS):
+        (pull,) = torch.autograd.grad(values, weights, change / spread**2, retain_graph=True)
+        direction = solve.inverse(pull[linear.columns])
+        direction /= (solve.jacobian @ direction).norm().clamp(min=1e-300)
+        size = _NUDGE / max(float(direction.norm()), 1e-300)
+        change = (fields(weights.index_add(0, linear.columns, size * direction)) - values) / size
+    return direction, float((change / sizes).square().mean(0).max().sqrt())

@@ -7,36 +7,39 @@ from typing import Any
 
 import attrs
 import torch
+from torch import nn
 
+from pde_core.derivatives import Pointwise
 from pde_core.errors import ProblemError
 from pde_core.geometry import Domain
 from pde_core.problem import Problem
 from pde_core.running import Assessment
-from pinn_solver.deep import adaptation, assessment
+from pde_core.scaling import Scales
+from pinn_solver.deep import adaptation
 from pinn_solver.deep.adaptation import AdaptiveNewton
 from pinn_solver.deep.ansatz import Ansatz
+from pinn_solver.deep.assessment import Window, assess
 from pinn_solver.deep.budget import Allowance, Budget
 from pinn_solver.deep.course import Course, Move
 from pinn_solver.deep.descent import Descent
 from pinn_solver.deep.estimate import Estimate, estimate, estimate_cost
+from pinn_solver.deep.fitting import fit
+from pinn_solver.deep.linearisation import Linearisation
 from pinn_solver.deep.networks import NetworkFactory, affine_fourier_network
 from pinn_solver.deep.shape_inputs import Fitted
 from pinn_solver.deep.solution import NetworkSolution
+from pinn_solver.deep.stability import growth
 from pinn_solver.deep.stage import Stage
 from pinn_solver.loss.formulation import Formulation
 from pinn_solver.planning.automatic import make_plan
 from pinn_solver.planning.description import describe
 from pinn_solver.planning.plan import Plan
+from pinn_solver.planning.refusals import check_problem
 from scale_correction.lag import restore
 
-
-@attrs.frozen
-class Finished:
-    """A window that is done. Its network is in float64 on the CPU."""
-
-    course: Course
-    ansatz: Ansatz
-    estimate: Estimate
+_MOST_DEPARTURES = 4
+_USUAL_ERROR = 10  # over the residual. With more, the target is once made stricter.
+_EARLY = 0.3  # of the budget. Until then a march can afford to start again, more strictly.
 
 
 class Trainer:
@@ -49,9 +52,12 @@ class Trainer:
         self.plan, self._factory = plan, factory or usual
         self.budget, self.done = Budget(plan.training.steps, plan.training.effort or 0.0), False
         self.diagnostics: dict[str, float] = {}
-        self.finished: list[Finished] = []
-        start, end = self._span
-        self._enter(Course(start, start + (end - start) / (plan.training.windows or 1)), None)
+        self.finished: list[tuple[Course, Ansatz]] = []
+        self._estimates: list[Estimate] = []
+        self._assessment: Assessment | None = None
+        start, end, *_ = plan.breaks
+        count = plan.training.windows or 1
+        self._enter(Course(start, start + (end - start) / count if count > 1 else end), None)
 
     @property
     def steps(self) -> int:
@@ -69,12 +75,10 @@ class Trainer:
     def choices(self) -> Sequence[str]:
         return describe(self.plan, len(self.stage.weights))
 
-    @property
-    def _span(self) -> tuple[float, float]:
-        return self.plan.problem.domain.bounds.get("t", (0.0, 1.0))
-
     def step(self, spent: float = 0.0) -> Mapping[str, float]:
         """One optimizer step. `spent` is the share of a wall-clock budget that is gone."""
+        if not self.steps and self.plan.has_start:
+            self._start_over(self.course, self.plan.scales, self.plan.start)
         training, course, stage = self.plan.training, self.course, self.stage
         gone, length = max(self.progress, spent) - course.began, self._deadline - course.began
         self.diagnostics = stage.step(self.steps, min(gone / max(length, 1e-300), 1.0))
@@ -94,7 +98,8 @@ class Trainer:
         """The progress at which this stage ends: its share of what was left when it began."""
         course, phases = self.course, self.plan.phases
         total, own = sum(phase.share for phase in phases), phases[course.phase].share
-        later = (self._span[1] - course.end) / (course.end - course.start) * total
+        rest = self.plan.share(course.end, self.plan.breaks[-1])
+        later = rest / self.plan.share(course.start, course.end) * total
         later += sum(phase.share for phase in phases[course.phase + 1 :])
         return course.began + (1 - course.began) * own / (own + later)
 
@@ -112,10 +117,20 @@ class Trainer:
                 self._close(course)
             return
         if move is Move.RESCALE:
-            self.plan = attrs.evolve(self.plan, scales=adaptation.measured_scales(stage))
-            self._enter(attrs.evolve(course, restarts=course.restarts + 1), None)
+            # Where there may be several states, it stays with the one that it was nearing.
+            fields = self._current() if self.plan.has_several_states else None
+            course = attrs.evolve(course, restarts=course.restarts + 1)
+            self._start_over(course, adaptation.measured_scales(stage), fields)
             return
-        self._adapt(course.adapted(move))
+        self._adapt(course.adapted(move, stage.residual()))
+
+    def _start_over(self, course: Course, scales: Scales, fields: Pointwise | None) -> None:
+        """With a new network, which is first fitted to `fields` if there are any."""
+        self.plan, ansatz = attrs.evolve(self.plan, scales=scales), None
+        if fields:
+            ansatz = self._ansatz(course, None)
+            fit(ansatz, fields, self.stage.formulation.sampler)
+        self._enter(course, ansatz)
 
     def _adapt(self, course: Course) -> None:
         state = self.stage.state_dict()
@@ -123,21 +138,71 @@ class Trainer:
         self.stage.inherit(state)
 
     def _close(self, course: Course) -> None:
-        ansatz, (_, end) = self._current(), self._span
+        ansatz, end = self._current(), self.plan.breaks[-1]
         if self.budget.reached(1) and course.end < end:  # judge it on all that is left
             course = attrs.evolve(course, end=end)
             self._enter(course, ansatz)
             ansatz = self._current()
-        found = self._estimate(ansatz)
-        error = assessment.relative_errors(self.plan, [course.start, course.end], [found])[0].max()
-        if again := adaptation.stricter(self.stage, course, float(error), self._steps_left()):
-            self._adapt(again)
+        self.finished.append((course, ansatz))
+        if self._steps_left().covers(1) and self._improves(course, ansatz):
             return
-        self.finished.append(Finished(course, ansatz, found))
+        self._windows()
         if course.end == end:
             self.done = True
         else:
-            self._enter(adaptation.next_window(self.stage, course, end, self._steps_left()), ansatz)
+            # A network that was trained on a short pulse is wild beyond it.
+            parent = None if course.end in self.plan.breaks else ansatz
+            self._enter(adaptation.next_window(self.stage, course, self._steps_left()), parent)
+
+    def _improves(self, course: Course, ansatz: Ansatz) -> bool:
+        """Take back the finished windows and go on, if they are not good enough and can be."""
+        windows, stage = self._windows(), self.stage
+        first = windows[0]
+        if first.estimate.growth == "bounded" and course.departures < _MOST_DEPARTURES:
+            linear = Linearisation(stage.formulation, ansatz).probing(self._untrained(course))
+            self.finished, self._estimates, (_, fields) = [], [], growth(linear)
+            course = attrs.evolve(course, departures=course.departures + 1, restarts=0, phase=0)
+            self._start_over(course, adaptation.measured_scales(stage, fields), fields)
+            return True
+        if windows[-1].estimate.singular:
+            return False
+        last = course.end == self.plan.breaks[-1]
+        if len(windows) > 1 and not (last and self.progress < _EARLY):
+            return False
+        assessment, excess = assess(self.plan, windows)
+        if len(windows) == 1 and course.strictness == 1 and (target := self.plan.training.target):
+            excess = max(excess, (assessment.estimated_error or 0.0) / (_USUAL_ERROR * target))
+        if not (again := adaptation.stricter(stage, course, excess)):
+            self._assessment = assessment if last else None
+            return False
+        self.finished, self._estimates = [], []
+        self._enter(
+            attrs.evolve(first.course, began=self.progress, strictness=again.strictness),
+            first.ansatz,
+        )
+        if len(windows) == 1:
+            self.stage.inherit(stage.state_dict())
+        return True
+
+    def _windows(self) -> list[Window]:
+        """The finished ones, each with its estimate, which is made once."""
+        windows: list[Window] = []
+        for index, (course, ansatz) in enumerate(self.finished):
+            if index == len(self._estimates):
+                earlier = windows[-1].moved() if windows else []
+                found = estimate(
+                    self._formulation(course), ansatz, earlier, self._untrained(course)
+                )
+                self._estimates.append(found)
+            windows.append(Window(course, ansatz, self._estimates[index]))
+        return windows
+
+    def _untrained(self, course: Course) -> nn.Module:
+        return self._ansatz(course, None).network
+
+    def _formulation(self, course: Course) -> Formulation:
+        before = next((ansatz for done, ansatz in self.finished if done.end == course.start), None)
+        return Formulation(self.plan, self._window(course), before, course.trust)
 
     def _window(self, course: Course) -> Domain:
         domain = self.plan.problem.domain
@@ -164,10 +229,7 @@ class Trainer:
 
     def _enter(self, course: Course, parent: Ansatz | None) -> None:
         """Begin a stage, whose network carries on from `parent`."""
-        before = [done.ansatz for done in self.finished if done.course.end == course.start]
-        formulation = Formulation(
-            self.plan, self._window(course), before[0] if before else None, course.trust
-        )
+        formulation = self._formulation(course)
         phase, ansatz = self.plan.phases[course.phase], self._ansatz(course, parent)
         self.course = course
         self.stage: Stage = (
@@ -188,26 +250,15 @@ class Trainer:
         restore(_learned(ansatz), saved, "weights")
         return ansatz
 
-    def _estimate(self, ansatz: Ansatz) -> Estimate:
-        shadow = None
-        if self.finished:
-            shadow = copy.deepcopy(self.finished[-1].ansatz)
-            torch.nn.utils.vector_to_parameters(
-                self.finished[-1].estimate.shadow, shadow.parameters()
-            )
-        return estimate(self.stage.formulation, ansatz, shadow)
-
     def solution(self) -> NetworkSolution:
-        windows = [done.ansatz for done in self.finished] + ([] if self.done else [self._current()])
-        seams = [done.course.end for done in self.finished][: len(windows) - 1]
+        windows = [ansatz for _, ansatz in self.finished] + ([] if self.done else [self._current()])
+        seams = [course.end for course, _ in self.finished][: len(windows) - 1]
         return NetworkSolution(self.plan.problem, copy.deepcopy(windows), seams)
 
     def assess(self) -> Assessment:
         if not self.done:
             return Assessment(None, ("The run stopped before its end.",))
-        ends = [self._span[0], *(done.course.end for done in self.finished)]
-        estimates = [done.estimate for done in self.finished]
-        return assessment.assess(self.plan, ends, estimates, self.solution())
+        return self._assessment or assess(self.plan, self._windows())[0]
 
     def state_dict(self) -> dict[str, Any]:
         scales = self.plan.scales
@@ -215,10 +266,8 @@ class Trainer:
             "counters": [self.steps, self.budget.work, self.budget.progress, self.done],
             "diagnostics": dict(self.diagnostics),
             "scales": [dict(scales.offsets), dict(scales.sizes), [*scales.variables.values()]],
-            "finished": [
-                [attrs.asdict(done.course), self._saved(done.ansatz), done.estimate.as_state()]
-                for done in self.finished
-            ],
+            "finished": [[attrs.asdict(c), self._saved(ansatz)] for c, ansatz in self.finished],
+            "estimates": [each.as_state() for each in self._estimates],
             "course": attrs.asdict(self.course),
             "network": self._saved(self.stage.objective.ansatz),
             "stage": self.stage.state_dict(),
@@ -236,11 +285,11 @@ class Trainer:
             )
             self.plan = attrs.evolve(self.plan, scales=scales)
             self.finished = [
-                Finished(
-                    Course(**course), self._restored(Course(**course), saved), Estimate(**found)
-                )
-                for course, saved, found in state["finished"]
+                (Course(**course), self._restored(Course(**course), saved))
+                for course, saved in state["finished"]
             ]
+            self._estimates = [Estimate(**each) for each in state["estimates"]]
+            self._assessment = None
             self._enter(Course(**state["course"]), None)
             restore(_learned(self.stage.objective.ansatz), state["network"], "weights")
             self.stage.load_state_dict(state["stage"])
@@ -250,6 +299,7 @@ class Trainer:
 
 def train(problem: Problem) -> Trainer:
     """A finished run, with the settings in the problem's tables. It prints and writes nothing."""
+    check_problem(problem)
     run = Trainer(make_plan(problem))
     while not run.done:
         run.step()

@@ -15,11 +15,12 @@ from pde_core.language.operators import interfaces
 from pde_core.problem import Problem
 from pde_core.scaling import Probe, Scales
 from pde_core.structure import space_order
-from pde_core.symbols import partials
+from pde_core.symbols import partial, partials
 from pinn_solver.deep.ansatz import Ansatz
 from pinn_solver.deep.shape_inputs import specks
 from pinn_solver.loss import requirements
 from pinn_solver.loss.objective import Equations, Objective, Relaxation, Rows
+from pinn_solver.loss.poles import fenced, magnitude
 from pinn_solver.loss.requirements import Requirement, Sample
 from pinn_solver.loss.sampling import Sampler
 from pinn_solver.planning.plan import Plan
@@ -54,6 +55,7 @@ class Formulation:
             self.plan.singular.corners,
             training.layer or 0.0,
             specks(self.window, self.plan.landmarks[0]),
+            self.plan.crowding(self.window, training=True),
         )
 
     @functools.cached_property
@@ -61,7 +63,7 @@ class Formulation:
         plan, problem, window = self.plan, self.plan.problem, self.window
         return [
             *requirements.conditions(problem, window, plan.built_in),
-            *([requirements.handover(problem, window, self.earlier)] if self.earlier else []),
+            *([requirements.handover(problem, self.sampler, self.earlier)] if self.earlier else []),
             *(
                 ()
                 if plan.network.periodic
@@ -71,11 +73,20 @@ class Formulation:
             *requirements.measurements(problem),
         ]
 
-    def objective(self, ansatz: Ansatz, dtype: torch.dtype, corrected: bool = True) -> Objective:
-        """It takes `ansatz` over, and converts it."""
+    def objective(self, ansatz: Ansatz, dtype: torch.dtype, training: bool = True) -> Objective:
+        """It takes `ansatz` over, and converts it. For `training` it is corrected and fenced."""
         conditions = [self._rows(requirement) for requirement in self.requirements]
-        equations = self._equations(corrected and bool(self.plan.correction.strength))
+        equations = self._equations(training)
         return Objective(ansatz, equations, conditions, dtype, self.plan.training.device)
+
+    def masses(self) -> Rows:
+        """Each equation's field, scaled as its residual is: what changes in pseudo-time."""
+        pressure = self.plan.flow.pressure if self.plan.flow else None
+        fields = [
+            fade * partial(pair.field) if pair and pair.field != pressure else sympy.S.Zero
+            for pair, fade in zip(self.plan.pairs, self._fades, strict=True)
+        ]
+        return Rows(self.problem, fields, self._factors)
 
     def weight(self, requirement: Requirement) -> float:
         weights: Mapping[str, float] = self.plan.training.weights or {}
@@ -92,6 +103,8 @@ class Formulation:
             # Moving points along a wall could carry them out of a place that is part of one.
             if requirement.place and requirement.place.whole:
                 sample["points"] = self.sampler.arranged(sample["points"])
+            if requirement.place:
+                sample["points"] = self.sampler.crowded(sample["points"], requirement.place)
             batch.append(sample)
         return batch
 
@@ -110,20 +123,29 @@ class Formulation:
         bare = not any(interfaces(expression.diff(symbol)) for symbol in symbols)
         return expression / flatness if sloped and bare else expression
 
-    def _equations(self, corrected: bool) -> Equations:
-        plan, probe = self.plan, Probe(self.problem)
-        residuals, factors, relaxations = [], [], []
-        for equation, pair in zip(self.problem.equations, plan.pairs, strict=True):
-            residual = equation.residual / (pair.lead if pair else 1)
-            size = probe.magnitude(residual, self.scales) if plan.training.scale else 1
-            residuals.append(collapse_laplacians(residual, self.window.space))
-            factors.append(math.sqrt((plan.training.weights or {})["equations"]) / size)
-            if corrected:
-                relaxations.append(
-                    Relaxation(self.problem.fields[0], 0, 0)
-                    if pair is None
-                    else plan.relaxation(pair)
-                )
-        orders = [space_order(e.residual) for e in self.problem.equations]
-        fades = [plan.fade**order for order in orders]
-        return Equations(self.problem, residuals, factors, relaxations, fades)
+    @functools.cached_property
+    def _oriented(self) -> list[sympy.Expr]:
+        pairs = zip(self.problem.equations, self.plan.pairs, strict=True)
+        return [equation.residual / (pair.lead if pair else 1) for equation, pair in pairs]
+
+    @functools.cached_property
+    def _factors(self) -> list[float]:
+        problem, training = self.problem, self.plan.training
+        sizes = [
+            magnitude(problem, self.scales, r) if training.scale else 1 for r in self._oriented
+        ]
+        return [math.sqrt((training.weights or {})["equations"]) / size for size in sizes]
+
+    @property
+    def _fades(self) -> list[sympy.Expr]:
+        return [self.plan.fade ** space_order(e.residual) for e in self.problem.equations]
+
+    def _equations(self, training: bool) -> Equations:
+        plan, problem, relaxations = self.plan, self.problem, []
+        residuals = [collapse_laplacians(r, self.window.space) for r in self._oriented]
+        if training and plan.has_several_states:
+            residuals = [fenced(problem, self.scales, residual) for residual in residuals]
+        if training and plan.correction.strength:
+            idle = Relaxation(problem.fields[0], 0, 0)
+            relaxations = [plan.relaxation(pair) if pair else idle for pair in plan.pairs]
+        return Equations(problem, residuals, self._factors, relaxations, self._fades)

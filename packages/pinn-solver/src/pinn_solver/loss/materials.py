@@ -9,14 +9,16 @@ import sympy
 import torch
 from torch import Tensor, nn
 
+from pde_core.analysis.crowding import Crowding
+from pde_core.analysis.steps import lost_steps
 from pde_core.errors import ProblemError
 from pde_core.formulas import evaluate
 from pde_core.geometry import Stream
 from pde_core.language.operators import Slope, expanded, interfaces, jumping_flux
 from pde_core.problem import Equation, Problem
 from pde_core.scaling import Scales
-from pde_core.structure import principal_part, same, space_order
-from pde_core.symbols import Where, coordinate, normal, partial, partials
+from pde_core.structure import principal_part, space_order
+from pde_core.symbols import coordinate, normal, partial
 
 MAX_REGIONS = 32
 _PROBES = 1 << 14
@@ -56,8 +58,8 @@ class Heads(nn.Module):
         return fields
 
 
-def find_materials(problem: Problem, scales: Scales) -> Materials:
-    points = problem.domain.interior(_PROBES, Stream(0))
+def find_materials(problem: Problem, scales: Scales, crowding: Crowding) -> Materials:
+    points = crowding(problem.domain.interior(_PROBES, Stream(0)))[0]
     levels, columns = [], [torch.ones(len(points), dtype=torch.bool)]
     for equation in problem.equations:
         order = space_order(equation.residual)
@@ -66,7 +68,6 @@ def find_materials(problem: Problem, scales: Scales) -> Materials:
                 f"equations: {equation.text!r} differentiates a flux that jumps; solve can keep"
                 " that continuous only in equations of second order in space"
             )
-        _refuse_moving_jumps(problem, equation)
         for level in interfaces(equation.residual) if order == 2 else ():
             values = evaluate(problem, [level], points)[:, 0]
             if all(0 < ((values > 0) == seen).sum() < len(points) for seen in columns):
@@ -84,17 +85,22 @@ def find_materials(problem: Problem, scales: Scales) -> Materials:
     return Materials(tuple(levels), 2 * patterns.double() - 1, means)
 
 
-def _refuse_moving_jumps(problem: Problem, equation: Equation) -> None:
-    """The network would be smooth across one, and wrong with no residual to show for it."""
+def moving_jumps(problem: Problem) -> list[str]:
+    """A sentence for each equation in which a flux jumps at no fixed place.
+
+    The network would be smooth across it, and wrong with no residual to show for it.
+    """
     space = set(map(coordinate, problem.domain.space))
-    fluxes = [slope.args[0] for slope in equation.written.atoms(Slope)]
-    for level, above, below in (branch.args for flux in fluxes for branch in flux.atoms(Where)):
-        moves = level.free_symbols & space and level.free_symbols - space and not partials(level)
-        if moves and not any(same(above - below, k * level) for k in (1, -1, 2, -2)):
-            raise ProblemError(
-                f"equations: in {equation.text!r} a flux jumps at a place that depends on time, an"
-                " unknown or a parameter. Smooth the jump, for instance with tanh."
-            )
+    return [
+        f"In {equation.text!r} a flux jumps at a place that depends on a field, time, an unknown or"
+        " a parameter. Smooth the jump, for instance with tanh."
+        for equation in problem.equations
+        if any(
+            step.level.free_symbols - space
+            for slope in equation.written.atoms(Slope)
+            for step in lost_steps(problem, slope, outermost=False)
+        )
+    ]
 
 
 def continuous(problem: Problem) -> tuple[sympy.Expr, ...]:

@@ -89,9 +89,9 @@ class Equations(nn.Module):
         self.remembered = (
             Rows(problem, faded[self.count :], [*factors] * 2) if relaxations else None
         )
-        for name in ("inertia", "smoothing"):
-            values = [getattr(relaxation, name) for relaxation in relaxations]
-            self.register_buffer(name, torch.tensor(values, dtype=torch.float64))
+        table = torch.tensor([(r.inertia, r.smoothing) for r in relaxations], dtype=torch.float64)
+        for name, column in zip(("inertia", "smoothing"), table.reshape(-1, 2).T, strict=True):
+            self.register_buffer(name, column.clone())
 
     def forward(
         self, function: Pointwise, variables: Variables, points: Tensor, stretch: Tensor
@@ -165,6 +165,13 @@ class Objective(nn.Module):
         model, stretch = self.at(weights), weights.new_ones(())
         chunks = points.to(weights).split(1024)
         return torch.cat([self.equations(*model, c, stretch)[0].norm(dim=1) for c in chunks])
+
+    def residuals(self, function: Pointwise, batch: Sequence[Sample]) -> Tensor:
+        """The uncorrected rows `(m,)` of `terms`, for any `function` in the network's place."""
+        model, points = (function, self.at(self.flat.vector)[1]), batch[0]["points"]
+        blocks = [self.equations(*model, points, points.new_ones(()))[0]]
+        blocks += [rows(*model, s) for rows, s in zip(self.conditions, batch[1:], strict=True)]
+        return torch.cat([block.flatten() / len(block) ** 0.5 for block in blocks])
 
     def terms(self, batch: Sequence[Sample], stretch: Tensor) -> list[Term]:
         """The next iterate's loss as least squares. Its previous iterate is the current one."""

@@ -18,6 +18,7 @@ from pde_core.structure import time_orders
 from pde_core.symbols import partial, partials
 from pinn_solver.deep.hard_conditions import BuiltIn
 from pinn_solver.loss.materials import Materials, continuous, surface
+from pinn_solver.loss.sampling import Sampler
 
 Sample: TypeAlias = dict[str, Tensor]
 """`points`, and any of `normals`, `twins` and `targets`, with a row for each point."""
@@ -64,7 +65,7 @@ def _on_place(
     return {"points": points, "normals": normals}
 
 
-def handover(problem: Problem, window: Domain, earlier: Pointwise) -> Requirement:
+def handover(problem: Problem, sampler: Sampler, earlier: Pointwise) -> Requirement:
     """A later window starts from the state in which the `earlier` network ended."""
     walls = [condition.residual for condition in problem.conditions if not condition.place.initial]
     orders = time_orders([equation.residual for equation in problem.equations] + walls)
@@ -72,8 +73,8 @@ def handover(problem: Problem, window: Domain, earlier: Pointwise) -> Requiremen
     partials_of = Partials(problem.coordinates, problem.fields, state)
 
     def draw(count: int, stream: Stream) -> Sample:
-        points = window.interior(count, stream.child("handover"))
-        points[:, -1] = window.bounds["t"][0]
+        points = sampler.crowded(sampler.window.interior(count, stream.child("handover")))
+        points[:, -1] = sampler.window.bounds["t"][0]
         values = partials_of(earlier, points)
         return {"points": points, "targets": torch.stack([values[s] for s in state], 1)}
 

@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pde_core.analysis.crowding import Crowding
 from pde_core.errors import ProblemError
-from pde_core.geometry import Domain, Stream
+from pde_core.geometry import Domain, Place, Stream
 from pde_core.geometry.landmarks import Hole
 
 _CANDIDATES = 3
@@ -29,6 +30,7 @@ class Sampler:
     """Pairs of sides that meet in a singularity."""
     layer: float = 0.0
     specks: Sequence[Hole] = ()
+    crowding: Crowding | None = None
 
     def interior(self, count: int, stream: Stream) -> Tensor:
         window = self.window
@@ -44,8 +46,16 @@ class Sampler:
         if not window.is_box:
             near = round(count * self.cluster / 2)
             crowd = [window.near_boundary(near, stream)] if near else []
-            return self._ringed(torch.cat([window.interior(count - near, stream), *crowd]), stream)
-        return self._cornered(self.arranged(window.interior(count, stream)), stream)
+            even = self.crowded(window.interior(count - near, stream))
+            return self._ringed(torch.cat([even, *crowd]), stream)
+        return self._cornered(self.crowded(self.arranged(window.interior(count, stream))), stream)
+
+    def crowded(self, points: Tensor, place: Place | None = None) -> Tensor:
+        """Move the first half of `points` towards the narrow features."""
+        if not self.crowding:
+            return points
+        first, second = points.tensor_split(2)
+        return torch.cat([self.crowding(first, place)[0], second])
 
     def _ringed(self, points: Tensor, stream: Stream) -> Tensor:
         """Move the first points around the specks, evenly in the logarithm of their distance."""

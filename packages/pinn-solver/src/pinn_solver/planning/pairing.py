@@ -11,6 +11,7 @@ from pde_core.problem import Problem
 from pde_core.scaling import Probe, Scales
 from pde_core.structure import Flow, find_flow, principal_part
 from pde_core.symbols import coordinate, partial, partials
+from pinn_solver.loss.poles import magnitude
 
 
 @attrs.frozen
@@ -118,7 +119,7 @@ def _pair(
     signs = {_sign(problem, scales, coefficient) for coefficient in pure}
     if order not in (2, 4) or signs not in ({1}, {-1}):
         return None
-    size = Probe(problem).magnitude(residual, scales) / scales.sizes[field]
+    size = magnitude(problem, scales, residual) / scales.sizes[field]
     lead = sympy.Float(signs.pop() * (order - 3) * size * time_scale(problem, scales))  # −Δ or +Δ²
     return _with_diffusivity(problem, scales, residual, field, lead)
 

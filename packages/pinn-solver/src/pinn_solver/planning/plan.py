@@ -3,21 +3,31 @@
 import functools
 
 import attrs
+import numpy as np
 import sympy
+from torch import Tensor
 
 from affine_fourier import NetworkSettings
+from pde_core.analysis.crowding import Crowding
+from pde_core.analysis.features import Features, find_features
+from pde_core.formulas import evaluate
+from pde_core.geometry import Domain
 from pde_core.geometry.landmarks import Corner, Hole
 from pde_core.problem import Problem
 from pde_core.ranks import ALONE, Ranks
-from pde_core.scaling import Scales
+from pde_core.scaling import Probe, Scales
 from pde_core.structure import Flow, find_flow
+from pde_core.symbols import partials
 from pinn_solver.deep.hard_conditions import BuiltIn, build_in
 from pinn_solver.deep.shape_inputs import fade, landmarks
 from pinn_solver.deep.singular_inputs import Singular, singular_inputs
 from pinn_solver.loss.materials import Materials, find_materials
 from pinn_solver.loss.objective import Relaxation
 from pinn_solver.planning.pairing import Pair, find_pairs, named_pairs
+from pinn_solver.planning.sides import NOTICEABLE
 from pinn_solver.settings import CorrectionSettings, TrainingSettings
+
+_MOST_BREAKS = 16  # the default budget pays for about so many windows
 
 
 @attrs.frozen
@@ -91,7 +101,62 @@ class Plan:
 
     @functools.cached_property
     def materials(self) -> Materials:
-        return find_materials(self.problem, self.scales)
+        crowding = self.crowding(self.problem.domain, training=True)
+        return find_materials(self.problem, self.scales, crowding)
+
+    @functools.cached_property
+    def features(self) -> Features:
+        return find_features(self.problem, self.scales.variables)
+
+    def crowding(self, window: Domain, training: bool = False) -> Crowding:
+        """A flow's layers have points of their own. In a plane, most are singular points, where
+        the residual is unbounded and would take over the `training`."""
+        wanted = self.training.narrow_features or not training
+        layers = not self.flow and (len(window.space) < 2 or not training)
+        return Crowding.of(window, self.features if wanted else {}, layers)
+
+    @functools.cached_property
+    def breaks(self) -> list[float]:
+        """The start, the times at which a window must end since a term jumps, and the end."""
+        start, end = self.problem.domain.bounds.get("t", (0.0, 1.0))
+        wanted = self.training.narrow_features and self.training.windows == 0
+        edges = self.features["t"].edges if wanted else ()
+        return [start, *edges, end] if len(edges) <= _MOST_BREAKS else [start, end]
+
+    def share(self, start: float, end: float) -> float:
+        """Of the run's work, that of these times. A short pulse takes as much as a long rest."""
+        ends = np.interp([start, end], self.breaks, np.linspace(0, 1, len(self.breaks)))
+        return float(ends[1] - ends[0])
+
+    @functools.cached_property
+    def has_several_states(self) -> bool:
+        """Whether it may: it is steady and nonlinear, and no data choose among them."""
+        problem = self.problem
+        slopes = [r.diff(symbol) for r in problem.residuals for symbol in partials(r)]
+        return not (problem.domain.timed or problem.data) and bool(partials(*slopes))
+
+    @property
+    def has_start(self) -> bool:
+        """Whether the network is fitted to `start`: to a guess, or to a rest that is a solution.
+
+        A random network would seed all the growing modes of such a rest, and end between states.
+        """
+        problem = self.problem
+        if problem.guess or not self.has_several_states:
+            return bool(problem.guess)
+        crowding = self.crowding(problem.domain)
+        relations = [(Probe(problem, None, crowding), e.residual) for e in problem.equations]
+        relations += [(Probe(problem, c.place, crowding), c.residual) for c in problem.conditions]
+        return all(
+            probe([r], self.scales, {})[0].abs().max()
+            < NOTICEABLE * probe.magnitude(r, self.scales)
+            for probe, r in relations
+        )
+
+    def start(self, points: Tensor) -> Tensor:
+        """The fields `(n, fields)` that a steady solve starts from: the guess, or the offsets."""
+        starts = [self.problem.guess.get(f, self.scales.offsets[f]) for f in self.problem.fields]
+        return evaluate(self.problem, starts, points)
 
     def relaxation(self, pair: Pair) -> Relaxation:
         settings = self.correction

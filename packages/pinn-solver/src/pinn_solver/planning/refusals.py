@@ -1,9 +1,17 @@
-"""Combinations of settings that have no rule, refused before training."""
+"""Problems and combinations of settings that have no rule, refused before training."""
 
 from pde_core.errors import ProblemError, suggestion
+from pde_core.problem import Problem
 from pde_core.runtime.settings import check_device
+from pinn_solver.loss.materials import moving_jumps
 from pinn_solver.planning.plan import Plan
 from pinn_solver.settings import WEIGHT_KINDS
+
+
+def check_problem(problem: Problem) -> None:
+    """Refuse what no network could get right. A run that was stored with it still opens."""
+    if jumps := moving_jumps(problem):
+        raise ProblemError(f"equations: {jumps[0]}")
 
 
 def check_plan(plan: Plan) -> None:

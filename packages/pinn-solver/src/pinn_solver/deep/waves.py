@@ -1,0 +1,43 @@
+"""Waves that an equation carries, and that are too short for the network.
+
+Its own moves then say nothing of them, and a faint one on a smooth field would go unseen.
+"""
+
+import torch
+
+from pde_core.symbols import partial
+from pinn_solver.deep.linearisation import Linearisation
+from pinn_solver.loss.objective import Rows
+
+_FEWEST_RADIANS = 15  # across the window. Any network makes longer waves.
+_RESOLVED = 0.05  # the most that may be left of a forcing with such a wave's length
+_RESONANCE = 100  # 1 / |sin(k L)| is under this for 99.4% of lengths
+
+
+def least_stability(linear: Linearisation) -> float:
+    """What κ must be taken for, if u_xx + k² u or its like has such waves; or else 0."""
+    problem, points, least = linear.formulation.problem, linear.batch[0]["points"], 0.0
+    waves = [
+        (index, column, order, equation.residual.diff(partial(field)) / stiffness)
+        for index, equation in enumerate(problem.equations)
+        for field in problem.fields
+        for column, axis in enumerate(problem.coordinates)
+        for order in (2, 4)
+        if axis not in problem.domain.parameters
+        and (stiffness := equation.residual.diff(partial(field, axis * order))) != 0
+    ]
+    for index, column, order, ratio in (wave for wave in waves if wave[-1] != 0):
+        axis = problem.coordinates[column]
+        low, high = problem.domain.bounds[axis]
+        rows = Rows(problem, [ratio], [1.0 if order == 2 else -1.0]).to(points)
+        powers = rows(*linear.objective.at(linear.weights), {"points": points}).nan_to_num(0, 0, 0)
+        number = float(powers.clamp(min=0).pow(1 / order).mean())
+        if (radians := number * (high - low)) < _FEWEST_RADIANS:
+            continue
+        forcing = torch.zeros_like(linear.residual)
+        inside = linear.blocks(forcing)[0].view(len(points), -1)
+        inside[:, index] = torch.cos(number * (points[:, column] - low))
+        left = forcing - linear.solve.jacobian @ linear.solve(forcing)
+        if left.norm() > _RESOLVED * forcing.norm():
+            least = max(least, radians if axis == "t" else radians * _RESONANCE)
+    return least
