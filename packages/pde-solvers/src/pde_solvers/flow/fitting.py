@@ -13,7 +13,7 @@ from pde_core.errors import ProblemError
 from pde_solvers.flow.surfaces import Surfaces
 from pde_solvers.grids.grid import Grid
 
-WALL_WEIGHT = 3.0
+_WALL_WEIGHT = 3.0
 """On a wall's value, which is exact, against 1 on a node's."""
 
 _RADIUS = 3.0
@@ -100,7 +100,7 @@ class LocalFit:
     ) -> None:
         """`nodes` and `walls` have rows `(n, d + 1)` of a point and the value there."""
         self._grid, self._samples = grid, Samples(surfaces, grid, torch.cat([nodes, walls]))
-        self._trust = torch.cat([torch.ones(len(nodes)), torch.full([len(walls)], WALL_WEIGHT)])
+        self._trust = torch.cat([torch.ones(len(nodes)), torch.full([len(walls)], _WALL_WEIGHT)])
         self._normals, self._monomials = surfaces.nearest_normals, Monomials(len(grid.axes), degree)
 
     def __call__(self, points: Tensor, orders: Sequence[int]) -> Tensor:

@@ -15,7 +15,6 @@ import torch
 from torch import Tensor
 
 from pde_solvers.flow.fitting import (
-    WALL_WEIGHT,
     Monomials,
     Samples,
     in_cells,
@@ -26,13 +25,15 @@ from pde_solvers.flow.staggering import points as lattice
 from pde_solvers.flow.surfaces import Surfaces
 from pde_solvers.grids.grid import Grid
 
-# These were tuned on the forces of a cylinder in a channel, at 17 to 66 cells across it.
+# These were tuned on the forces of a cylinder in a channel, at 17 to 132 cells across it.
 _DEGREE = 5
 _REACH, _LEAST_REACH = 0.7, 5.0
 """In cells: times the root of the number along an axis, and the least that fixes the degree."""
 _NOISY = 0.5
 """The share of the reach, from the wall on, in which nodes count for less."""
 _PRESSURE_WEIGHT, _CONTINUITY_WEIGHT, _MOMENTUM_WEIGHT = 0.07, 0.3, 0.03
+_WALL_WEIGHT = 0.03
+"""Light, as the staircase moves the wall by about 2% of a cell, and the nodes know only that one."""
 
 _LEAST_COSINE = 0.6
 """Of the angle by which a smooth wall may turn within reach."""
@@ -132,7 +133,7 @@ class StokesFit:
             near, at, weights = around(nodes)
             yield {a: self._bases[a](at)}, nodes.values[near], weights * self._trust[a][near]
             near, at, weights = around(walls)
-            yield {a: self._bases[a](at)}, walls.values[near], weights * WALL_WEIGHT
+            yield {a: self._bases[a](at)}, walls.values[near], weights * _WALL_WEIGHT
             near, at, weights = around(rests)
             laplacian = torch.stack([slope(a, at, b, 2) for b in range(dimensions)]).sum(0)
             terms = {a: laplacian, dimensions: -slope(dimensions, at, a)}
