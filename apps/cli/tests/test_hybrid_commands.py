@@ -41,7 +41,7 @@ def test_train_compare_and_run_from_a_start_of_ones_own(corrix, train, summary):
 
     np.save("start.npy", 0.9 * np.sin(CENTRES))
     corrix("hybrid", "run", "net", "--start=start.npy", "--until=0.8", "--out=later")
-    assert summary("later")["verdict"] == "doubtful"
+    assert summary("later")["verdict"] == "trusted"
     Path("net").rename("gone")
     Path("points.csv").write_text("x,t\n1,0\n1,0.77\n")
     rows = corrix("eval", "later", "--points=points.csv").out.split()

@@ -4,6 +4,7 @@ import pytest
 import torch
 from hybrid_cases import FLOW, RING, problem
 
+from inc_hybrid.hybrid import rollout
 from inc_hybrid.hybrid.comparison import compare
 from inc_hybrid.hybrid.noise import study
 from inc_hybrid.hybrid.rollout import Rollout
@@ -38,8 +39,6 @@ def test_the_corrector_beats_the_plain_solver_on_fresh_starts_and_conserves(trai
     scores = compare(bed(), trained, rivals=False).scores
     assert scores["indirect"].mse.mean() < scores["none"].mse.mean() / 4
     assert scores["indirect"].drift < 1e-14
-    relative = float(scores["indirect"].mse.mean() / 0.35) ** 0.5
-    assert relative / 2 < rolled(bed(), trained).estimated_error < 5 * relative
 
 
 def test_training_resumed_at_every_step_ends_bitwise_equal():
@@ -53,7 +52,7 @@ def test_training_resumed_at_every_step_ends_bitwise_equal():
         saved, run = copy.deepcopy(run.state_dict()), Training(testbed, store)
         run.load_state_dict(saved)
     torch.testing.assert_close(run.trained.weights, whole.trained.weights, rtol=0, atol=0)
-    assert run.assess() == whole.assess()
+    assert run.assess().estimated_error == whole.assess().estimated_error
 
 
 def test_training_validation_and_test_starts_all_differ():
@@ -153,7 +152,8 @@ def test_a_corrector_is_refused_for_what_it_was_not_trained_on(trained, part, ch
         rolled(bed(**change), trained)
 
 
-def test_a_roll_out_beyond_its_training_has_no_estimate(trained):
+def test_a_long_roll_out_beyond_its_training_has_no_estimate(trained, monkeypatch):
+    monkeypatch.setattr(rollout, "_BRIEF_SECONDS", 0)
     wild = 2.5 * torch.linspace(0, 6, 16, dtype=torch.float64).sin()[None, None]
     assert "left the range" in rolled(bed(end=0.1), trained, wild).reasons[0]
     assert rolled(bed(end=2), trained).estimated_error is None

@@ -70,6 +70,8 @@ class Assessment:
     """From a method that knows them better than its companions do. None does not converge."""
     doubts: tuple[str, ...] = ()
     """Sentences on faults that only the method can see. Any of them makes the run doubtful."""
+    restarted: bool = False
+    """Whether the run was asked to begin from another state than the file's `initial`."""
 
 
 class Run(Protocol):

@@ -173,6 +173,14 @@ class Leaping(Protocol):
 
 
 @runtime_checkable
+class Projecting(Protocol):
+    """A stepper whose states meet a constraint, such as continuity."""
+
+    def project(self, state: Tensor, time: float | Tensor, /) -> Tensor:
+        """The nearest state that meets it."""
+
+
+@runtime_checkable
 class Compiling(Protocol):
     def compiled(self) -> Stepper:
         """The same steps as native code, where that is quicker and there is a C++ compiler."""

@@ -12,8 +12,10 @@ from inc_hybrid.correction import Corrected
 from inc_hybrid.hybrid.starts import starts
 from inc_hybrid.hybrid.testbed import Testbed, seeded
 from inc_hybrid.hybrid.trained import Trained
+from inc_hybrid.hybrid.user_data import prolonged
+from inc_hybrid.hybrid.verification import reference_cells, verification_seconds, verified
 from pde_core.errors import Diverged, ProblemError
-from pde_core.running import Assessment, Solution
+from pde_core.running import Assessment
 from pde_solvers.simulation.recording import Recording
 from pde_solvers.simulation.schedule import Schedule
 from pde_solvers.stepping import Options
@@ -22,6 +24,9 @@ Fetch = Callable[[], tuple[Trained, Tensor | None]]
 """The corrector, and a start `(1, channels, *cells)` unless it is the problem's own."""
 
 _PIECE = 200
+"""The most steps between two looks at the state."""
+_BRIEF_SECONDS = 10.0
+"""Nominal ones. A verification this short is made whatever validation has shown."""
 
 
 class Rollout:
@@ -64,10 +69,7 @@ class Rollout:
             trained, start = self._fetch()
             trained.require_fit(testbed)
             if start is None:
-                start = starts(testbed, 1, *self._purpose, perturb=bool(testbed.settings.spin_up))[
-                    0
-                ]
-                start = testbed.family.restrict(start, testbed.cells)
+                start = testbed.family.restrict(self._own_start, testbed.cells)
             self._store["frame-0"] = start.cpu()
             self.trained, self._state = trained, start
             self._left_range = None if trained.covers(start) else testbed.start
@@ -85,7 +87,7 @@ class Rollout:
             self._left_range = time
         return {"time": time}
 
-    def solution(self) -> Solution:
+    def solution(self) -> Recording:
         if self.trained is None:
             raise ProblemError("the corrector has not been rolled out yet")
         family, options = self.testbed.family, Options(self.testbed.settings.order, self._draws)
@@ -100,28 +102,51 @@ class Rollout:
         )
 
     def assess(self) -> Assessment:
-        """The error is that of other starts like this one, so it holds only where they do."""
+        """It runs the fine solver too, unless that is both costly and of little promise."""
         facts = {"mode": self.mode, "cells": list(self.testbed.cells), "dt": self.testbed.dt}
-        if self.trained is None or not self.done:
+        testbed, first = self.testbed, self._store.get("frame-0")
+        if self.trained is None or first is None or not self.done:
             return Assessment(None, ("The roll-out has not finished.",), facts)
-        errors = self.trained.errors[self.mode]
+        cells, first = reference_cells(testbed), first.to(testbed.settings.device)
+        restarted = bool(testbed.settings.spin_up) or not self._is_own(first)
+        if reason := self._reason_to_doubt(self.trained.errors[self.mode]):
+            return Assessment(None, (reason,), facts, restarted=restarted)
+        if not restarted:
+            start = testbed.family.initial(cells, Options(None, self._draws, device=first.device))
+        elif cells == testbed.fine_cells and self._is_own(first):
+            start = self._own_start.double()
+        else:
+            start = testbed.admissible(prolonged(testbed, first, cells), self._draws)
+        try:
+            found = verified(testbed, self.solution(), start)
+        except Diverged as failure:
+            found = Assessment(None, (f"The roll-out could not be checked. {failure}",))
+        return attrs.evolve(found, facts=facts, restarted=restarted)
+
+    def _is_own(self, first: Tensor) -> bool:
+        """Whether the first frame is the problem's start, up to the rounding of another device."""
+        own = self.testbed.family.restrict(self._own_start, self.testbed.cells)
+        return bool((first - own).norm() <= 1e3 * torch.finfo(own.dtype).eps * own.norm())
+
+    def _reason_to_doubt(self, errors: Tensor) -> str | None:
+        """What validation says against a roll-out that it would take long to verify."""
         if not len(errors):
-            reason = (
+            return (
                 "The corrector learned statistics, and follows no single trajectory. See"
                 " `corrix hybrid compare`."
             )
-            return Assessment(None, (reason,), facts)
+        if verification_seconds(self.testbed) <= _BRIEF_SECONDS:
+            return None
         if self._left_range is not None:
-            reason = f"At t = {self._left_range:.4g} the state left the range of the training data."
-            return Assessment(None, (reason,), facts)
-        if self.steps > len(errors):
-            reason = (
-                f"The corrector was validated for {len(errors)} steps, with an error of"
-                f" {errors[-1]:.2g}, and this run takes {self.steps}. See `corrix hybrid compare`."
+            return f"At t = {self._left_range:.4g} the state left the range of the training data."
+        validated = min(self.steps, len(errors))
+        if validated < self.steps or not errors[validated - 1] < self.testbed.problem.tolerance:
+            return (
+                f"This run takes {self.steps} steps. Over {validated} of them, the corrector's"
+                f" error on validation starts was {errors[validated - 1]:.2g}, without what the"
+                " coarse cells cannot show. See `corrix hybrid compare`."
             )
-            return Assessment(None, (reason,), facts)
-        reason = "The estimate is the error on validation starts, against the fine solver's means."
-        return Assessment(float(errors[self.steps - 1]), (reason,), facts)
+        return None
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -136,6 +161,12 @@ class Rollout:
             self.trained = Trained(**{**state["trained"], "signature": self.testbed.signature()})
         self._state = state["state"].to(self.testbed.settings.device)
         self.steps, self._frames, self._left_range = state["counts"]
+
+    @functools.cached_property
+    def _own_start(self) -> Tensor:
+        """The problem's, on the fine grid and after any spin-up."""
+        perturb = bool(self.testbed.settings.spin_up)
+        return starts(self.testbed, 1, *self._purpose, perturb=perturb)[0]
 
     @functools.cached_property
     def _stepper(self) -> Corrected:

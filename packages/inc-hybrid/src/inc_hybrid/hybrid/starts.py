@@ -47,8 +47,7 @@ def spinning_up(
     if perturb and given.perturbation:
         noise = _noise(family.grid(cells), state, generator)
         state += given.perturbation * _spread(testbed, state) * noise
-        if project := getattr(family.stepper(cells, testbed.dt, options), "project", None):
-            state = project(state, testbed.start)
+        state = testbed.admissible(state, draws)
     yield state
     steps = round(given.spin_up / testbed.dt)
     strides = [min(_PIECE, steps - done) for done in range(0, steps, _PIECE)]

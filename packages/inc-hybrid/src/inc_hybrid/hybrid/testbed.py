@@ -1,10 +1,12 @@
 """A problem at two resolutions: the coarse solver to correct, and the fine one to learn from."""
 
+import copy
 import hashlib
 import math
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
+import attrs
 import sympy
 import torch
 from torch import Tensor
@@ -23,7 +25,7 @@ from pde_solvers.flow.family import FlowFamily
 from pde_solvers.simulation.choice import choose_family
 from pde_solvers.simulation.schedule import Schedule
 from pde_solvers.simulation.settings import SimulateSettings, read_cells
-from pde_solvers.stepping import Cells, Draws, Options, Stepper, advance
+from pde_solvers.stepping import Cells, Draws, Options, Projecting, Stepper, advance
 from pde_solvers.wrapping import Substepped, quickest
 
 Steps = TypeVar("Steps", float, Tensor)
@@ -66,6 +68,14 @@ class Testbed:
         self.timed = any(law.has(coordinate("t")) for law in self._laws)
         self._steppers: dict[object, Stepper] = {}
 
+    def subdivided(self, parts: int) -> "Testbed":
+        """For plain runs in float64 and without compiling, with each step cut into `parts`."""
+        given, other = self.settings, copy.copy(self)
+        longest = (given.fine_dt or self.dt / given.substeps) / parts
+        other.settings = attrs.evolve(given, compile=False, fine_dt=longest)
+        other.dt, other.dtype, other._steppers = self.dt / parts, torch.float64, {}
+        return other
+
     def time(self, steps: Steps) -> Steps:
         """After so many coarse steps."""
         return self.start + self.dt * (steps.double() if isinstance(steps, Tensor) else steps)
@@ -85,6 +95,12 @@ class Testbed:
         count = self.settings.substeps
         inner = self.stepper(self.cells, self.dt / count, order or self.settings.order, draws)
         return Substepped(inner, count)
+
+    def admissible(self, state: Tensor, draws: Draws) -> Tensor:
+        """The nearest start `(batch, channels, *cells)` that a solver can hold."""
+        options = Options(None, draws, state.dtype, state.device)
+        stepper = self.family.stepper(tuple(state.shape[2:]), self.dt, options)
+        return stepper.project(state, self.start) if isinstance(stepper, Projecting) else state
 
     def nodes(self, cells: Cells, channel: int) -> list[Tensor]:
         """Along each axis, where the entries of a channel lie."""

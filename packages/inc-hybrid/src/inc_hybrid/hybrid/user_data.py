@@ -10,12 +10,16 @@ from inc_hybrid.hybrid.settings import MAX_BYTES
 from inc_hybrid.hybrid.testbed import Testbed
 from pde_core.errors import ProblemError
 from pde_core.structure import find_flow
+from pde_solvers.grids.grid import Axis
 from pde_solvers.grids.interpolation import Nodes, interpolate
+from pde_solvers.stepping import Cells
 
 Frame = tuple[float, Sequence[np.ndarray], Mapping[str, np.ndarray]]
 """A time, the coordinates along each axis, and arrays `(*shape)` or `(*shape, components)`."""
 
 _PIECES = 5
+_CORRECTIONS = 3
+"""Interpolation takes means for values at points. Each pass mends most of what that leaves."""
 
 
 def adopted(testbed: Testbed, states: Tensor) -> Tensor:
@@ -92,9 +96,26 @@ def on_the_grid(
             if domain.contains(nodes.view(values.numel(), -1)[missing.flatten()]).any():
                 raise ProblemError(f"{name} is missing at some points of the domain")
             values = values.masked_fill(missing, 0)
-        points = torch.cartesian_prod(*testbed.nodes(cells, channel)).view(-1, len(axes))
-        channels.append(interpolate(lattice, values, points, width=4).view(cells))
+        channels.append(_interpolated(testbed, lattice, values, cells, channel))
     return adopted(testbed, torch.stack(channels)[None, None])[0]
+
+
+def prolonged(testbed: Testbed, state: Tensor, cells: Cells) -> Tensor:
+    """A coarse `state` `(1, channels, *cells)` on finer `cells`, from which it restricts again."""
+    fine, axes = torch.zeros(*state.shape[:2], *cells, dtype=torch.float64), testbed.grid.axes
+    for _ in range(_CORRECTIONS):
+        missing = state.cpu() - testbed.family.restrict(fine, testbed.cells)
+        for channel, values in enumerate(missing[0]):
+            nodes = list(map(Axis.nodes, axes, testbed.nodes(testbed.cells, channel)))
+            fine[0, channel] += _interpolated(testbed, nodes, values, cells, channel)
+    return fine.to(state.device)
+
+
+def _interpolated(
+    testbed: Testbed, nodes: Sequence[Nodes], values: Tensor, cells: Cells, channel: int
+) -> Tensor:
+    points = torch.cartesian_prod(*testbed.nodes(cells, channel)).view(-1, len(cells))
+    return interpolate(nodes, values, points, width=4).view(cells)
 
 
 def _tensor(array: np.ndarray) -> Tensor:

@@ -56,7 +56,7 @@ def judge(problem: Problem, solution: Solution, assessment: Assessment) -> Verdi
         *beyond_tables(problem, solution),
         *assessment.doubts,
     ]
-    imbalances, unmet = _audit(problem, solution, features)
+    imbalances, unmet = _audit(problem, solution, features, assessment.restarted)
     try:
         found = amounts(problem, solution)
         errors = _quantity_errors(problem, solution, assessment, found)
@@ -107,11 +107,13 @@ class EstimatedErrors:
 
 
 def _audit(
-    problem: Problem, solution: Solution, features: Features
+    problem: Problem, solution: Solution, features: Features, restarted: bool
 ) -> tuple[dict[str, float], list[str]]:
     audit, tolerance = Audit(problem, solution, features), max(problem.tolerance, _STRICTEST)
     imbalances, unmet = {}, []
     for condition in problem.conditions:
+        if restarted and condition.place.initial:
+            continue
         if not (misfit := audit.misfit(condition)) <= _CONDITION_SLACK * tolerance:
             unmet.append(
                 f"The answer misses '{condition.text}' on {condition.place.name}"

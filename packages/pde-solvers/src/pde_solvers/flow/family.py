@@ -32,6 +32,7 @@ from pde_solvers.flow.stepper import FlowStepper
 from pde_solvers.flow.surfaces import MAX_LEAK, Surfaces
 from pde_solvers.flow.transfer import restricted, sampled
 from pde_solvers.grids.grid import Grid
+from pde_solvers.grids.resolution import resolving
 from pde_solvers.stepping import Cells, Options, Unfit
 
 LEAST_CELLS = 4
@@ -113,7 +114,10 @@ class FlowFamily:
         return max(2 * math.sqrt(diffusivity * step), self._scales.speed * step)
 
     def first_cells(self) -> Cells:
-        return self._spacing.first_cells
+        if self._features:
+            return self._spacing.first_cells
+        least = resolving(self._problem, dict.fromkeys(self._problem.domain.space, 8))
+        return tuple(map(max, self._spacing.first_cells, least.values()))
 
     def grid(self, cells: Cells) -> Grid:
         return self._grid(tuple(cells))

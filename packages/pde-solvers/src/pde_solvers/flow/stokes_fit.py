@@ -33,7 +33,7 @@ _NOISY = 0.5
 """The share of the reach, from the wall on, in which nodes count for less."""
 _PRESSURE_WEIGHT, _CONTINUITY_WEIGHT, _MOMENTUM_WEIGHT = 0.07, 0.3, 0.03
 _WALL_WEIGHT = 0.03
-"""Light, as the staircase moves the wall by about 2% of a cell, and the nodes know only that one."""
+"""Light, as the staircase moves the wall by about 2% of a cell, and the nodes follow that one."""
 
 _LEAST_COSINE = 0.6
 """Of the angle by which a smooth wall may turn within reach."""
