@@ -20,10 +20,18 @@ def blurred(node: sympy.Expr) -> sympy.Expr:
         return node
     if not isinstance(node, Where):
         return node.func(*map(blurred, node.args))
-    level, a, b = node.args[0], blurred(node.args[1]), blurred(node.args[2])
+    level = node.args[0]
+    a, b = (blurred(_decided(node.args[side], level, side)) for side in (1, 2))
     if not (is_curved(node) and level.free_symbols <= set(map(coordinate, SPACE))):
         return Where(level, a, b)
     rise = sympy.sqrt(sum((level.diff(coordinate(axis)) * width(axis)) ** 2 for axis in SPACE))
     ramp = (a + b) / 2 + (a - b) * level / rise
     # Where the rise is zero or undefined, as at the centre of a disk, the plain test decides.
     return Where(rise**2 / 4 - level**2, ramp, Where(level, a, b))
+
+
+def _decided(branch: sympy.Expr, level: sympy.Expr, side: int) -> sympy.Expr:
+    """Within a branch, a second test of the same surface, as `sign` has, must not blur again."""
+    sides = {level: side, -level: 3 - side}
+    tests = (each for each in branch.atoms(Where) if each.args[0] in sides)
+    return branch.xreplace({each: each.args[sides[each.args[0]]] for each in tests})

@@ -13,6 +13,8 @@ _ORDERS = np.linspace(0.01, 2, 200)
 _SLOWEST = 0.25
 """Below this order, a sequence cannot be told from one that grows like a logarithm."""
 
+_CANCELLING = 1.8
+
 
 def observed_order(resolutions: Sequence[float], before: float, last: float) -> float:
     """From the two differences between three rising resolutions."""
@@ -38,15 +40,21 @@ def remaining_error(
     >>> remaining_error([1, 2, 4], [0.0, 0.7, 1.4]) is None
     True
     """
-    resolutions, (before, last) = resolutions[-3:], np.diff(values[-3:]).tolist()
+    if len(values) > 4 and resolutions[-1] <= 2 * resolutions[-3]:  # small strides magnify noise
+        resolutions, values = resolutions[::-2][::-1], values[::-2][::-1]
+    every, resolutions = resolutions, resolutions[-3:]
+    before, last = np.diff(values[-3:]).tolist()
     if not np.isfinite(before + last):
         return None
     if before * last <= 0 or abs(last) <= noise:  # no order can be read from a zigzag
         return max(SAFETY * abs(last), abs(before) / 8, noise)
     if (order := observed_order(resolutions, before, last)) < _SLOWEST:
-        return None
+        # Where two errors of opposite sign cancel for a while, the step before was far larger.
+        earlier = abs(values[-3] - values[-4]) if len(every) > 3 else 0
+        stalled = earlier < _CANCELLING * max(abs(before), abs(last))
+        return None if stalled else _CANCELLING * (abs(before) + abs(last))
     # A last difference that is small by chance must not hide the one before it.
     from_before = (
-        abs(before) * remaining_share(resolutions[:2], 2) * (resolutions[1] / resolutions[2]) ** 3
+        abs(before) * remaining_share(resolutions[:2], 2) * (resolutions[1] / resolutions[2]) ** 2
     )
     return max(abs(last) * remaining_share(resolutions, order), from_before)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pde_core.analysis.blurring import width
 from pde_core.formulas import Formulas
-from pde_core.symbols import Partial, coordinate
+from pde_core.symbols import SPACE, Partial, coordinate
 from pde_solvers.grids.grid import Grid
 from pde_solvers.stepping import Options
 
@@ -30,6 +30,7 @@ class Pointwise:
         self._hoisted: dict[sympy.Expr, sympy.Symbol] = {}
         self._varying = Formulas([self._hoist(sympy.S.One * each) for each in expressions])
         self._static = Formulas(self._hoisted)
+        self.blurred = any(width(axis) in self._static.symbols for axis in SPACE)
         self.timed = TIME in self._varying.symbols
 
     def on(

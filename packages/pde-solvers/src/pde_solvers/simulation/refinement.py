@@ -21,11 +21,14 @@ _LEAST_ORDER, _ORDER_WHILE_APART = 0.32, 0.85
 _SETTLED = 0.3
 """The share by which the softest eigenvalue may change between levels, if it is not zero."""
 
+_VANISHED = 1e-4
+"""One that has shrunk to this share is zero: round-off would stop it soon after."""
+
 _NOISE = 1e-9
 """Differences under this share of a quantity's gross amount come from the linear solves."""
 
 _WHILE_LOST, _WHILE_GAINING, _WHILE_STALLED = 1 / 15, 1 / 3, 1 / 30
-_FOR_A_MARGIN, _FOR_DIGITS, _FOR_A_CHECK = 1 / 15, 1 / 300, 1 / 20
+_FOR_A_MARGIN, _FOR_THE_TARGET, _FOR_DIGITS, _FOR_A_CHECK = 1 / 15, 1 / 100, 1 / 300, 1 / 20
 """The shares of `effort` that the next level may cost, by what it is for."""
 
 _MARGIN = 1 / 3
@@ -40,13 +43,12 @@ class Ladder:
     fixed_dt: bool
     """Also where there are no planned steps."""
     spectral: bool
-    gentle: bool
-    """Whether to refine by 3/2 and 4/3 in turn, where twice the cells would cost too much."""
+    graded: bool
+    """Whether the cells are graded, and any steps implicit."""
     target: float
     tolerance: float
     effort: float
     cost: Callable[[Level], float]
-    implicit: bool = False
 
     def following(self, levels: Sequence[Level]) -> Level | None:
         """The level to run after the last one has finished, if any."""
@@ -55,7 +57,7 @@ class Ladder:
         stuck = levels[-1].outcome == "failed"
         if not (checks or stuck) and (finer := self.refined(result)) and self._pays(levels, finer):
             return finer
-        planned = [] if self.implicit else result.counts
+        planned = [] if self.graded else result.counts
         in_time, in_space = climbed and not self.fixed_dt, climbed and not self.fixed_cells
         counts = planned if in_time else [2 * count for count in planned]
         if not checks and ((planned and not in_time) or (result.cells and not in_space)):
@@ -74,22 +76,23 @@ class Ladder:
 
     def refined(self, level: Level) -> Level | None:
         """Finer in whatever is free and still matters."""
-        if self.implicit and not level.cells:
+        if self.graded and not level.cells:
             return Level((), [], 4 * level.resolution)
         resolved = self.spectral and level.unresolved < self.target and not level.unseen
         keep_cells = self.fixed_cells or not level.cells or (resolved and not self.fixed_dt)
         if keep_cells and (self.fixed_dt or (level.cells and not self.spectral)):
             return None
         ratio = 2.0
-        if self.gentle:
+        if self.graded and len(level.cells) == 3:  # twice the cells would cost too much
             ratio = 1.5 if math.log2(level.resolution).is_integer() else 4 / 3
         # One more than double: the two levels then share no period that a forcing could hide in.
         counts = [count if self.fixed_dt else 2 * count + (count < 4) for count in level.counts]
         cells = level.cells if keep_cells else _scaled(level.cells, ratio)
-        return Level(cells, [] if self.implicit else counts, round(level.resolution * ratio, 9))
+        return Level(cells, [] if self.graded else counts, round(level.resolution * ratio, 9))
 
-    def affords(self, level: Level) -> bool:
-        return self._fits(level, 1)
+    def may_retry(self, finer: Level) -> bool:
+        """Graded cells already see every feature, so more of them seldom mend a failure."""
+        return self._fits(finer, _FOR_DIGITS if self.graded else 1)
 
     def estimate(self, levels: Sequence[Level]) -> float | None:
         """The relative error of the latest result, or None with nothing to compare it with."""
@@ -125,7 +128,8 @@ class Ladder:
     def is_singular(self, levels: Sequence[Level]) -> bool:
         """Whether an eigenvalue may be zero, as it has not settled on any other value."""
         rates = [each.softest for each in levels if each.softest is not None]
-        return len(rates) > 1 and not abs(rates[-1] - rates[-2]) < _SETTLED * rates[-1]
+        unsettled = len(rates) > 1 and not abs(rates[-1] - rates[-2]) < _SETTLED * rates[-1]
+        return unsettled or _has_vanished(levels)
 
     def falls_short(self, levels: Sequence[Level]) -> bool:
         """Whether a finer resolution would help. It does not help what is infinite."""
@@ -147,9 +151,9 @@ class Ladder:
         if len(levels) >= _MOST_LEVELS:
             return False
         if (error := self._climbing_error(results)) is None:
-            return self.affords(finer)
+            return self._fits(finer, 1)
         shares = [self._share_for_fields(results, error), self._share_for_quantities(levels)]
-        if results[-1].unseen or self.is_singular(levels):
+        if results[-1].unseen or (self.is_singular(levels) and not _has_vanished(levels)):
             shares.append(_WHILE_LOST)
         return self._fits(finer, max(shares))
 
@@ -161,8 +165,8 @@ class Ladder:
             # Chaos: more resolution only puts off the moment at which two runs part.
             lost = len(recent) == 3 and min(recent) > _APART and recent[-1] > 0.7 * recent[0]
             return _WHILE_LOST if lost else 1
-        if self.gentle:
-            return _FOR_A_MARGIN if error > _MARGIN * self.tolerance else _FOR_DIGITS
+        if self.graded:
+            return _FOR_A_MARGIN if error > _MARGIN * self.tolerance else _FOR_THE_TARGET
         return _WHILE_STALLED if recent[1:] and recent[-2] < 1.8 * recent[-1] else _WHILE_GAINING
 
     def _share_for_quantities(self, levels: Sequence[Level]) -> float:
@@ -193,6 +197,11 @@ class Ladder:
             least = _ORDER_WHILE_APART if last > _APART else _LEAST_ORDER
             order = max(observed_order(resolutions[-3:], differences[-2], last), least)
         return last * remaining_share(resolutions, order) + results[-1].between_steps
+
+
+def _has_vanished(levels: Sequence[Level]) -> bool:
+    rates = [each.softest for each in levels if each.softest is not None]
+    return bool(rates) and rates[-1] < _VANISHED * max(rates)
 
 
 def _check_factor(check: Level) -> float:

@@ -65,8 +65,7 @@ class Simulation:
             fixed_cells=given.cells is not None,
             fixed_dt=given.dt is not None or graded or not domain.timed,
             spectral=isinstance(self.family, Spectral),
-            gentle=graded and len(domain.space) == 3,
-            implicit=graded and domain.timed,
+            graded=graded,
             target=given.target or min(self.family.target, problem.tolerance / 2),
             tolerance=problem.tolerance,
             effort=given.effort,
@@ -104,7 +103,7 @@ class Simulation:
     def choices(self) -> Sequence[str]:
         ladder, first = self._ladder, self._levels[0]
         free = ["cells"] if self.cells and not ladder.fixed_cells else []
-        if ladder.implicit or not ladder.fixed_dt:
+        if (ladder.graded and self.problem.domain.timed) or not ladder.fixed_dt:
             free.append("time steps")
         said = [f"Solver: {self.family.description}."]
         if free:
@@ -204,7 +203,7 @@ class Simulation:
     def _first_level(self) -> Level:
         given, procedure = self.settings, self._procedure
         cells, counts = self.family.first_cells(), procedure.first_counts(1)
-        most = MAX_CELLS // (2 if self._ladder.gentle else 2 ** len(cells))
+        most = MAX_CELLS // (4 if self._ladder.graded else 2 ** len(cells))
         while math.prod(cells) > most or (
             max(cells, default=0) > 128
             and procedure.cost(Level(cells, counts), None) > given.effort / _ROOM_TO_REFINE
@@ -250,15 +249,15 @@ class Simulation:
             finer = Level(level.cells, [2 * count for count in level.counts], 2 * level.resolution)
         failures = sum(each.outcome == "failed" for each in self._levels)
         results = sum((each.role, each.outcome) == ("result", "finished") for each in self._levels)
-        retries = 1 if ladder.implicit else _RETRIES
-        if level.role != "result" or (ladder.implicit and results > 1):
+        retries = 1 if ladder.graded else _RETRIES
+        if level.role != "result" or (ladder.graded and results > 1):
             level.outcome = "failed"
             self._begin(ladder.following(self._levels))
         elif own_step and latest:
             level.outcome, result = "failed", latest[0]
             counts = [2 * count for count in result.counts]
             self._begin(Level(result.cells, counts, result.resolution, "coarser"))
-        elif finer and not own_step and failures < retries and ladder.affords(finer):
+        elif finer and not own_step and failures < retries and ladder.may_retry(finer):
             level.outcome = "failed"
             self._begin(finer)
         else:

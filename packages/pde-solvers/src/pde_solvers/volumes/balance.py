@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pde_core.analysis.blurring import blurred
 from pde_core.language.operators import Slope, interfaces
-from pde_core.symbols import Partial, partial, partials
+from pde_core.symbols import Partial, coordinate, partial, partials
 from pde_core.terms import summands
 from pde_solvers.grids.grid import Grid
 from pde_solvers.grids.pointwise import Evaluation, Pointwise, stacked
@@ -18,7 +18,7 @@ from pde_solvers.volumes.differences import Differences, Line
 from pde_solvers.volumes.sources import Sources
 from pde_solvers.volumes.walls import Rule, Side, Wall
 
-_POINTS = (1, 4, 3, 2)
+_POINTS = (1, 4, 4, 2)
 
 FaceValues = Callable[[Differences], Tensor]
 
@@ -134,3 +134,13 @@ class Rates:
         values |= {name: line.divergence(flux(differences)) for name, line, flux in self._fluxes}
         local = stacked(self._local(values, time), self.grid.cells)
         return functools.reduce(torch.add, [source(time) for source in self._sources], local)
+
+
+def through_rings(rate: sympy.Expr) -> sympy.Expr:
+    """With ∂F/∂r written as ∂(r F)/∂r / r − F/r, whose last term cancels that of a divergence."""
+    radius = coordinate("x")
+    fluxes = {slope: slope.args[0] for slope in rate.atoms(Slope) if slope.args[1] == radius}
+    outside = partials(rate.xreplace(dict.fromkeys(rate.atoms(Slope), sympy.Dummy())))
+    fluxes |= {symbol: partial(symbol.field, "x") for symbol in outside if symbol.axes == "xx"}
+    rings = {key: (Slope(radius * flux, radius) - flux) / radius for key, flux in fluxes.items()}
+    return sympy.Add(*(factor * body for factor, body in summands(rate.xreplace(rings))))

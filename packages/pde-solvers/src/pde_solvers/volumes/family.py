@@ -32,7 +32,7 @@ from pde_solvers.grids.resolution import doubled_to_show
 from pde_solvers.grids.stiffness import Linearisation, largest
 from pde_solvers.stepping import Cells, Options, Rate, Unfit
 from pde_solvers.volumes import runge_kutta
-from pde_solvers.volumes.balance import Balance, Rates
+from pde_solvers.volumes.balance import Balance, Rates, through_rings
 from pde_solvers.volumes.linear import LARGEST_DIRECT_3D
 from pde_solvers.volumes.meshing import find_breaks, layered_grid
 from pde_solvers.volumes.runge_kutta import ExplicitStepper, Method
@@ -53,8 +53,8 @@ _LONGEST_MARCH = 40_000
 
 class VolumeFamily:
     target = 1e-3
-    blurred = False
-    """Whether given data enter as means over cells and faces, also where they jump along curves."""
+    conserving = False
+    """Whether cells balance exactly also where data jump along curves, and around an axis."""
 
     def __init__(self, problem: Problem) -> None:
         if not problem.domain.is_box:
@@ -67,8 +67,10 @@ class VolumeFamily:
                 raise Unfit(
                     f"finite volumes stop at second order in space, and it has {symbol.label}"
                 )
-        self.rules = read_rules(problem, self.channels, self.evolution.rewritten, self.blurred)
-        self.balance = Balance(rates, self.channels, self.rules, self.blurred)
+        self.rules = read_rules(problem, self.channels, self.evolution.rewritten, self.conserving)
+        if self.conserving and problem.domain.axisymmetric:
+            rates = tuple(map(through_rings, rates))
+        self.balance = Balance(rates, self.channels, self.rules, self.conserving)
         self.breaks = find_breaks(problem)
         self.linearisation = Linearisation(self._expanded, self.channels)
         second = [(r, c) for r, c, symbol in self.linearisation.entries if len(symbol.axes) == 2]
@@ -117,7 +119,7 @@ class VolumeFamily:
         return stages * (2e-5 + len(cells) * (6e-5 * len(self.channels) + 8e-9 * size))
 
     def initial(self, cells: Cells, options: Options) -> Tensor:
-        starts = [blurred(each) if self.blurred else each for each in self.evolution.starts]
+        starts = [blurred(each) if self.conserving else each for each in self.evolution.starts]
         means = cell_means(Pointwise(starts), self.grid(cells), options, self.balance.points(cells))
         state = stacked(means({}, self.problem.domain.bounds["t"][0]), cells)
         return state.expand(max(map(len, [state, *options.draws.values()])), -1, *cells).clone()

@@ -30,7 +30,7 @@ class Travelling(Unfit):
 class GradedFamily(VolumeFamily):
     """Thin cells would shorten every explicit step, so a simulation integrates it implicitly."""
 
-    blurred = True
+    conserving = True
 
     def __init__(self, problem: Problem, features: Features) -> None:
         space = problem.domain.space

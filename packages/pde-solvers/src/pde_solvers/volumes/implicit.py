@@ -46,8 +46,8 @@ class Ranges:
 
     def scale(self, values: Floats) -> Floats:
         """What errors in `values` `(channels, cells)` are measured against. No offset counts."""
-        span = np.maximum(self.high - self.low, _AT_REST * self.expected)
-        return np.asarray(np.minimum(span, abs(values).max(1) + _DECAYED * span))
+        span, least = self.high - self.low, _AT_REST * self.expected
+        return np.where(span < least, least, np.minimum(span, abs(values).max(1) + _DECAYED * span))
 
 
 class Integrator:

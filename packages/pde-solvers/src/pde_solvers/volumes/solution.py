@@ -1,6 +1,7 @@
 """One state of finite volumes as fields that meet their walls, with the scheme's own fluxes."""
 
 import functools
+import math
 from collections.abc import Sequence
 
 import attrs
@@ -24,6 +25,7 @@ class VolumeSolution:
     def __init__(self, state: Differences) -> None:
         self._state, self._lines = state, list(state.lines.values())
         self._table = functools.cache(self._new_table)
+        self._limits = functools.cache(self._new_limits)
 
     def partials(self, points: Tensor, wanted: Sequence[Partial]) -> dict[Partial, Tensor]:
         """Values `(n,)` at `points` `(n, d)`."""
@@ -31,9 +33,14 @@ class VolumeSolution:
         for symbol in wanted:
             nodes, table = self._table(symbol.field, symbol.axes[:1])
             values = interpolate(nodes, table, points, symbol.axes[1:], _CUBIC)
-            # A cubic overshoots where walls disagree, and would invent a new extreme.
-            found[symbol] = values if symbol.axes else values.clamp(*table.aminmax())
+            found[symbol] = values if symbol.axes else values.clamp(*self._limits(symbol.field))
         return found
+
+    def _new_limits(self, field: str) -> tuple[float, float]:
+        """Extremes that lie on a wall. A cubic overshoots them where two walls disagree."""
+        (least, most), cells = self._table(field, "")[1].aminmax(), self._state.fields[field]
+        low = float(least) if least < cells.min() else -math.inf
+        return low, float(most) if most > cells.max() else math.inf
 
     def _new_table(self, field: str, axis: str) -> _Table:
         return self._slopes(field, self._state.lines[axis]) if axis else self._values(field)

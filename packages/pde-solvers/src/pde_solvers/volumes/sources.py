@@ -24,6 +24,9 @@ def cell_means(
         2, min(8, int((2**20 / math.prod(grid.cells)) ** (1 / max(len(grid.axes), 1))))
     )
     nodes, weights = map(torch.from_numpy, np.polynomial.legendre.leggauss(points))
+    if expressions.blurred:  # a ramp weighs a jump rightly only from the middle of its part
+        nodes = (2 * torch.arange(points, dtype=nodes.dtype) + 1) / points - 1
+        weights = torch.full_like(weights, 2 / points)
     positions = [(a.centres[:, None] + a.widths[:, None] / 2 * nodes).flatten() for a in grid.axes]
     widths = [(axis.widths[:, None] / 2 * weights).flatten() for axis in grid.axes]
     evaluation = expressions.on(grid, positions, options, widths)
