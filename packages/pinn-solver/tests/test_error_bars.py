@@ -39,7 +39,7 @@ def test_on_a_linear_problem_the_correction_cancels_the_error(seed, load):
     x = torch.linspace(0, 1, 20, dtype=torch.float64)[:, None]
     found, companion = run.solution()(x), run.assess().companions[0].solution(x)
     true_error = found - x - load * x * (x - 1) / 2
-    assert ((found - companion) / 1.5 - true_error).norm() < 0.05 * true_error.norm()
+    assert (found - companion - true_error).norm() < 0.05 * true_error.norm()
 
 
 @functools.cache

@@ -24,7 +24,9 @@ from pde_core.structure import find_flow, principal_part
 from pde_core.symbols import Partial, partial, partials, variable
 
 _SAMPLES, _CROWDED_SAMPLES = 256, 4096
-_ROUND_OFF = 1e-10  # a spread or an imbalance under this share of its terms is none
+_ROUND_OFF = 1e-13  # a spread or an imbalance under this share of its terms is none
+_ROUGH = 0.3  # how far a level may be off that is read from the ladder
+_HUGE = 1e300
 _LADDER = torch.logspace(-40, 40, 161, dtype=torch.float64)[:, None]
 
 
@@ -83,7 +85,9 @@ class Probe:
             residual.diff(symbol) * scales.sizes[symbol.field] * scales.slope(symbol)
             for symbol in partials(residual)
         ]
-        return float(self.typical(torch.stack(self(changes, scales)).norm(dim=0))) or 1.0
+        return (
+            min(float(self.typical(torch.stack(self(changes, scales)).norm(dim=0))), _HUGE) or 1.0
+        )
 
     def typical(self, values: Tensor) -> Tensor:
         """The mean size over the samples, leaving out where an expression is undefined."""
@@ -157,7 +161,14 @@ def find_scales(problem: Problem, seed: int = 0) -> Scales:
             sizes.get(field) or abs(scales.offsets[field]) or _saturation(inside, field, scales)
         )
     sizes = {field: sizes[field] for field in problem.fields}
-    return attrs.evolve(scales, sizes=sizes)
+    scales = attrs.evolve(scales, sizes=sizes)
+    for field in (
+        f for f in problem.fields if f not in offsets and f not in problem.unknown_fields
+    ):
+        if level := _waking(relations, field, scales):
+            sizes[field] = max(sizes[field], _ROUGH * level)
+            scales = attrs.evolve(scales, offsets={**scales.offsets, field: level})
+    return scales
 
 
 def _flatness(problem: Problem, scales: Scales) -> dict[str, sympy.Expr]:
@@ -210,7 +221,9 @@ def _demand(
     if not enough or not enough[0]:
         return 0.0
     rungs = slice(enough[0] - 1, enough[0] + 1)
-    responses, trials = (r[rungs].flatten().clamp(1e-300, 1e300).log() for r in (response, _LADDER))
+    responses, trials = (
+        r[rungs].flatten().clamp(1 / _HUGE, _HUGE).log() for r in (response, _LADDER)
+    )
     return float(np.exp(np.interp(np.log(imbalance), responses.tolist(), trials.tolist())))
 
 
@@ -224,6 +237,20 @@ def _saturation(probe: Probe, field: str, scales: Scales) -> float:
         if bent.any() and not bent[0]:
             return float(_LADDER[bent][0])
     return 1.0
+
+
+def _waking(relations: list[tuple[Probe, sympy.Expr]], field: str, scales: Scales) -> float:
+    """If nothing holds the level of `field` near 0, as with T⁴: where something does. Else 0."""
+    value, found = partial(field), []
+    raised = attrs.evolve(scales, offsets={**scales.offsets, field: _LADDER})
+    for probe, residual in (each for each in relations if each[1].has(value)):
+        others = {other: size for other, size in scales.sizes.items() if other != field}
+        if probe([residual.diff(value)], scales, others)[0].any():
+            return 0.0
+        rest = probe([residual], scales, {})[0]
+        needed = max(float(probe.typical(rest)), probe.magnitude(residual, scales))
+        found += _LADDER[probe.typical(probe([residual], raised, {})[0] - rest) > needed / 2][:1]
+    return float(min(found, default=0.0))
 
 
 def _coupled(

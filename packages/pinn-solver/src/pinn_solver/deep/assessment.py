@@ -6,19 +6,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
+import sympy
 from torch import Tensor
 
 from pde_core.analysis.grading import AxisFeatures
 from pde_core.errors import ProblemError
 from pde_core.language.operators import jumping_flux
 from pde_core.running import Assessment, Companion
-from pde_core.symbols import variable
+from pde_core.symbols import Partial, variable
 from pde_core.verdict.judgement import companion_errors, with_error
 from pde_core.verdict.norm import Norm, Probes
 from pde_core.verdict.quantities import amounts
 from pinn_solver.deep.ansatz import Ansatz
 from pinn_solver.deep.course import Course
-from pinn_solver.deep.estimate import Estimate
+from pinn_solver.deep.estimate import CORRECTION, Estimate
 from pinn_solver.deep.linearisation import moved
 from pinn_solver.deep.solution import NetworkSolution
 from pinn_solver.loss.materials import moving_jumps
@@ -28,6 +29,7 @@ _PROBES = 4096
 # A field is constant if its spread is under so many of its errors, and under this share of the
 # size that the problem's own sources and conditions lead one to expect.
 _MERE_ERROR, _CONSTANT = 10, 1e-4
+_UNRESOLVED = 0.1  # beyond this error, the network's moves may show nothing of the true answer
 _UNDETERMINED = 300  # an unknown is so if it magnifies the data's relative noise so many times
 
 
@@ -43,6 +45,25 @@ class Window:
         return [moved(self.ansatz, step) for step in self.estimate.steps]
 
 
+@attrs.frozen
+class _Roughened:
+    """A solution whose fields are off by their `errors`, over lengths as short as `finest`."""
+
+    solution: NetworkSolution
+    errors: Mapping[str, float]
+    finest: Mapping[str, float]
+
+    @property
+    def variables(self) -> Mapping[sympy.Symbol, float]:
+        return self.solution.variables
+
+    def partials(self, points: Tensor, wanted: Sequence[Partial]) -> dict[Partial, Tensor]:
+        return {
+            s: values + self.errors[s.field] / math.prod(self.finest[axis] for axis in s.axes)
+            for s, values in self.solution.partials(points, wanted).items()
+        }
+
+
 def assess(plan: Plan, windows: Sequence[Window]) -> tuple[Assessment, float]:
     """Of the times that `windows` cover. The number is the largest error over what passes."""
     problem, last = plan.problem, windows[-1].estimate
@@ -51,10 +72,18 @@ def assess(plan: Plan, windows: Sequence[Window]) -> tuple[Assessment, float]:
     others = [NetworkSolution(problem, each, seams) for each in zip(*map(Window.moved, windows))]
     norm = _norm(plan, windows[-1].course.end)
     values, *rest = (norm.probes.read(each, problem.fields) for each in (solution, *others))
-    changes = {f: [norm.size(f, each[f] - values[f]) for each in rest] for f in problem.fields}
-    sizes = {field: math.hypot(*parts) for field, parts in changes.items()}
+    companions = (Companion(others[0], CORRECTION), *map(Companion, others[1:]))
+    sizes = {
+        f: math.hypot(
+            *(c.factor * norm.size(f, v[f] - values[f]) for c, v in zip(companions, rest))
+        )
+        for f in problem.fields
+    }
     errors = _relative(plan, norm, values, sizes)
-    field, companions = max(errors, key=errors.__getitem__), tuple(map(Companion, others))
+    field = max(errors, key=errors.__getitem__)
+    if errors[field] > _UNRESOLVED:
+        finest = {axis: own.finest for axis, own in plan.features.items()}
+        companions += (Companion(_Roughened(solution, sizes, finest)),)
     excesses = [share / problem.tolerance for share in (errors[field], *last.deviations.tolist())]
     bars = None
     whole = windows[-1].course.end == problem.domain.bounds.get("t", (0, 1))[1]

@@ -32,7 +32,7 @@ from pinn_solver.deep.waves import least_stability
 from pinn_solver.loss.formulation import Formulation
 
 # Set against the true errors of benchmarks/problems/{tuning,typical,hard}, trained and starved.
-_CORRECTION = 1.5  # the correction is the error to within 5%, while it leaves little of r
+CORRECTION = 1.5  # the correction is the error to within 5%, while it leaves little of r
 _UNSEEN = 0.1  # on κ ‖r‖ for what only the dense points show, which is too local to do its worst
 _LEAST_DRAWN = 0.05  # on the draws' worst case, which is ‖J⁺ᵀ ∇Q‖ ‖r⊥‖ for a number Q
 _DRAWS, _NOISY_DRAWS = 4, 12  # a bar from n of them is good to about 1/√(2n)
@@ -101,7 +101,7 @@ def estimate(
     direction, stability = _least_determined(linear)
     if (least := least_stability(linear)) > stability:
         hidden = math.hypot(seen, math.sqrt(unseen)) * least / stability
-    steps = [_CORRECTION * correction, direction * hidden]
+    steps = [correction, direction * hidden]
     steps += [solve(sign * scatter) / math.sqrt(draws) for sign in signs]
     for index, before in enumerate(earlier):
         steps[index] = steps[index] - solve(linear.handed_on(before))
@@ -139,7 +139,7 @@ def _of_unknowns(linear: Linearisation, step: Tensor, scatter: Tensor) -> tuple[
     for index, basis in enumerate(torch.eye(count, len(step)).to(step) if measured else ()):
         column = solve.inverse(basis)
         drawn = (solve.jacobian @ column * scatter).norm()
-        deviations[index] = REACH * math.hypot(drawn, step[index])
+        deviations[index] = REACH * math.hypot(drawn, CORRECTION * step[index])
         magnifications[index] = REACH * math.sqrt(abs(column[index]) * min(measured))
     return deviations, magnifications
 
