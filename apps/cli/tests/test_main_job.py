@@ -159,7 +159,7 @@ def test_the_documented_examples_run(corrix, page):
 @pytest.mark.parametrize("page", ["solve.md", "simulate.md", "flow.md", "hybrid.md"])
 def test_the_long_examples_get_as_far_as_their_first_step(corrix, monkeypatch, page):
     begun = []
-    monkeypatch.setattr(launch, "drive", lambda job, _: begun.append(job.run.choices))
+    monkeypatch.setattr(launch, "drive", lambda job, *_: begun.append(job.run.choices))
     for language, code in blocks(DOCS / page):
         if language == "python":
             exec(code, {})

@@ -1,21 +1,14 @@
-"""Solve partial differential equations written in one small file."""
+"""Solve partial differential equations written in one small file, or in one call."""
 
-from typing import TYPE_CHECKING, Any
+import lazy_loader
 
 from corrix.runs.garbage import rare_full_collections
 
-if TYPE_CHECKING:
-    from corrix.api import load, simulate, solve
-
 __version__ = "0.3.0"
-__all__ = ["load", "simulate", "solve"]
+# The names in __init__.pyi bring torch with them, and `corrix --help` must not wait for that.
+_load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 
-def __getattr__(name: str) -> Any:
-    # These bring torch with them, and `corrix --help` must not wait for that.
-    if name in __all__:
-        with rare_full_collections():
-            from corrix import api
-
-        return getattr(api, name)
-    raise AttributeError(f"module 'corrix' has no attribute {name!r}")
+def __getattr__(name: str) -> object:
+    with rare_full_collections():
+        return _load(name)

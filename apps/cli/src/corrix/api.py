@@ -5,105 +5,134 @@ import time as clock
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+import attrs
 import tomli_w
-from torch import nn
 
 from corrix.methods.registry import SIMULATE, SOLVE, Method
+from corrix.result import Result
 from corrix.runs.folder import SUMMARY
 from corrix.runs.garbage import rare_full_collections
 from corrix.runs.job import Job, result_in
-from corrix.runs.launch import Request, begin
-from corrix.runs.summary import read_summary
+from corrix.runs.launch import Request, begin, compute
+from corrix.runs.sources import Source, find_source
+from corrix.runs.summary import as_saved, read_summary
 from pde_core.errors import Diverged
-from pde_core.runtime.confinement import Confined
+from pde_core.language.arrays import plain
 
 Location = str | os.PathLike[str]
+Stated = Location | Mapping[str, Any] | None
+"""A file, the name of an example, or a dict with the keys of a file."""
+Out = Location | Literal[False] | None
+"""A run folder, or False for none. By default a problem from a file gets a new one."""
 
 
 def solve(
-    problem: Location,
-    out: Location | None = None,
+    problem: Stated = None,
+    out: Out = None,
     *,
     overrides: Mapping[str, Any] | None = None,
     seed: int | None = None,
     steps: int | None = None,
     time: float | None = None,
-    start: Location | None = None,
+    start: Location | Result | None = None,
     device: str | None = None,
     overwrite: bool = False,
-) -> nn.Module:
-    """Do what `corrix solve` does, and return what `load` would.
+    quiet: bool | None = None,
+    **keys: Any,
+) -> Result:
+    """Do what `corrix solve` does. `keys` are those of a problem file, laid over `problem`.
 
-    `overrides` are those of `--set`, such as `{"Re": 400}`. Bad input raises `ProblemError`, a run
-    that fails raises `Diverged`, and a doubtful one warns.
+    `overrides` are those of `--set`, such as `{"Re": 400}`. A call with no folder is `quiet` by
+    default. Bad input raises `ProblemError`, a failure `Diverged`, and a doubtful run warns.
     """
     flags = {"training.seed": seed, "training.steps": steps, "training.device": device}
-    return _run(SOLVE, problem, out, overrides, flags, time, overwrite, start)
+    request = request_for(SOLVE, problem, keys, overrides, flags)
+    request = attrs.evolve(request, seconds=time, overwrite=overwrite, start=earlier(start))
+    return carry_out(request, wanted_folder(problem, out), quiet)
 
 
 def simulate(
-    problem: Location,
-    out: Location | None = None,
+    problem: Stated = None,
+    out: Out = None,
     *,
     overrides: Mapping[str, Any] | None = None,
     cells: int | str | Sequence[int] | None = None,
     dt: float | None = None,
-    start: Location | None = None,
+    start: Location | Result | None = None,
     device: str | None = None,
     overwrite: bool = False,
-) -> nn.Module:
+    quiet: bool | None = None,
+    **keys: Any,
+) -> Result:
     """Do what `corrix simulate` does, in the manner of `solve`."""
     flags = {"simulate.cells": cells, "simulate.dt": dt, "simulate.device": device}
-    return _run(SIMULATE, problem, out, overrides, flags, None, overwrite, start)
+    request = request_for(SIMULATE, problem, keys, overrides, flags)
+    request = attrs.evolve(request, overwrite=overwrite, start=earlier(start))
+    return carry_out(request, wanted_folder(problem, out), quiet)
 
 
 @rare_full_collections()
-def load(folder: Location) -> nn.Module:
-    """The solution in a run folder, as a module from points `(n, coordinates)` to `(n, fields)`.
-
-    It works in the units of the problem file, and has the attributes `folder` and `summary` (empty
-    while the run is unfinished). A network is differentiable, and `torch.export` accepts it.
-    """
-    return _module(result_in(Path(folder)))
+def load(folder: Location) -> Result:
+    """The result in a run folder."""
+    job = result_in(Path(folder))
+    path = job.folder / SUMMARY
+    return Result(job, read_summary(path) if path.exists() else {})
 
 
-def _module(job: Job) -> nn.Module:
-    module, path = Confined(job.problem, job.run.solution()), job.folder / SUMMARY
-    vars(module).update(folder=job.folder.path, summary=read_summary(path) if path.exists() else {})
-    return module
-
-
-@rare_full_collections()
-def _run(
+def request_for(
     method: Method,
-    problem: Location,
-    out: Location | None,
+    problem: Stated,
+    keys: Mapping[str, Any],
     overrides: Mapping[str, Any] | None,
     flags: Mapping[str, Any],
-    seconds: float | None,
-    overwrite: bool,
-    start: Location | None,
-) -> nn.Module:
-    given = {**(overrides or {}), **{key: v for key, v in flags.items() if v is not None}}
-    texts = {key: _as_on_the_command_line(value) for key, value in given.items()}
-    folder, earlier = (None if path is None else Path(path) for path in (out, start))
-    request = Request(method, os.fspath(problem), texts, folder, seconds, overwrite, earlier)
-    job = begin(request, clock.monotonic())
-    if job.record.failure is not None:
-        raise Diverged(f"{job.record.failure} The last good state is in {job.folder}.")
-    summary = read_summary(job.folder / SUMMARY)
+) -> Request:
+    texts = as_overrides(overrides, flags)
+    if problem is None or isinstance(problem, Mapping):
+        return Request(method, "problem", texts, source=Source.of(problem or {}, keys))
+    name = os.fspath(problem)
+    return Request(method, name, texts, source=find_source(name).changed(keys) if keys else None)
+
+
+def as_overrides(overrides: Mapping[str, Any] | None, flags: Mapping[str, Any]) -> dict[str, str]:
+    given = {**plain(overrides or {}), **plain(flags)}
+    return {
+        key: value if isinstance(value, str) else _inline(value) for key, value in given.items()
+    }
+
+
+def _inline(value: Any) -> str:
+    """As TOML, on one line."""
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{_inline(key)} = {_inline(value[key])}' for key in value)}}}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_inline, value))}]"
+    return tomli_w.dumps({"v": value}).removeprefix("v = ").strip()
+
+
+def earlier(start: Location | Result | None) -> Any:
+    return start.computation if isinstance(start, Result) else start and Path(start)
+
+
+def wanted_folder(problem: object, out: Out) -> Out:
+    return False if out is None and not isinstance(problem, str | os.PathLike) else out
+
+
+@rare_full_collections()
+def carry_out(request: Request, out: Out, quiet: bool | None) -> Result:
+    request = attrs.evolve(request, quiet=out is False if quiet is None else quiet)
+    if out is False:
+        computation, summary = compute(request, clock.monotonic())
+        summary = as_saved(summary)
+    else:
+        computation = begin(
+            attrs.evolve(request, out=Path(out) if out else None), clock.monotonic()
+        )
+        summary = read_summary(computation.folder / SUMMARY)
+    if (failure := computation.record.failure) is not None:
+        kept = isinstance(computation, Job) and f" The last good state is in {computation.folder}."
+        raise Diverged(f"{failure}{kept or ''}")
     if summary["verdict"] != "trusted":
-        warnings.warn(f"The result is doubtful. {' '.join(summary['reasons'])}", stacklevel=3)
-    return _module(job)
-
-
-def _as_on_the_command_line(value: Any) -> str:
-    value = value.tolist() if hasattr(value, "tolist") else value
-    if isinstance(value, str):
-        return value
-    if isinstance(value, Mapping):
-        pairs = (tomli_w.dumps({key: item}).strip() for key, item in value.items())
-        return f"{{{', '.join(pairs)}}}"
-    return tomli_w.dumps({"v": value}).removeprefix("v = ")
+        warnings.warn(f"The result is doubtful. {' '.join(summary['reasons'])}", stacklevel=4)
+    return Result(computation, summary)

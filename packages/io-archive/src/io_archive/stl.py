@@ -25,6 +25,13 @@ def read_stl(data: bytes) -> np.ndarray:
     return corners
 
 
+def stl_text(triangles: np.ndarray) -> bytes:
+    """A file of `triangles` `(n, 3, 3)`. Only the text form keeps every digit."""
+    facet = "facet normal 0 0 0\nouter loop\n" + "vertex %r %r %r\n" * 3 + "endloop\nendfacet\n"
+    facets = (facet % tuple(corners) for corners in triangles.reshape(-1, 9).tolist())
+    return f"solid\n{''.join(facets)}endsolid\n".encode()
+
+
 def _text_corners(data: bytes) -> np.ndarray:
     vertices = _VERTEX.findall(data.replace(b"\r", b"\n").replace(b",", b"."))
     if not vertices:

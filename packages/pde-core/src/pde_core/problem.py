@@ -1,4 +1,4 @@
-"""Read a problem from the text of its file."""
+"""Read a problem from the text of its file, or from Python values."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -8,7 +8,8 @@ import sympy
 from pde_core.analysis.well_posed import check_well_posed
 from pde_core.errors import ProblemError, located, suggestion
 from pde_core.geometry import Domain, places_for, read_domain
-from pde_core.language.document import METHOD_TABLES, read_document
+from pde_core.language.arrays import without_arrays
+from pde_core.language.document import METHOD_TABLES, laid_over, read_document, settled
 from pde_core.language.draws import read_draw
 from pde_core.language.expressions import Scope
 from pde_core.language.measurements import read_measurements, read_points
@@ -22,7 +23,7 @@ from pde_core.runtime.parameters import middles
 from pde_core.statement import Condition, Equation, Problem
 from pde_core.symbols import AXES, SPACE, coordinate, normal, partial, partials, variable
 
-__all__ = ["Condition", "Equation", "Problem", "read_problem"]
+__all__ = ["Condition", "Equation", "Problem", "make_problem", "read_problem"]
 
 MAX_FIELDS = 64
 MAX_PARAMETERS = 4
@@ -32,7 +33,16 @@ def read_problem(
     text: str, overrides: Mapping[str, str] | None = None, loader: Loader | None = None
 ) -> Problem:
     """Read and check a problem file. Any fault is a `ProblemError` that names its key."""
-    document = read_document(text, overrides or {})
+    return _problem(read_document(text, overrides or {}), loader)
+
+
+def make_problem(values: Mapping[str, Any] | None = None, /, **keys: Any) -> Problem:
+    """A problem from a dict or keywords, with the keys of a file and arrays in place of files."""
+    document, arrays = without_arrays(laid_over(values or {}, keys))
+    return _problem(settled(document, {}), arrays)
+
+
+def _problem(document: dict[str, Any], loader: Loader | None) -> Problem:
     definitions = document.get("definitions", {})
     ranges = {name: coordinate(name) for name in document.get("parameters", {})}
     constants = Scope(symbols=ranges, definitions=definitions)
@@ -85,7 +95,7 @@ def read_problem(
     check_well_posed(problem)
     if domain.parameters and problem.quantities:  # they are measured at one value of each
         held = {name: repr(value) for name, value in middles(domain).items()}
-        read_problem(text, {**(overrides or {}), **held}, loader)
+        _problem(settled(document, held), loader)
     else:
         read_quantities(problem)
     return problem

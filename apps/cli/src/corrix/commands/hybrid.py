@@ -1,7 +1,6 @@
 """The commands under `corrix hybrid`. Like the others, each imports its work when it runs."""
 
 import json
-import math
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +9,7 @@ from typer import Context, Option
 
 from corrix.commands import options
 from corrix.runs.messages import say
-from pde_core.errors import Diverged, ProblemError, located
+from pde_core.errors import Diverged, located
 
 app = typer.Typer(
     help="A coarse solver with a learned source term (INC).",
@@ -71,24 +70,14 @@ def run(
     import attrs
 
     from corrix.commands.cli import exit_by_verdict
-    from corrix.methods.hybrid import trained_in
-    from corrix.methods.registry import HYBRID
-    from corrix.runs.folder import PROBLEM, Folder
-    from corrix.runs.launch import Request, begin
+    from corrix.methods.hybrid import rollout_request, trained_in
+    from corrix.runs.folder import Folder
+    from corrix.runs.launch import begin
 
-    first = trained_in(folder)[0].problem.domain.bounds["t"][0]
-    if until is not None and not first < until < math.inf:
-        raise ProblemError(f"--until must be a time after the start, {first:g}")
-    if out and out.resolve() == folder.resolve():
-        raise ProblemError(f"{out}: this folder holds the corrector. Choose another --out.")
-    flags = {
-        "hybrid.trained": _quoted(folder),
-        "hybrid.start": _quoted(start),
-        "hybrid.device": device,
-        "domain.t": None if until is None else [first, until],
-    }
-    overrides = options.overrides(sets, flags)
-    request = Request(HYBRID, str(folder / PROBLEM), overrides, out, None, overwrite)
+    flags = {"trained": _quoted(folder), "start": _quoted(start), "device": device}
+    overrides = options.overrides(sets, {f"hybrid.{key}": value for key, value in flags.items()})
+    request = rollout_request(trained_in(folder)[0], overrides, until, out)
+    request = attrs.evolve(request, overwrite=overwrite)
     if out is None:
         request.record()  # a refusal then leaves no folder behind
         request = attrs.evolve(request, out=Folder.fresh(f"{folder.resolve().name}-rollout").path)

@@ -1,5 +1,6 @@
 """The ways to solve a problem. Each is a module with `expand` and `start`, loaded when needed."""
 
+from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -16,15 +17,25 @@ class Method:
     module: str
     tables: tuple[str, ...]
     """Its tables in the problem file. The first has the key `device`."""
+    given: Mapping[str, Any] | None = attrs.field(default=None, eq=False)
+    """Objects from Python, by the names that stand in for their files in those tables."""
 
     def expand(self, problem: Problem, seconds: float | None) -> dict[str, dict[str, Any]]:
         """Its tables, checked and with every default filled in."""
-        return dict(import_module(self.module).expand(_without_answers(problem), seconds))
+        return dict(
+            import_module(self.module).expand(_without_answers(problem), seconds, **self._keywords)
+        )
 
-    def start(self, problem: Problem, folder: Path) -> Run:
-        """A run at step 0. `folder` is its own, and need not exist."""
-        run: Run = import_module(self.module).start(_without_answers(problem), folder)
+    def start(self, problem: Problem, folder: Path | None) -> Run:
+        """A run at step 0. `folder` is its own and need not exist; None keeps all in memory."""
+        run: Run = import_module(self.module).start(
+            _without_answers(problem), folder, **self._keywords
+        )
         return run
+
+    @property
+    def _keywords(self) -> dict[str, Any]:
+        return {"given": self.given} if self.given else {}
 
     def on_device(self, device: str) -> dict[str, str]:
         return {f"{self.tables[0]}.device": device}
@@ -32,6 +43,8 @@ class Method:
 
 def _without_answers(problem: Problem) -> Problem:
     """`[exact]` is for reporting the error. It must steer neither a run nor its verdict."""
+    if "exact" not in problem.document:
+        return problem
     document = {key: value for key, value in problem.document.items() if key != "exact"}
     return attrs.evolve(problem, exact={}, document=document)
 

@@ -49,9 +49,13 @@ class FrameFolder(MutableMapping[str, Tensor]):
         return self.folder / f"{name}.frame"
 
 
+def frames_in(folder: Path | None) -> MutableMapping[str, Tensor]:
+    return {} if folder is None else FrameFolder(folder)
+
+
 def expand(problem: Problem, seconds: float | None) -> dict[str, dict[str, Any]]:
     return {"simulate": as_table(Simulation(problem).filled_settings)}
 
 
-def start(problem: Problem, folder: Path) -> Simulation:
-    return Simulation(problem, FrameFolder(folder))
+def start(problem: Problem, folder: Path | None) -> Simulation:
+    return Simulation(problem, frames_in(folder))

@@ -24,7 +24,7 @@ def expand(problem: Problem, seconds: float | None) -> dict[str, dict[str, Any]]
     return {name: as_table(settings) for name, settings in tables.items()}
 
 
-def start(problem: Problem, folder: Path) -> Trainer:
+def start(problem: Problem, folder: Path | None) -> Trainer:
     return _trainer(make_plan(problem))
 
 

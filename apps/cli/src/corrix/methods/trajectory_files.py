@@ -8,41 +8,40 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from corrix.runs.sources import reading
 from inc_hybrid.hybrid.settings import MAX_BYTES
 from inc_hybrid.hybrid.testbed import Testbed
 from inc_hybrid.hybrid.user_data import adopted, from_frames, on_the_grid
 from pde_core.errors import ProblemError
 
 
-def read_trajectories(testbed: Testbed, path: Path) -> Tensor:
+def read_trajectories(testbed: Testbed, source: Path | Tensor) -> Tensor:
     """`(starts, times, channels, *cells)` on the coarse grid."""
-    with reading(path):
-        if path.suffix.lower() != ".pvd":
-            return adopted(testbed, _array(path))
-        from io_archive.paraview import read_series
+    if isinstance(source, Tensor) or source.suffix.lower() != ".pvd":
+        return adopted(testbed, _array(source))
+    from io_archive.paraview import read_series
 
-        frames = (attrs.astuple(frame, recurse=False) for frame in read_series(path))
-        return from_frames(testbed, frames)
+    frames = (attrs.astuple(frame, recurse=False) for frame in read_series(source))
+    return from_frames(testbed, frames)
 
 
-def read_start(testbed: Testbed, path: Path) -> Tensor:
+def read_start(testbed: Testbed, source: Path | Tensor) -> Tensor:
     """`(1, channels, *cells)` on the coarse grid. Of a series it is the last frame."""
-    with reading(path):
-        if path.suffix.lower() != ".pvd":
-            state = _array(path)
-            state = state[None] if state.ndim == len(testbed.cells) else state
-            return adopted(testbed, state[None, None])[0]
-        from io_archive.paraview import read_series
+    if isinstance(source, Tensor) or source.suffix.lower() != ".pvd":
+        state = _array(source)
+        state = state[None] if state.ndim == len(testbed.cells) else state
+        return adopted(testbed, state[None, None])[0]
+    from io_archive.paraview import read_series
 
-        last = next(read_series(path, backwards=True))
-        return on_the_grid(testbed, last.axes, last.fields)
+    last = next(read_series(source, backwards=True))
+    return on_the_grid(testbed, last.axes, last.fields)
 
 
-def _array(path: Path) -> Tensor:
+def _array(source: Path | Tensor) -> Tensor:
     """The one array in a `.npy` or `.npz` file."""
+    if isinstance(source, Tensor):
+        return source
     try:
-        loaded = np.load(path, mmap_mode="r")
+        loaded = np.load(source, mmap_mode="r")
         if not isinstance(loaded, np.ndarray):
             with loaded:
                 (entry,) = loaded.zip.infolist()

@@ -30,13 +30,19 @@ def style() -> Iterator[None]:
         yield
 
 
+class _Picture(Figure):
+    def _repr_png_(self) -> bytes:
+        """A notebook shows a plain figure only once pyplot has drawn one."""
+        return png(self)
+
+
 def panels(count: int, columns: int, width: float, height: float) -> tuple[Figure, list[Axes]]:
     """`count` panels of `width` by `height` inches. Automatic layout would draw them all twice."""
     left, below, right, above = _MARGINS
     columns = min(columns, count)
     rows = -(-count // columns)
     across, down = left + width + right, below + height + above
-    figure = Figure((columns * across, rows * down), dpi=100)
+    figure = _Picture((columns * across, rows * down), dpi=100)
     axes = []
     for index in range(count):
         row, column = divmod(index, columns)

@@ -7,10 +7,11 @@ from string import Template
 from typing import Any
 
 import sympy
+from matplotlib.figure import Figure
 
 from corrix.commands.show import settings_text
 from corrix.report import animation
-from corrix.report.canvas import style
+from corrix.report.canvas import png, style
 from corrix.report.notation import understood
 from corrix.report.pictures import draw_fields, draw_history
 from corrix.runs.folder import (
@@ -65,16 +66,16 @@ def _items(sentences: Iterable[str]) -> str:
     return "".join(f"<li>{escape(sentence)}</li>" for sentence in sentences)
 
 
-def _kept(job: Job, name: str, png: bytes) -> str:
+def _kept(job: Job, name: str, figure: Figure) -> str:
     """Write a picture into the folder, and return it as HTML."""
-    write_file(job.folder / name, png)
-    return f'<img class="plot" alt="{Path(name).stem}" src="{animation.image_source(png)}">'
+    write_file(job.folder / name, image := png(figure))
+    return f'<img class="plot" alt="{Path(name).stem}" src="{animation.image_source(image)}">'
 
 
 def _fields(job: Job) -> str:
     shown = {field: partial(field) for field in job.problem.fields}
-    png = draw_fields(*job.pinned(), shown, _FIELD_POINTS)
-    return _kept(job, FIELDS_PICTURE, png)
+    figure = draw_fields(*job.pinned(), shown, _FIELD_POINTS)
+    return _kept(job, FIELDS_PICTURE, figure)
 
 
 def _errors(job: Job) -> str:
@@ -83,8 +84,8 @@ def _errors(job: Job) -> str:
     problem, solution = job.pinned()
     shown = {f"error of {field}": partial(field) for field in problem.fields}
     errors = EstimatedErrors(problem, solution, companions)
-    png = draw_fields(problem, errors, shown, _RESIDUAL_POINTS, logarithmic=True, like=solution)
-    return _kept(job, ERRORS_PICTURE, png)
+    figure = draw_fields(problem, errors, shown, _RESIDUAL_POINTS, logarithmic=True, like=solution)
+    return _kept(job, ERRORS_PICTURE, figure)
 
 
 def _residual(job: Job) -> str:
@@ -93,8 +94,8 @@ def _residual(job: Job) -> str:
         f"|residual {number}|": sympy.Abs(equation.residual, evaluate=False)
         for number, equation in enumerate(problem.equations, 1)
     }
-    png = draw_fields(problem, solution, shown, _RESIDUAL_POINTS, logarithmic=True)
-    return _kept(job, RESIDUAL_PICTURE, png)
+    figure = draw_fields(problem, solution, shown, _RESIDUAL_POINTS, logarithmic=True)
+    return _kept(job, RESIDUAL_PICTURE, figure)
 
 
 def _history(job: Job) -> str:

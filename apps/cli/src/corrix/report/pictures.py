@@ -7,9 +7,10 @@ import numpy as np
 import sympy
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm, Normalize
+from matplotlib.figure import Figure
 from matplotlib.ticker import FormatStrFormatter, NullLocator
 
-from corrix.report.canvas import panels, png
+from corrix.report.canvas import panels
 from corrix.report.lattices import frame_times, sample, ticks
 from corrix.runs.history import History
 from pde_core.geometry import Domain, Stream
@@ -59,7 +60,7 @@ def draw_fields(
     points: int,
     logarithmic: bool = False,
     like: Solution | None = None,
-) -> bytes:
+) -> Figure:
     """A panel for each expression in each view, from `points` values at the frames of `like`."""
     names = list(shown)[:MOST_SHOWN]
     cuts = views(problem.domain, like or solution, points)
@@ -73,7 +74,7 @@ def draw_fields(
         panel.set_title(", ".join([names[name], *where]))
         norm = colour_scale(np.concatenate([v[name].ravel() for v in values]), logarithmic)
         _draw(panel, cuts[cut], values[cut][name], norm)
-    return png(figure)
+    return figure
 
 
 def colour_scale(values: np.ndarray, logarithmic: bool = False) -> Normalize:
@@ -117,7 +118,7 @@ def _draw(panel: Axes, view: View, values: np.ndarray, norm: Normalize) -> None:
         bar.yaxis.set_minor_locator(NullLocator())
 
 
-def draw_history(history: History) -> bytes:
+def draw_history(history: History) -> Figure:
     """Each diagnostic against the step. One that falls by decades gets a logarithmic axis."""
     columns = dict(list(history.diagnostics.items())[:MOST_SHOWN])
     figure, axes = panels(len(columns), 2 if len(columns) == 4 else 3, 3.2, 2)
@@ -133,4 +134,4 @@ def draw_history(history: History) -> bytes:
         panel.set(title=name, xlabel="step")
         panel.locator_params("x", nbins=4)
         panel.grid(alpha=0.3)
-    return png(figure)
+    return figure

@@ -60,7 +60,7 @@ def _converted(values: np.ndarray, subject: str, unit: str, system: str | None) 
                 f"{subject} is not known, so it cannot be converted to SI. Write it as in mm, °C"
                 " or W/(m K), or remove it if the numbers are in SI already."
             )
-        return values * conversion[0] + conversion[1]
+        return np.asarray(values * conversion[0] + conversion[1])
     if conversion and not math.isclose(conversion[0], 1):
         raise ProblemError(
             f"{subject} is {conversion[0]:.6g} times the SI unit, and the problem does not say"

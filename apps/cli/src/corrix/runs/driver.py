@@ -3,11 +3,12 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 
 from corrix.runs.folder import SUMMARY
-from corrix.runs.job import Job
+from corrix.runs.job import Computation, Job
 from corrix.runs.messages import say
 from corrix.runs.progress import progress_bar
 from corrix.runs.record import Record
@@ -22,16 +23,13 @@ CHECKPOINT_SHARE = 0.01
 """Large states are saved less often, so that saving takes at most this share of the time."""
 
 
-def drive(job: Job, started: float) -> None:
+def drive(job: Job, started: float, quiet: bool = False) -> None:
     """Step `job` to its end and write its results. This sitting began at `started`."""
-    earlier = job.record.seconds
-
-    def clock() -> float:
-        return earlier + time.monotonic() - started
-
-    say(f"{job.problem.title}: {job.record.method.name}, in {job.folder}")
+    clock = _clock(job.record, started)
+    if not quiet:
+        say(f"{job.problem.title}: {job.record.method.name}, in {job.folder}")
     with threads(job.run.threads):
-        _advance(job, clock)
+        _advance(job, clock, quiet)
         summary = summarise(job)
         try:
             from corrix.report.page import write_report
@@ -40,16 +38,34 @@ def drive(job: Job, started: float) -> None:
         finally:
             summary["seconds"] = round(clock(), 3)
             write_summary(job.folder / SUMMARY, summary)
-    say(*describe(summary), f"The results and pictures are in {job.folder}")
+    if not quiet:
+        say(*describe(summary), f"The results and pictures are in {job.folder}")
 
 
-def _advance(job: Job, clock: Callable[[], float]) -> None:
+def finish(computation: Computation, started: float, quiet: bool) -> dict[str, Any]:
+    """Step `computation` to its end, and return its summary."""
+    clock = _clock(computation.record, started)
+    with threads(computation.run.threads):
+        _advance(computation, clock, quiet)
+        summary = summarise(computation) | {"seconds": round(clock(), 3)}
+    if not quiet:
+        say(*describe(summary))
+    return summary
+
+
+def _clock(record: Record, started: float) -> Callable[[], float]:
+    earlier = record.seconds
+    return lambda: earlier + time.monotonic() - started
+
+
+def _advance(job: Computation, clock: Callable[[], float], quiet: bool) -> None:
     run, record, ranks = job.run, job.record, Ranks.of_group()
     share_spent = _schedule(record, clock())
     record.seconds = clock()
-    with deferred_signals() as signals, progress_bar(job) as show_progress:
+    with deferred_signals() as signals, progress_bar(job, quiet) as show_progress:
         due = _checkpoint(job, clock)
-        invite(job, ranks)
+        if isinstance(job, Job):
+            invite(job, ranks)
         while not (job.finished or signals):
             record.spent = share_spent(record.seconds)
             try:
@@ -73,12 +89,13 @@ def _advance(job: Job, clock: Callable[[], float]) -> None:
         _stop(job, signals[0])
 
 
-def _stop(job: Job, number: int) -> None:
-    say(f"Stopped. Carry on with: corrix resume {job.folder}")
+def _stop(job: Computation, number: int) -> None:
+    if isinstance(job, Job):
+        say(f"Stopped. Carry on with: corrix resume {job.folder}")
     stop(number)
 
 
-def _checkpoint(job: Job, clock: Callable[[], float]) -> float:
+def _checkpoint(job: Computation, clock: Callable[[], float]) -> float:
     """Save, and return when the next checkpoint is due."""
     before = clock()
     job.save()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from corrix.runs.job import result_in
+from corrix.runs.job import Computation, result_in
 from corrix.runs.sources import Source
 from io_archive.tables import csv_header, csv_rows
 from pde_core.analysis.tabulation import last_state
@@ -20,7 +20,9 @@ from pde_core.symbols import partial
 _FILE = "start-from-a-run.csv"
 
 
-def started_from(path: Path, source: Source, overrides: Mapping[str, str]) -> dict[str, str]:
+def started_from(
+    run: Path | Computation, source: Source, overrides: Mapping[str, str]
+) -> dict[str, str]:
     """`overrides`, with those that make the start. Their table joins the files of `source`."""
     document = read_document(source.text, overrides)
     rates = ("", "_t", "_tt", "_ttt") if "t" in document.get("domain", {}) else ("",)
@@ -30,10 +32,10 @@ def started_from(path: Path, source: Source, overrides: Mapping[str, str]) -> di
     problem = source.read({**overrides, **_initial(any_start)})
     domain, orders = problem.domain, time_orders(e.residual for e in problem.equations)
     wanted = [partial(field, "t" * n) for field, order in orders.items() for n in range(order)]
-    other, solution = result_in(path).pinned()
+    other, solution = (result_in(run) if isinstance(run, Path) else run).pinned()
     if not domain.timed:  # a guess, for as many fields as that run has
         wanted = [partial(field) for field in fields if field in other.fields or field == fields[0]]
-    with located(f"--start {path}"):
+    with located(f"--start {run}" if isinstance(run, Path) else "start"):
         if missing := [symbol.field for symbol in wanted if symbol.field not in other.fields]:
             raise ProblemError(f"that run has no field {missing[0]}")
         inside = domain.interior(1024, Stream(0))

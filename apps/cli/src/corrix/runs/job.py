@@ -1,7 +1,7 @@
 """A run together with its problem, its record and its folder."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import attrs
@@ -17,23 +17,12 @@ from pde_core.runtime.parameters import Pinned, middles
 
 
 @attrs.frozen
-class Job:
-    folder: Folder
+class Computation:
+    """A run that lives in memory alone."""
+
     record: Record
     problem: Problem
     run: Run
-
-    @classmethod
-    def of(cls, folder: Folder, record: Record, device: str | None = None) -> "Job":
-        """The run where `record` left it, on `device` or else on the one that it began on."""
-        problem = record.source.read(record.method.on_device(device) if device else {})
-        run = record.method.start(problem, folder / FRAMES)
-        if record.state is not None:
-            try:
-                run.load_state_dict(record.state)
-            except (LookupError, TypeError, RuntimeError) as error:
-                raise ProblemError(f"the saved state is incomplete ({error!r})") from error
-        return cls(folder, record, problem, run)
 
     @property
     def finished(self) -> bool:
@@ -61,9 +50,46 @@ class Job:
         return attrs.evolve(assessment, companions=companions)
 
     def save(self) -> None:
+        """There is nowhere to save to."""
+
+    def __deepcopy__(self, _: object) -> "Computation":
+        """Copies of a result share the run, which has ended."""
+        return self
+
+    def __reduce__(self) -> tuple[Callable[[Record], "Computation"], tuple[Record]]:
+        """A network can be pickled, but its trainer only as a state."""
+        return _restored, (attrs.evolve(self.record, state=self.run.state_dict()),)
+
+
+@attrs.frozen
+class Job(Computation):
+    """A run that is kept in a folder."""
+
+    folder: Folder
+
+    @classmethod
+    def of(cls, folder: Folder, record: Record, device: str | None = None) -> "Job":
+        """The run where `record` left it, on `device` or else on the one that it began on."""
+        problem = record.source.read(record.method.on_device(device) if device else {})
+        run = record.method.start(problem, folder / FRAMES)
+        if record.state is not None:
+            try:
+                run.load_state_dict(record.state)
+            except (LookupError, TypeError, RuntimeError) as error:
+                raise ProblemError(f"the saved state is incomplete ({error!r})") from error
+        return cls(record, problem, run, folder)
+
+    def save(self) -> None:
         self.record.state = self.run.state_dict()
         self.record.save(self.folder / ARCHIVE)
         write_file(self.folder / HISTORY, self.record.history.as_csv())
+
+
+def _restored(record: Record) -> Computation:
+    problem = record.source.read({})
+    run = record.method.start(problem, None)
+    run.load_state_dict(record.state or {})
+    return Computation(record, problem, run)
 
 
 def reopen(folder: Folder, device: str | None) -> Job:

@@ -1,19 +1,19 @@
 """Begin a run in a folder, or take one up again."""
 
 import math
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import attrs
 
-from corrix.methods.registry import Method
-from corrix.runs.driver import drive
-from corrix.runs.folder import FRAMES, REPORT, SUMMARY, Folder
-from corrix.runs.job import Job, reopen
+from corrix.methods.registry import SIMULATE, Method
+from corrix.runs.driver import drive, finish
+from corrix.runs.folder import REPORT, SUMMARY, Folder
+from corrix.runs.job import Computation, Job, reopen
 from corrix.runs.messages import say
 from corrix.runs.record import Record
-from corrix.runs.sources import expanded, find_source
+from corrix.runs.sources import Source, expanded, find_source
 from pde_core.errors import ProblemError, located
 from pde_core.language.document import METHOD_TABLES
 from pde_core.problem import Problem
@@ -29,7 +29,10 @@ class Request:
     out: Path | None = None
     seconds: float | None = attrs.field(default=None)
     overwrite: bool = False
-    start: Path | None = None
+    start: Path | Computation | None = None
+    source: Source | None = None
+    """From Python. Without one, `problem` names a file or an example."""
+    quiet: bool = False
 
     @seconds.validator
     def _check_seconds(self, _: object, seconds: float | None) -> None:
@@ -38,19 +41,23 @@ class Request:
 
     def record(self) -> Record:
         """The checked and expanded problem. Nothing is written yet."""
+        source, problem = self.read()
+        with located(self.problem):
+            document = expanded(problem, self.method.expand(problem, self.seconds))
+        return Record(self.method, source.self_contained(document), self.seconds)
+
+    def read(self) -> tuple[Source, Problem]:
         for key in self.overrides:
             if (table := key.partition(".")[0]) in {*METHOD_TABLES} - {*self.method.tables}:
                 raise ProblemError(f"--set {key}: `{self.method.name}` does not use [{table}]")
-        source = find_source(self.problem)
+        source = self.source or find_source(self.problem)
         with located(self.problem):
             overrides = self.overrides
             if self.start:
                 from corrix.runs.earlier_start import started_from
 
                 overrides = started_from(self.start, source, overrides)
-            problem = source.read_anew(overrides)
-            document = expanded(problem, self.method.expand(problem, self.seconds))
-        return Record(self.method, source.self_contained(document), self.seconds)
+            return source, source.read_anew(overrides)
 
     def folder(self) -> Folder:
         return Folder(self.out) if self.out else Folder.fresh(self.problem)
@@ -58,8 +65,20 @@ class Request:
 
 def rehearse(method: Method, problem: Problem) -> list[str]:
     """What a run would choose, or the refusal with which it would stop before its first step."""
-    with tempfile.TemporaryDirectory() as scratch:
-        return list(method.start(problem, Path(scratch) / FRAMES).choices)
+    return list(method.start(problem, None).choices)
+
+
+def compute(request: Request, started: float) -> tuple[Computation, dict[str, Any]]:
+    """Run to the end without a folder, and give the summary too."""
+    if request.method is SIMULATE:  # it fills in its own defaults, which a loop need not do twice
+        source, problem = request.read()
+        record = Record(SIMULATE, source.self_contained(problem.document))
+    else:
+        record = request.record()
+        problem = record.source.read({})
+    with located(request.problem):
+        computation = Computation(record, problem, record.method.start(problem, None))
+        return computation, finish(computation, started, request.quiet)
 
 
 def begin(request: Request, started: float) -> Job:
@@ -81,7 +100,7 @@ def begin(request: Request, started: float) -> Job:
         try:
             with located(request.problem):
                 job = Job.of(folder, record)
-                drive(job, started)
+                drive(job, started, request.quiet)
         except ProblemError:
             if not record.history.count:
                 folder.clear()

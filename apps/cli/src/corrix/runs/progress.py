@@ -7,15 +7,18 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from corrix.runs.job import Job
+from corrix.runs.job import Computation
 from corrix.runs.messages import say
 
 _TERMINAL_SECONDS, _LOG_SECONDS = 0.2, 10.0
 
 
 @contextmanager
-def progress_bar(job: Job) -> Iterator[Callable[[], None]]:
+def progress_bar(job: Computation, quiet: bool) -> Iterator[Callable[[], None]]:
     """A function to call after each step. It costs a clock reading unless it is time to draw."""
+    if quiet:
+        yield lambda: None
+        return
     console = Console(stderr=True, soft_wrap=True)
     columns = BarColumn(24), TaskProgressColumn(), TextColumn("{task.description}", markup=False)
     # A refresh thread would take the interpreter from the steps.
@@ -47,6 +50,6 @@ def progress_bar(job: Job) -> Iterator[Callable[[], None]]:
         draw()
 
 
-def _status(job: Job) -> str:
+def _status(job: Computation) -> str:
     numbers = [f"{name} {value:.4g}" for name, value in job.record.history.latest.items()]
     return "  ".join([f"step {job.run.steps}", f"{job.record.seconds:.0f} s", *numbers[:2]])

@@ -12,10 +12,12 @@ import tomli_w
 from corrix.bundled import examples
 from corrix.runs.csv_files import read_columns
 from io_archive.errors import FormatError
-from io_archive.stl import read_stl
+from io_archive.stl import read_stl, stl_text
+from io_archive.tables import csv_header, csv_rows
 from pde_core.analysis.flaws import refuse_flaws
 from pde_core.errors import ProblemError, located, suggestion
-from pde_core.language.document import MAX_CHARACTERS, read_document
+from pde_core.language.arrays import without_arrays
+from pde_core.language.document import MAX_CHARACTERS, laid_over, parse_document, read_document
 from pde_core.problem import Problem, read_problem
 
 MAX_FILE_BYTES = 256 * 2**20
@@ -50,6 +52,21 @@ class Source:
     files: dict[str, bytes] = attrs.field(factory=dict)
     directory: Path | None = None
     """Where files are fetched from when a problem first names them."""
+
+    @classmethod
+    def of(
+        cls, values: Mapping[str, Any], keys: Mapping[str, Any], directory: Path | None = None
+    ) -> "Source":
+        """From Python values with `keys` laid over them. Their arrays become files."""
+        document, arrays = without_arrays(laid_over(values, keys))
+        files = {name: stl_text(triangles) for name, triangles in arrays.solids.items()}
+        for name, columns in arrays.tables.items():
+            rows = csv_rows(np.column_stack([*columns.values()])).replace(b"nan", b"")
+            files[name] = csv_header([*columns]) + rows
+        return cls(tomli_w.dumps(document), files, directory or Path())
+
+    def changed(self, keys: Mapping[str, Any]) -> "Source":
+        return Source.of(parse_document(self.text), keys, self.directory)
 
     def read(self, overrides: Mapping[str, str]) -> Problem:
         document = read_document(self.text, overrides)

@@ -7,7 +7,7 @@ from typing import Any
 import orjson
 
 from corrix import __version__
-from corrix.runs.job import Job
+from corrix.runs.job import Computation
 from corrix.runs.sources import reading
 from io_archive.atomic import write_file
 from pde_core.errors import Diverged, ProblemError
@@ -17,10 +17,11 @@ from pde_core.verdict.judgement import judge, with_error
 
 VERDICTS = ("trusted", "doubtful", "failed")
 _WITH_ERRORS = {"quantities": "quantity_errors", "unknowns": "standard_errors"}
+_JSON = orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY
 _SAID_FIRST = ("title", "method", "verdict", "reasons", "choices", "version")
 
 
-def summarise(job: Job) -> dict[str, Any]:
+def summarise(job: Computation) -> dict[str, Any]:
     summary = {
         "title": job.problem.title,
         "method": job.record.method.name,
@@ -45,7 +46,7 @@ def summarise(job: Job) -> dict[str, Any]:
     }
 
 
-def _judgement(job: Job) -> dict[str, Any]:
+def _judgement(job: Computation) -> dict[str, Any]:
     problem, assessment = job.problem, job.assessment
     verdict = judge(*job.pinned(), assessment)
     reasons = list(verdict.reasons)
@@ -71,8 +72,12 @@ def _judgement(job: Job) -> dict[str, Any]:
 
 def write_summary(path: Path, summary: Mapping[str, Any]) -> None:
     """A number that is not finite becomes null, since JSON has no other way to say it."""
-    options = orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY
-    write_file(path, orjson.dumps(summary, option=options))
+    write_file(path, orjson.dumps(summary, option=_JSON))
+
+
+def as_saved(summary: Mapping[str, Any]) -> dict[str, Any]:
+    """What reading it back would give."""
+    return dict(orjson.loads(orjson.dumps(summary, option=_JSON)))
 
 
 def read_summary(path: Path) -> dict[str, Any]:

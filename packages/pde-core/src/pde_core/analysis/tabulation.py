@@ -92,7 +92,7 @@ def _middles(ticks: Floats) -> Floats:
 def _filled(values: Floats) -> Floats:
     if not (outside := np.isnan(values[..., 0])).any():
         return values
-    return values[tuple(distance_transform_edt(outside, return_indices=True)[1])]
+    return np.asarray(values[tuple(distance_transform_edt(outside, return_indices=True)[1])])
 
 
 def _misses(

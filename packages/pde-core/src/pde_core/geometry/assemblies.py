@@ -39,14 +39,17 @@ class Assembly:
             if solid is not own
             and (np.maximum(solid.low - own.high, own.low - solid.high) <= slack).all()
         ]
+        before = [solid for solid in near if solid in earlier]
+        test = functools.partial(_exposed, near, before, patch.sign * slack)
+        return patch.restricted(test, near) if near else patch
 
-        def exposed(points: Floats, normals: Floats) -> Flags:
-            outwards = patch.sign * slack * normals
-            covered = [solid.inside(points + outwards) for solid in near]
-            covered += [solid.inside(points - outwards) for solid in near if solid in earlier]
-            return np.asarray(~np.any(covered, axis=0))
 
-        return patch.restricted(exposed, near) if near else patch
+def _exposed(
+    others: Sequence[Mesh], earlier: Sequence[Mesh], step: float, points: Floats, normals: Floats
+) -> Flags:
+    covered = [solid.inside(points + step * normals) for solid in others]
+    covered += [solid.inside(points - step * normals) for solid in earlier]
+    return np.asarray(~np.any(covered, axis=0))
 
 
 def bodies(edges: Indices) -> Indices:

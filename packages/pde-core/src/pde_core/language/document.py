@@ -22,13 +22,21 @@ _GREEK_KEY = re.compile(r"^([ \t]*)(?=\w{0,64}[^\x00-\x7f])(\w+)(?=[ \t]*=)", re
 
 
 def read_document(text: str, overrides: Mapping[str, str]) -> dict[str, Any]:
-    """The file with `overrides` applied, and its chosen recipe merged under its own settings."""
+    return settled(parse_document(text), overrides)
+
+
+def parse_document(text: str) -> dict[str, Any]:
     if len(text) > MAX_CHARACTERS:
         raise ProblemError(f"the file is over the limit of {MAX_CHARACTERS} characters")
     try:
-        document = tomllib.loads(_GREEK_KEY.sub(r'\1"\2"', text.removeprefix("\ufeff")))
+        return tomllib.loads(_GREEK_KEY.sub(r'\1"\2"', text.removeprefix("\ufeff")))
     except (ValueError, RecursionError) as error:
         raise ProblemError(f"not valid TOML: {error}") from None
+
+
+def settled(stated: Mapping[str, Any], overrides: Mapping[str, str]) -> dict[str, Any]:
+    """A copy with `overrides` applied, and its chosen recipe merged under its own settings."""
+    document = copy.deepcopy(dict(stated))
     _check_keys(document, (*VALUES, *TABLES))
     for key, value in overrides.items():
         _override(document, key.strip(), value.strip())
@@ -37,6 +45,15 @@ def read_document(text: str, overrides: Mapping[str, str]) -> dict[str, Any]:
         raise ProblemError('units: write "SI", to convert the units in CSV files, or "as written"')
     _merge_recipe(document)
     return document
+
+
+def laid_over(values: Mapping[str, Any], keys: Mapping[str, Any]) -> dict[str, Any]:
+    """`keys` add to the tables of `values`, and replace anything else, the data included."""
+    both = [key for key in keys if isinstance(keys[key], Mapping) and key != "data"]
+    added = {
+        key: {**values[key], **keys[key]} for key in both if isinstance(values.get(key), Mapping)
+    }
+    return {**values, **keys, **added}
 
 
 def listed_fields(document: Mapping[str, Any]) -> list[Any]:

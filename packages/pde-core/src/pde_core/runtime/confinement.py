@@ -6,6 +6,7 @@ import warnings
 import torch
 from torch import Tensor, nn
 
+from pde_core.errors import ProblemError
 from pde_core.geometry import Stream
 from pde_core.running import Solution
 from pde_core.statement import Problem
@@ -40,6 +41,11 @@ class Confined(nn.Module):
             self.register_buffer(name, buffer, persistent=False)
 
     def forward(self, points: Tensor) -> Tensor:
+        if points.shape[-1:] != (len(self.coordinates),):
+            raise ProblemError(
+                f"give points of shape (n, {len(self.coordinates)}), with the columns"
+                f" {', '.join(self.coordinates)}; these have the shape {tuple(points.shape)}"
+            )
         beyond = ((points < self.low) | (points > self.high)).any(-1, keepdim=True)
         if _is_plain(points):
             beyond |= self._in_no_region(points)
@@ -79,6 +85,6 @@ class Confined(nn.Module):
 
 def _is_plain(points: object) -> bool:
     """Whether the numbers in `points` can be looked at."""
-    if torch.compiler.is_compiling() or torch.jit.is_tracing():  # type: ignore[attr-defined]
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
         return False
     return isinstance(points, Tensor) and torch.func.debug_unwrap(points) is points

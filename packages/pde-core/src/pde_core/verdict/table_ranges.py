@@ -9,11 +9,11 @@ from torch import Tensor
 from pde_core.formulas import evaluate
 from pde_core.geometry import Place, Stream, uncovered
 from pde_core.language.notation import as_text
+from pde_core.language.quantities import read_quantities
 from pde_core.language.tables import Interpolated
 from pde_core.running import Solution
 from pde_core.statement import Problem
 from pde_core.symbols import Where
-from pde_core.verdict.quantities import read_quantities
 
 MARGIN = 0.06
 """Of a table's range. Values at the centres of ten cells fall 5.6% short of either end."""
