@@ -8,11 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pde_core.symbols import partial
+from pde_solvers.grids import runge_kutta
 from pde_solvers.grids.grid import Axis
 from pde_solvers.grids.interpolation import interpolate
 from pde_solvers.simulation.choice import choose_family
 from pde_solvers.stepping import Options, advance
-from pde_solvers.volumes import runge_kutta, weno
+from pde_solvers.volumes import weno
 
 WALLS = {
     "Dirichlet": "u = U",

@@ -16,12 +16,14 @@ from typing import Literal, Protocol, get_args
 import attrs
 from torch import Tensor
 
+from pde_solvers.stepping import projected
+
 Mode = Literal["none", "indirect", "direct", "direct-before", "scaled", "scaled-before"]
 MODES: tuple[Mode, ...] = get_args(Mode)
 
 
 class Step(Protocol):
-    """What a solver must offer. With `project(state, time)`, direct corrections pass through it."""
+    """What a solver must offer. If it is also `Projecting`, direct corrections are projected."""
 
     @property
     def dt(self) -> float: ...
@@ -49,13 +51,7 @@ class Corrected:
             case "indirect":
                 return step(u, time, network(u) if source is None else network(u) + source)
             case "direct-before":
-                return step(self._admissible(u + network(u), time), time, source)
+                return step(projected(step, u + network(u), time), time, source)
         plain = step(u, time, source)
         correction = network(u if self.mode == "scaled-before" else plain)
-        return self._admissible(
-            plain + (1 if self.mode == "direct" else dt) * correction, time + dt
-        )
-
-    def _admissible(self, u: Tensor, time: float | Tensor) -> Tensor:
-        project = getattr(self.stepper, "project", None)
-        return project(u, time) if project else u
+        return projected(step, plain + (1 if self.mode == "direct" else dt) * correction, time + dt)

@@ -135,6 +135,14 @@ class Spectral(Protocol):
 
 
 @runtime_checkable
+class Staggered(Protocol):
+    """A family whose velocity a lies on each cell's lower face along axis a."""
+
+    def fluid(self, cells: Cells) -> Tensor:
+        """`(1, channels, *cells)`: 1 where the state is free, and 0 where a wall fixes it."""
+
+
+@runtime_checkable
 class Examining(Protocol):
     """A family that can tell how near a steady problem is to being singular."""
 
@@ -178,6 +186,17 @@ class Projecting(Protocol):
 
     def project(self, state: Tensor, time: float | Tensor, /) -> Tensor:
         """The nearest state that meets it."""
+
+
+def projected(stepper: object, state: Tensor, time: float | Tensor) -> Tensor:
+    return stepper.project(state, time) if isinstance(stepper, Projecting) else state
+
+
+@runtime_checkable
+class Adapting(Protocol):
+    @property
+    def adaptive(self) -> bool:
+        """Whether the work of a step depends on the state's values, which no graph can record."""
 
 
 @runtime_checkable

@@ -18,7 +18,7 @@ from inc_hybrid.hybrid.testbed import Testbed
 from inc_hybrid.hybrid.trained import Trained
 from pde_core.errors import Diverged
 from pde_solvers.simulation.schedule import Schedule
-from pde_solvers.stepping import Cells, Draws
+from pde_solvers.stepping import Cells, Draws, Staggered
 
 Solver = Callable[[], Iterator[Tensor]]
 """Gives its state after each stride."""
@@ -55,11 +55,11 @@ def compare(
 
     reference, seconds = _sampled(lambda: testbed.fine(start, draws, strides), filtered)
     solvers = _on_the_coarse_grid(testbed, trained, coarse, draws, strides, rivals)
-    for finer in _finer(cells, (2, 3, 4) * rivals):
+    for finer in _finer(cells, (2, 3, 4) if rivals else ()):
         if math.prod(finer) < math.prod(testbed.fine_cells):
             state = family.restrict(start, finer)
             solvers[_name(finer)] = functools.partial(testbed.fine, state, draws, strides)
-    fluid = getattr(family.stepper(cells, testbed.dt, testbed.options(draws, None)), "fluid", None)
+    fluid = family.fluid(cells) if isinstance(family, Staggered) else None
     scores: dict[str, Score | StatisticsScore] = {}
     for name, solver in solvers.items():
         with contextlib.suppress(Diverged):
@@ -83,7 +83,7 @@ def _by_statistics(
             lambda: testbed.fine(start, draws, strides), lambda state: family.restrict(state, cells)
         )
         grids[cells] = found[settled].flatten(0, 1)
-    for finer in _finer(cells, (1.5,) * (rivals and bool(testbed.settings.statistics))):
+    for finer in _finer(cells, (1.5,) if rivals and testbed.settings.statistics else ()):
         grids[finer] = starts(testbed, count, "test", seed, cells=finer)[0]
         solvers[_name(finer)] = functools.partial(testbed.fine, grids[finer], draws, strides)
         grid_of[_name(finer)] = finer

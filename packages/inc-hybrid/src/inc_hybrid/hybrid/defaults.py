@@ -10,9 +10,8 @@ from pde_core import compiling
 from pde_core.errors import ProblemError
 from pde_core.problem import Problem
 from pde_core.runtime.settings import filled
-from pde_solvers.flow.family import FlowFamily
 from pde_solvers.simulation.settings import read_cells
-from pde_solvers.stepping import Cells, Family, Options
+from pde_solvers.stepping import Cells, Family, Options, Staggered
 
 _DATA_SECONDS = 120.0
 """Of a nominal core, for the data. With a time budget they get a third of it."""
@@ -42,7 +41,7 @@ def filled_settings(
         loss="statistics" if given.statistics else "states",
         embedding=4 * (count > 1 and len(domain.periodic) < count),
         batch=min(max(8192 // math.prod(cells), 1), 16),
-        compile=isinstance(family, FlowFamily)
+        compile=isinstance(family, Staggered)
         and (seconds or math.inf) >= _WORTH_COMPILING
         and (given.steps or math.inf) > 200
         and compiling.available(),

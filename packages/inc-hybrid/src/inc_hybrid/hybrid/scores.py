@@ -43,7 +43,7 @@ def score_states(
 ) -> Score:
     """Both are `(times, starts, channels, *cells)`. Only entries where `fluid` is 1 count."""
     found, true = states.flatten(3), reference.flatten(3)
-    counted = torch.ones_like(true[0, :1]) if fluid is None else fluid.flatten(2).cpu()
+    counted = torch.ones_like(true[0, :1]) if fluid is None else fluid.flatten(2).to(true)
     weights = counted / counted.sum(2, keepdim=True)
 
     def mean(values: Tensor) -> Tensor:

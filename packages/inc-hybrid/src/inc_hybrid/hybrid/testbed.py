@@ -21,11 +21,10 @@ from pde_core.structure import find_flow
 from pde_core.symbols import Partial, coordinate
 from pde_core.terms import divergence_form
 from pde_solvers.evolution import read_evolution
-from pde_solvers.flow.family import FlowFamily
 from pde_solvers.simulation.choice import choose_family
 from pde_solvers.simulation.schedule import Schedule
 from pde_solvers.simulation.settings import SimulateSettings, read_cells
-from pde_solvers.stepping import Cells, Draws, Options, Projecting, Stepper, advance
+from pde_solvers.stepping import Cells, Draws, Options, Staggered, Stepper, advance, projected
 from pde_solvers.wrapping import Substepped, quickest
 
 Steps = TypeVar("Steps", float, Tensor)
@@ -58,7 +57,7 @@ class Testbed:
             read_cells(cells or (), len(domain.space)) for cells in (given.cells, given.fine_cells)
         )
         self.grid, self.dt = self.family.grid(self.cells), given.dt or 0.0
-        self.dtype: torch.dtype = getattr(torch, given.precision)
+        self.dtype = torch.float32 if given.precision == "float32" else torch.float64
         self.start, self.end = domain.bounds["t"]
         self.steps = sum(Schedule.dividing((self.start, self.end), 1, self.dt).ticks)
         self._laws = [each.residual for each in problem.equations]
@@ -100,11 +99,11 @@ class Testbed:
         """The nearest start `(batch, channels, *cells)` that a solver can hold."""
         options = Options(None, draws, state.dtype, state.device)
         stepper = self.family.stepper(tuple(state.shape[2:]), self.dt, options)
-        return stepper.project(state, self.start) if isinstance(stepper, Projecting) else state
+        return projected(stepper, state, self.start)
 
     def nodes(self, cells: Cells, channel: int) -> list[Tensor]:
         """Along each axis, where the entries of a channel lie."""
-        staggered = channel if isinstance(self.family, FlowFamily) else -1
+        staggered = channel if isinstance(self.family, Staggered) else -1
         axes = enumerate(self.family.grid(cells).axes)
         return [axis.faces[:-1] if a == staggered else axis.centres for a, axis in axes]
 
@@ -169,7 +168,9 @@ class Testbed:
             return [domain.is_box and bool(domain.periodic)] * count
         return [
             all(
-                term.axes or not term.body.has(Partial) or getattr(term.body, "axes", "")
+                term.axes
+                or not term.body.has(Partial)
+                or (isinstance(term.body, Partial) and term.body.axes)
                 for term in divergence_form(rate, domain.space)
             )
             for rate in read_evolution(self.problem).rates

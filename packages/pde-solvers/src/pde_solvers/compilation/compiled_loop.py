@@ -1,5 +1,9 @@
-"""Many steps with no Python between their kernels, forwards and backwards."""
+"""Steps and their gradient with no Python between their kernels: compiled, or as a CUDA graph.
 
+The gradient takes each step again, so a roll-out keeps one state per step, and what a step marks.
+"""
+
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,109 +11,99 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from pde_core.compiling import Function, compiled
-
-_STACK_NUMBERS = 512
+from pde_core.compiling import Function
+from pde_solvers.compilation.adjoint import linear
 
 Keep = Callable[[Tensor], Tensor]
-"""Returns its argument, and marks it as worth keeping for the gradient. All are of one shape."""
-Block = Callable[[Tensor, Tensor, Tensor, Tensor, Keep], Tensor]
-"""From a state, a held source, the time and some coefficients, to a later state."""
+"""Returns its argument, and keeps it for the gradient, which then need not compute it again."""
 
 
 class CompiledLoop:
-    """Repeats a block of steps that spans `duration`. It compiles once for each shape of input.
+    """Repeats `step(keep, state, time, *held)`, which returns the next state.
 
-    Gradients reach the state and the source. The block must be linear in both, but for what it
-    computes from the tensors that it keeps: the backward pass sees only those.
+    `build` is `compiled` or `captured`. It is called once for each set of shapes.
     """
 
-    def __init__(self, block: Block, duration: float, coefficients: Tensor) -> None:
-        self._block, self.duration, self.coefficients = block, duration, coefficients
+    def __init__(self, step: Callable[..., Tensor], build: Callable[..., Function]) -> None:
+        self._step, self._build = step, build
         self._built: dict[object, Function] = {}
 
-    def __call__(self, state: Tensor, held: Tensor, time: Tensor, blocks: int) -> Tensor:
-        offsets = self.duration * torch.arange(blocks, dtype=time.dtype)
-        times = (time + offsets[:, None]).unbind()
-        if torch.is_grad_enabled() and (state.requires_grad or held.requires_grad):
-            return _Repeat.apply(state, held, times, self)  # type: ignore[no-untyped-call,no-any-return]
-        block = self.built(self.forwards, state, held, times[0])
-        for now in times:
-            (state,) = block(self.coefficients, state, held, now)
+    def __call__(self, steps: int, dt: float, state: Tensor, time: Tensor, *held: Tensor) -> Tensor:
+        if torch.is_grad_enabled() and any(each.requires_grad for each in (state, time, *held)):
+            return _Steps.apply(self, steps, dt, state, time, *held)  # type: ignore[no-untyped-call,no-any-return]
+        step = self.kernel("plain", self._plain, state, time, *held)
+        for now in _times(time, steps, dt):
+            (state,) = step(state, now, *held)
         return state
 
-    def built(self, function: Function, *inputs: Tensor) -> Function:
-        key = (function, *(tensor.shape for tensor in inputs))
-        if key not in self._built:
-            from torch._inductor import config
-
-            # On a tiny grid, allocating the buffers would take as long as filling them.
-            tiny = inputs[0].numel() <= _STACK_NUMBERS
-            with config.patch({"aot_inductor.allow_stack_allocation": tiny}):
-                self._built[key] = compiled(function, self.coefficients, *inputs)
+    def kernel(self, name: object, function: Function, *inputs: Tensor) -> Function:
+        if (key := (name, *(each.shape for each in inputs))) not in self._built:
+            with torch.inference_mode(False), torch.no_grad():
+                examples = (each.new_ones(each.shape) for each in inputs)
+                self._built[key] = self._build(function, *examples)
         return self._built[key]
 
-    def forwards(self, numbers: Tensor, state: Tensor, held: Tensor, time: Tensor) -> list[Tensor]:
-        return [self._block(state, held, time, numbers, lambda tensor: tensor)]
+    def _plain(self, *inputs: Tensor) -> list[Tensor]:
+        return [self._step(lambda tensor: tensor, *inputs)]
 
-    def keeping(self, numbers: Tensor, state: Tensor, held: Tensor, time: Tensor) -> list[Tensor]:
+    def keeping(self, *inputs: Tensor) -> list[Tensor]:
+        """The next state, and then anything that the step keeps, as one stack."""
         kept: list[Tensor] = []
 
         def keep(tensor: Tensor) -> Tensor:
             kept.append(tensor)
             return tensor
 
-        return [self._block(state, held, time, numbers, keep), torch.stack(kept)]
+        state = self._step(keep, *inputs)
+        return [state, torch.stack(kept)] if kept else [state]
 
-    def backwards(
-        self, numbers: Tensor, cotangent: Tensor, held: Tensor, time: Tensor, kept: Tensor
-    ) -> Sequence[Tensor]:
-        # Nothing reads the values of this forward pass, so the compiler drops its work.
-        saved = iter(kept)
-        with torch.enable_grad():
-            inputs = [torch.zeros_like(each, requires_grad=True) for each in (cotangent, held)]
-            result = self._block(
-                inputs[0],
-                inputs[1],
-                time,
-                numbers,
-                lambda new: _Known.apply(new, next(saved)),  # type: ignore[no-untyped-call]
-            )
-            return torch.autograd.grad(result, inputs, cotangent, materialize_grads=True)
+    def adjoint(self, wanted: Sequence[bool]) -> Function:
+        """From the next state's gradient, the inputs and what was kept, to those `wanted`."""
+
+        def gradients(cotangent: Tensor, *known: Tensor) -> Sequence[Tensor]:
+            given = [each.detach().requires_grad_(flag) for each, flag in zip(known, wanted)]
+            saved = itertools.chain(*known[len(wanted) :])
+
+            def keep(new: Tensor) -> Tensor:
+                """Nothing reads the value of `new`, so the compiler drops its work."""
+                return linear(lambda _: next(saved).detach(), lambda gradient: gradient, new)
+
+            with torch.enable_grad():
+                result = self._step(keep, *given)
+            leaves = list(itertools.compress(given, wanted))
+            return torch.autograd.grad(result, leaves, cotangent, materialize_grads=True)
+
+        return gradients
 
 
-class _Known(torch.autograd.Function):
-    """A tensor with the value that it had in the forward pass."""
+def _times(time: Tensor, steps: int, dt: float) -> Sequence[Tensor]:
+    if steps == 1:
+        return [time]
+    counts = torch.arange(steps, dtype=time.dtype, device=time.device)
+    return (time + dt * counts.view(-1, *[1] * time.ndim)).unbind()
 
+
+class _Steps(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, new: Tensor, saved: Tensor) -> Tensor:
-        return saved.view_as(saved)
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return gradient, None
-
-
-class _Repeat(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        context: Any, state: Tensor, held: Tensor, times: Sequence[Tensor], loop: CompiledLoop
-    ) -> Tensor:
-        block, kept = loop.built(loop.keeping, state, held, times[0]), []
-        for now in times:
-            state, new = block(loop.coefficients, state, held, now)
-            kept.append(new)
-        context.loop, context.times = loop, times
-        context.save_for_backward(held, *kept)
+    def forward(context: Any, loop: CompiledLoop, steps: int, dt: float, *inputs: Tensor) -> Tensor:
+        step, (state, time, *held) = loop.kernel("keeping", loop.keeping, *inputs), inputs
+        trail = []
+        for now in _times(time, steps, dt):
+            following, *kept = step(state, now, *held)
+            trail += (known := [state, now, *held, *kept])
+            state = following
+        context.wanted = wanted = (True, *context.needs_input_grad[4:])
+        context.kernel = loop.kernel(wanted, loop.adjoint(wanted), state, *known)
+        context.width = len(known)
+        context.save_for_backward(*trail)
         return state
 
     @staticmethod
     @once_differentiable
     def backward(context: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
-        (held, *kept), loop, times = context.saved_tensors, context.loop, context.times
-        block = loop.built(loop.backwards, cotangent, held, times[0], kept[0])
-        total = torch.zeros_like(held) if context.needs_input_grad[1] else None
-        for now, own in zip(reversed(times), reversed(kept), strict=True):
-            cotangent, by_held = block(loop.coefficients, cotangent, held, now, own)
-            total = None if total is None else total.add_(by_held)
-        return cotangent, total, None, None
+        trail, totals = context.saved_tensors, list[Tensor]()
+        for first in reversed(range(0, len(trail), context.width)):
+            cotangent, *others = context.kernel(cotangent, *trail[first : first + context.width])
+            totals = list(map(torch.add, totals, others)) if totals else others
+        found = iter([cotangent, *totals])
+        return None, None, None, *(next(found) if needed else None for needed in context.wanted)

@@ -19,7 +19,6 @@ from pde_solvers.flow.equations import read_equations
 from pde_solvers.flow.layout import Layout
 from pde_solvers.flow.narrows import narrows
 from pde_solvers.flow.newton import Newton, factorisation_cost
-from pde_solvers.flow.runge_kutta import TABLEAUS
 from pde_solvers.flow.sampling import Sampled
 from pde_solvers.flow.scales import flow_scales
 from pde_solvers.flow.scheme import Scheme
@@ -33,6 +32,7 @@ from pde_solvers.flow.surfaces import MAX_LEAK, Surfaces
 from pde_solvers.flow.transfer import restricted, sampled
 from pde_solvers.grids.grid import Grid
 from pde_solvers.grids.resolution import resolving
+from pde_solvers.grids.runge_kutta import TABLEAUS
 from pde_solvers.stepping import Cells, Options, Unfit
 
 LEAST_CELLS = 4
@@ -196,6 +196,9 @@ class FlowFamily:
     def solution(self, state: Tensor, time: float, options: Options) -> FlowSolution:
         scheme = self._scheme(tuple(state.shape[2:]), Options(draws=options.draws))
         return FlowSolution(scheme, state, time)
+
+    def fluid(self, cells: Cells) -> Tensor:
+        return self.stepper(cells, 1.0, Options()).fluid
 
     def restrict(self, state: Tensor, cells: Cells) -> Tensor:
         """Fluxes through faces and the contents of cells are kept, and so is ∇·u = 0."""

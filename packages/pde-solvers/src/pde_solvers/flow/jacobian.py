@@ -1,12 +1,12 @@
 """The free nodes as one vector, and sparse Jacobians of functions of it.
 
-Every stencil reaches one node in each direction. So nodes of one channel whose indices agree
-modulo 3 share no unknown, and one backward pass gives the rows of them all.
+Every stencil reaches one node in each direction.
 """
 
 import functools
 import itertools
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import scipy.sparse
@@ -15,7 +15,7 @@ from torch import Tensor
 
 from pde_solvers.flow.layout import Layout
 from pde_solvers.flow.staggering import Fields, end, lower
-from pde_solvers.grids.grid import Axis
+from pde_solvers.grids.jacobian import Colour, coloured, colouring
 
 
 class Unknowns:
@@ -47,7 +47,7 @@ class Unknowns:
                 end(lower(self._numbers[a], dims[a]), dims[a], 0)
             )
         self._sources = [self._numbers[c][w].contiguous() for c, w in enumerate(self._windows)]
-        self._colours = [_colouring(axis) for axis in axes]
+        self._colours = [colouring(a.cells + 1, a.cells if a.periodic else None, 1) for a in axes]
 
     def gather(self, fields: Fields) -> Tensor:
         """The vector `(count,)` of one set of fields."""
@@ -58,44 +58,24 @@ class Unknowns:
         padded = torch.cat([vector, vector.new_zeros(1)])
         return [padded.index_select(0, n.flatten()).view(1, *n.shape) for n in self._sources]
 
+    @torch.enable_grad()
     def jacobian(self, function: Callable[[Fields], Fields], at: Fields) -> scipy.sparse.csc_array:
         """The derivative of the free nodes of `function` with respect to those of its argument."""
         vector = torch.zeros(self.count, dtype=torch.float64, requires_grad=True)
-        with torch.enable_grad():
-            outputs = function(list(map(torch.add, at, self.scatter(vector))))
-        colour = [table[index] for (table, _), index in zip(self._colours, self._indices)]
-        entries = []
-        for c, output in enumerate(outputs):
-            for shades in itertools.product(*(range(len(near)) for _, near in self._colours)):
-                chosen = functools.reduce(
-                    torch.logical_and, map(torch.eq, colour, shades), self.channel == c
-                )
-                seed = torch.zeros(output.numel(), dtype=torch.float64)
-                seed[self._flat[chosen] - sum(each.numel() for each in outputs[:c])] = 1
-                (slopes,) = torch.autograd.grad(output, vector, seed.view_as(output), True)
-                columns = slopes.nonzero()[:, 0]
-                near = [
-                    table[shade][index[columns]]
-                    for (_, table), shade, index in zip(self._colours, shades, self._indices)
-                ]
-                entries.append((slopes[columns], self._numbers[c][tuple(near)], columns))
-        values, rows, columns_ = (torch.cat(parts).numpy() for parts in zip(*entries, strict=True))
-        return scipy.sparse.csc_array((values, (rows, columns_)), (self.count, self.count))
+        outputs = function(list(map(torch.add, at, self.scatter(vector))))
+        matrices = []
+        for c in range(len(outputs)):  # each pass then goes back through one channel only
+            own = self.gather([each if k == c else each.detach() for k, each in enumerate(outputs)])
+            matrices.append(coloured(own, vector, self._groups(c)))
+        return functools.reduce(operator.add, matrices).tocsc()
 
-
-def _colouring(axis: Axis) -> tuple[Tensor, Tensor]:
-    """Each index's colour `(n + 1,)`, and its neighbour of each colour `(colours, n + 1)`."""
-    index = torch.arange(axis.cells + 1)
-    colour = index % 3
-    if axis.periodic:  # the pattern must not meet itself out of step
-        colour[axis.cells // 3 * 3 : axis.cells] += 3
-    near = torch.zeros(int(colour.max()) + 1, len(index), dtype=torch.int64)
-    for shift in (-1, 0, 1):
-        other = (
-            (index + shift) % axis.cells if axis.periodic else (index + shift).clamp(0, axis.cells)
-        )
-        near[colour[other], index] = other
-    return colour, near
+    def _groups(self, channel: int) -> Iterator[Colour]:
+        for shades in itertools.product(*(range(len(near)) for _, near in self._colours)):
+            members, readers = self.channel == channel, []
+            for (colour, near), shade, index in zip(self._colours, shades, self._indices):
+                members &= colour[index] == shade
+                readers.append(near[shade][index])
+            yield members.nonzero()[:, 0], self._numbers[channel][tuple(readers)].take
 
 
 @functools.lru_cache(maxsize=256)

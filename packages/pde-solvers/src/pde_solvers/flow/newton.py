@@ -79,7 +79,8 @@ class Newton:
     def _pressure_force(self, fields: Fields) -> list[Tensor]:
         staggering = self.scheme.staggering
         divergence = staggering.divergence(fields)
-        return [staggering.jump(divergence, a) * s for a, s in enumerate(staggering.per_span)]
+        forces = [staggering.jump(divergence, a) * s for a, s in enumerate(staggering.per_span)]
+        return [*forces, *(0 * scalar for scalar in fields[len(forces) :])]
 
     def factorise(
         self, vector: Tensor, inertia: float, damping: float

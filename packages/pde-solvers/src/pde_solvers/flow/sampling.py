@@ -1,7 +1,7 @@
 """Expressions at the nodes of a grid: as means over each node's volume, where a feature asks."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import attrs
 import numpy as np
@@ -40,7 +40,13 @@ class Line:
         return cls(nodes, nodes)
 
     @classmethod
-    def following(cls, axis: Axis, on_faces: bool, features: AxisFeatures | None) -> "Line":
+    def following(
+        cls,
+        axis: Axis,
+        on_faces: bool,
+        features: AxisFeatures | None,
+        cast: Callable[[Tensor], Tensor],
+    ) -> "Line":
         """Two Gauss points in each piece into which the `features` cut a node's extent."""
         nodes = axis.faces if on_faces else axis.centres
         if features is None or not features.spans:
@@ -57,7 +63,7 @@ class Line:
             mean[[0, -1]] = torch.lerp(
                 mean[0], mean[-1], axis.widths[-1] / axis.widths[[0, -1]].sum()
             )
-        return cls(nodes, points, mean, copy)
+        return cls(nodes, points, cast(mean), cast(copy))
 
 
 def means(values: Tensor, lines: Sequence[Line]) -> Tensor:

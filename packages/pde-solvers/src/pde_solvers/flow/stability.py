@@ -7,10 +7,10 @@ from torch import Tensor
 
 from pde_core.symbols import partial
 from pde_solvers.flow.boundary import BoundaryValues
-from pde_solvers.flow.runge_kutta import TABLEAUS
 from pde_solvers.flow.sampling import Sampled
 from pde_solvers.flow.scheme import Scheme
 from pde_solvers.flow.staggering import Fields, lower, upper
+from pde_solvers.grids.runge_kutta import TABLEAUS
 
 _SAFETY = 0.8
 

@@ -1,13 +1,22 @@
 """The time stepper of a flow, in eager torch or compiled."""
 
+import functools
+
 import attrs
+import sympy
+import torch
 from torch import Tensor
 
 from pde_core import compiling
-from pde_solvers.flow.kernels import compiled_steps
-from pde_solvers.flow.runge_kutta import step
+from pde_solvers.compilation.compiled_loop import CompiledLoop, Keep
+from pde_solvers.flow.layout import Layout
 from pde_solvers.flow.scheme import Scheme
+from pde_solvers.flow.staggering import Fields
 from pde_solvers.grids.grid import Grid
+from pde_solvers.grids.runge_kutta import TABLEAUS
+
+_LARGE = 4096
+"""States this large step one by one: one build serves any batch, and each fits a cache."""
 
 
 @attrs.frozen(eq=False)
@@ -51,8 +60,60 @@ class FlowStepper:
         self, state: Tensor, time: float | Tensor, steps: int, source: Tensor | None = None
     ) -> Tensor:
         now = self.scheme.moment(time)
-        if self.native:
-            return compiled_steps(self.scheme, self.order, state, now, self.dt, source, steps)
-        for index in range(steps):
-            state = step(self.scheme, self.order, state, now + index * self.dt, self.dt, source)
-        return state
+        if not self.native:
+            for index in range(steps):
+                state = _step(
+                    self.scheme, self.order, state, now + index * self.dt, self.dt, source
+                )
+            return state
+        given = [state, now, now.new_tensor([self.dt]), *self.scheme.draws.values()]
+        inputs = [each.to(now) for each in (given if source is None else [*given, source])]
+        loop = _loop(self.scheme.layout, self.order, tuple(self.scheme.draws))
+        if (batch := max(map(len, inputs))) == 1 or state[0].numel() < _LARGE:
+            return loop(steps, self.dt, *inputs)
+        members = zip(*(each.split(1) * (batch // len(each)) for each in inputs), strict=True)
+        return torch.cat([loop(steps, self.dt, *member) for member in members])
+
+
+def _step(
+    scheme: Scheme,
+    order: int,
+    state: Tensor,
+    time: Tensor,
+    dt: float | Tensor,
+    source: Tensor | None,
+) -> Tensor:
+    """Runge-Kutta, with the pressure found anew in every stage."""
+    walls = functools.cache(lambda node: scheme.boundary(time + node * dt))
+    extra = None if source is None else scheme.spread(source)
+    strides = [weight * dt for weight in scheme.layout.weights]
+
+    def settled(fields: Fields, node: float) -> Fields:
+        imposed = scheme.impose(fields, walls(node)) if scheme.boundary.timed else fields
+        return scheme.layout.project(imposed)
+
+    def rate(fields: Fields, node: float) -> Fields:
+        rates = scheme.rates(
+            settled(fields, node) if node else fields, time + node * dt, walls(node)
+        )
+        return rates if extra is None else list(map(torch.add, rates, extra))
+
+    def moved(fields: Fields, rates: Fields, share: float) -> Fields:
+        return [torch.addcmul(*each, value=share) for each in zip(fields, strides, rates)]
+
+    return scheme.pack(
+        settled(TABLEAUS[order].step(rate, moved, scheme.unpack(state, walls(0))), 1)
+    )
+
+
+@functools.lru_cache(maxsize=8)
+def _loop(layout: Layout, order: int, symbols: tuple[sympy.Symbol, ...]) -> CompiledLoop:
+    """It holds dt, one tensor for each of `symbols`, and any source."""
+    fixed = None if symbols else Scheme(layout, {})
+
+    def step(_: Keep, state: Tensor, time: Tensor, dt: Tensor, *rest: Tensor) -> Tensor:
+        scheme = fixed or Scheme(layout, dict(zip(symbols, rest)))
+        source = rest[-1] if len(rest) > len(symbols) else None
+        return _step(scheme, order, state, time, dt, source).contiguous()
+
+    return CompiledLoop(step, compiling.compiled)

@@ -7,6 +7,7 @@ import math
 import torch
 from torch import Tensor
 
+from pde_core.compiling import Function, compiled
 from pde_solvers.compilation.compiled_loop import CompiledLoop, Keep
 from pde_solvers.fourier import exponential
 from pde_solvers.fourier.real_basis import RealBasis, RealMatrix
@@ -17,18 +18,23 @@ MAX_POINTS = {1: 512, 2: 192, 3: 128}
 """Along any axis of the padded grid. Beyond that the FFT is quicker."""
 _WIDEST_1D = 1 << 20
 """So is it in 1D, once trajectories × points² passes this."""
+_TINY, _STAGES_PER_CALL = 512, 8
+"""On so few numbers, a call or an allocation takes as long as a stage. Stages then share one."""
+
+
+def _built(function: Function, *examples: Tensor) -> Function:
+    from torch._inductor import config
+
+    with config.patch({"aot_inductor.allow_stack_allocation": examples[0].numel() <= _TINY}):
+        return compiled(function, *examples)
 
 
 class CompiledFourierStepper:
     """The same steps as `plain`, up to round-off. Gradients are of first order only."""
 
     def __init__(self, plain: FourierStepper, products: Products, options: Options) -> None:
-        self.dt, self.order, self.grid, self.project = (
-            plain.dt,
-            plain.order,
-            plain.grid,
-            plain.project,
-        )
+        self.dt, self.order, self.grid = plain.dt, plain.order, plain.grid
+        self.project = plain.project
         self._plain, self._products, operators = plain, products, plain.operators
         like = torch.zeros((), dtype=options.dtype)
         self._basis = basis = RealBasis(plain.modes, products.points, like)
@@ -39,13 +45,13 @@ class CompiledFourierStepper:
         ]
         self._matrices = [RealMatrix(matrix, basis) for matrix in matrices]
         flat = [weight.flatten() for each in self._matrices for weight in each.weights]
-        numbers = torch.cat([*flat, flat[0].new_tensor([self.dt])]).to(like)
+        self._numbers = torch.cat([*flat, flat[0].new_tensor([self.dt])]).to(like)
         self._forcing = None
         if plain.forcing is not None:
             self._forcing = plain.modes.synthesise(plain.forcing, self.grid.cells)
-        # A call costs some microseconds, which tiny grids share among several steps.
-        self._unrolled = max(1, 8 // self.order if math.prod(products.points) <= 512 else 1)
-        self._loop = CompiledLoop(self._block, self._unrolled * self.dt, numbers)
+        tiny = math.prod(products.points) <= _TINY
+        self._unrolled = max(1, _STAGES_PER_CALL // self.order) if tiny else 1
+        self._loop = CompiledLoop(self._block, _built)
 
     def __call__(self, state: Tensor, time: float | Tensor, source: Tensor | None = None) -> Tensor:
         return self.leap(state, time, 1, source)
@@ -58,9 +64,10 @@ class CompiledFourierStepper:
             blocks, left = 0, steps
         if blocks:
             terms = [term for term in (self._forcing, source) if term is not None]
-            held = self._enter(functools.reduce(torch.add, terms)) if terms else torch.zeros(0)
+            held = [self._enter(functools.reduce(torch.add, terms))] if terms else []
             now = torch.as_tensor(time, dtype=state.dtype).reshape(-1)
-            state = self._loop(self._enter(state), held, now, blocks)
+            span = self._unrolled * self.dt
+            state = self._loop(blocks, span, self._enter(state), now, self._numbers, *held)
             state = self._basis.synthesise(state, padded=False).movedim((-3, -2), (0, 1))
         return (
             self._plain.leap(state, time + (steps - left) * self.dt, left, source)
@@ -74,7 +81,7 @@ class CompiledFourierStepper:
         return self._basis.analyse(values.movedim((0, 1), (-3, -2)), padded=False)
 
     def _block(
-        self, state: Tensor, held: Tensor, time: Tensor, numbers: Tensor, keep: Keep
+        self, keep: Keep, state: Tensor, time: Tensor, numbers: Tensor, held: Tensor | None = None
     ) -> Tensor:
         shapes = [weight.shape for matrix in self._matrices for weight in matrix.weights]
         views = map(Tensor.view, numbers[:-1].split([shape.numel() for shape in shapes]), shapes)
@@ -93,7 +100,7 @@ class CompiledFourierStepper:
             ]
             joined = torch.stack(products, -2) if products[1:] else products[0].unsqueeze(-2)
             spectra = self._basis.analyse(joined)
-            return outputs(spectra, held if held.numel() else None)
+            return outputs(spectra, held)
 
         # The step is among the numbers, so that one library serves them all.
         for index in range(self._unrolled):

@@ -8,7 +8,7 @@ import scipy.fft
 import torch
 from torch import Tensor
 
-from pde_solvers.fourier.adjoint import linear
+from pde_solvers.compilation.adjoint import linear
 from pde_solvers.grids.grid import Grid
 
 

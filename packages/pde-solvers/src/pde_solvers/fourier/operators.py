@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from pde_core.symbols import Partial
+from pde_solvers.compilation.adjoint import linear
 from pde_solvers.evolution import Evolution
-from pde_solvers.fourier.adjoint import linear
 from pde_solvers.fourier.modes import Modes
 from pde_solvers.fourier.splitting import Entry, Splitting
 

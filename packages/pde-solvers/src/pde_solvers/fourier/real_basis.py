@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from pde_solvers.fourier.adjoint import linear
+from pde_solvers.compilation.adjoint import linear
 from pde_solvers.fourier.modes import Modes
 
 _FUSED_ROWS = 2

@@ -24,18 +24,19 @@ from pde_core.scaling import find_scales
 from pde_core.structure import floating_fields, is_linear
 from pde_core.symbols import Where, coordinate, partial, partials
 from pde_solvers.evolution import Evolution, read_evolution
+from pde_solvers.grids import runge_kutta
+from pde_solvers.grids.averaging import mapped, overlaps
 from pde_solvers.grids.derived import WithDefinitions
 from pde_solvers.grids.grid import Grid
 from pde_solvers.grids.interpolation import GridSolution
 from pde_solvers.grids.pointwise import Pointwise, stacked
 from pde_solvers.grids.resolution import doubled_to_show
+from pde_solvers.grids.runge_kutta import TABLEAUS, ExplicitStepper, Method
 from pde_solvers.grids.stiffness import Linearisation, largest
 from pde_solvers.stepping import Cells, Options, Rate, Unfit
-from pde_solvers.volumes import runge_kutta
 from pde_solvers.volumes.balance import Balance, Rates, through_rings
 from pde_solvers.volumes.linear import LARGEST_DIRECT_3D
 from pde_solvers.volumes.meshing import find_breaks, layered_grid
-from pde_solvers.volumes.runge_kutta import ExplicitStepper, Method
 from pde_solvers.volumes.sources import cell_means
 from pde_solvers.volumes.steady import PseudoTime, SteadyBalance
 from pde_solvers.volumes.walls import read_rules, side_name
@@ -159,7 +160,7 @@ class VolumeFamily:
                 rate, u, time, dt, runge_kutta.chebyshev_stages(dt * radius)
             )
 
-        methods: dict[int, Method] = {1: runge_kutta.euler, 2: stabilised, 4: runge_kutta.rk4}
+        methods: dict[int, Method] = {1: TABLEAUS[1], 2: stabilised, 4: TABLEAUS[4]}
         return ExplicitStepper(rates, methods[order], dt, order, rates.grid, adaptive=order == 2)
 
     def steady(self, cells: Cells, guess: Tensor | None, options: Options) -> Tensor:
@@ -288,10 +289,7 @@ class VolumeFamily:
     def restrict(self, state: Tensor, cells: Cells) -> Tensor:
         """Each coarse cell takes the mean of the fine ones that it overlaps."""
         pairs = zip(self.grid(tuple(state.shape[2:])).axes, self.grid(cells).axes, strict=True)
-        for dim, (fine, coarse) in enumerate(pairs, 2):
-            overlap = fine.faces[:, None].clamp(coarse.faces[:-1], coarse.faces[1:]).diff(dim=0)
-            state = (state.movedim(dim, -1) @ (overlap / coarse.widths).to(state)).movedim(-1, dim)
-        return state
+        return mapped(state, [overlaps(fine.faces, coarse.faces) for fine, coarse in pairs])
 
     def slopes(
         self, rates: Rates, options: Options

@@ -16,18 +16,19 @@ from pde_core.running import Solution
 from pde_core.symbols import Partial, Where, coordinate, differentiate, partial, partials
 from pde_core.terms import Term, divergence_form, substituted
 from pde_solvers.evolution import Evolution, read_evolution
+from pde_solvers.grids import runge_kutta
 from pde_solvers.grids.derived import WithDefinitions
 from pde_solvers.grids.grid import Grid
 from pde_solvers.grids.interpolation import GridSolution
 from pde_solvers.grids.pointwise import Pointwise, stacked
 from pde_solvers.grids.resolution import sampled
+from pde_solvers.grids.runge_kutta import ExplicitStepper
 from pde_solvers.grids.stiffness import Linearisation, largest
 from pde_solvers.stepping import Cells, Options, Unfit
-from pde_solvers.volumes import runge_kutta, weno
+from pde_solvers.volumes import weno
 from pde_solvers.volumes.balance import Balance, Rates
 from pde_solvers.volumes.differences import Line
 from pde_solvers.volumes.family import VolumeFamily
-from pde_solvers.volumes.runge_kutta import ExplicitStepper
 
 _THIN_SHOCKS = {True: 1000, False: 100}
 """The Péclet number from which viscous shocks are captured, by whether the box is periodic."""
@@ -149,7 +150,7 @@ class ShockFamily(VolumeFamily):
 
     def stepper(self, cells: Cells, dt: float, options: Options) -> ExplicitStepper:
         rates, order = self.rates(cells, options), options.order or 3
-        method = runge_kutta.ssp_rk3 if order == 3 else runge_kutta.euler
+        method = runge_kutta.ssp_rk3 if order == 3 else runge_kutta.TABLEAUS[1]
         return ExplicitStepper(rates, method, dt, order, rates.grid)
 
     def solution(self, state: Tensor, time: float, options: Options) -> Solution:

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import TypeVar
 
 import attrs
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from pde_solvers.grids.grid import Grid
 
+State = TypeVar("State")
 Rate = Callable[[Tensor, float | Tensor], Tensor]
 Method = Callable[[Rate, Tensor, float | Tensor, float], Tensor]
 
@@ -17,23 +19,56 @@ _DAMPING = 1.0
 """More than the customary 2/13: it costs few stages, and a rough start then fades quickly."""
 
 
-def euler(rate: Rate, u: Tensor, time: float | Tensor, dt: float) -> Tensor:
-    return torch.add(u, rate(u, time), alpha=dt)
+@attrs.frozen
+class Tableau:
+    """A method whose every stage starts from the state and uses only the rate before it."""
+
+    nodes: tuple[float, ...]
+    weights: tuple[float, ...]
+    courant: float
+    """The largest Δt |λ| for waves. Below third order they grow, and diffusion must hold them."""
+    decay: float
+    """The largest Δt |λ| for decay."""
+
+    def __call__(self, rate: Rate, u: Tensor, time: float | Tensor, dt: float) -> Tensor:
+        return self.step(
+            lambda u, node: rate(u, time + node * dt),
+            lambda u, slope, share: torch.add(u, slope, alpha=share * dt),
+            u,
+        )
+
+    def step(
+        self,
+        rate: Callable[[State, float], State],
+        moved: Callable[[State, State, float], State],
+        start: State,
+    ) -> State:
+        """`rate` is at a share of the step, and `moved` goes along a slope for a share of it."""
+        stage = total = start
+        for node, weight, onwards in zip(self.nodes, self.weights, (*self.nodes[1:], 0)):
+            slope = rate(stage, node)
+            if weight:
+                total = moved(total, slope, weight)
+            if onwards:
+                stage = moved(start, slope, onwards)
+        return total
+
+
+TABLEAUS = {
+    1: Tableau((0,), (1,), 0.5, 2.0),
+    2: Tableau((0, 1 / 2), (0, 1), 0.8, 2.0),
+    3: Tableau((0, 1 / 3, 2 / 3), (1 / 4, 0, 3 / 4), 1.73, 2.51),
+    4: Tableau((0, 1 / 2, 1 / 2, 1), (1 / 6, 1 / 3, 1 / 3, 1 / 6), 2.82, 2.78),
+}
+"""By order."""
 
 
 def ssp_rk3(rate: Rate, u: Tensor, time: float | Tensor, dt: float) -> Tensor:
     """Shu and Osher's convex combination of Euler steps, which adds no oscillation of its own."""
+    euler = TABLEAUS[1]
     first = euler(rate, u, time, dt)
     second = torch.lerp(u, euler(rate, first, time + dt, dt), 1 / 4)
     return torch.lerp(u, euler(rate, second, time + dt / 2, dt), 2 / 3)
-
-
-def rk4(rate: Rate, u: Tensor, time: float | Tensor, dt: float) -> Tensor:
-    a = rate(u, time)
-    b = rate(torch.add(u, a, alpha=dt / 2), time + dt / 2)
-    c = rate(torch.add(u, b, alpha=dt / 2), time + dt / 2)
-    d = rate(torch.add(u, c, alpha=dt), time + dt)
-    return torch.add(u, torch.add(a + d, b + c, alpha=2), alpha=dt / 6)
 
 
 def chebyshev_stages(stiffness: float) -> int:
