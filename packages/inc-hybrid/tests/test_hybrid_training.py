@@ -41,6 +41,17 @@ def test_the_corrector_beats_the_plain_solver_on_fresh_starts_and_conserves(trai
     assert scores["indirect"].drift < 1e-14
 
 
+def test_training_on_either_device_beats_the_plain_solver_and_is_judged(device):
+    testbed = bed(device=str(device))
+    run = Training(testbed).run()
+    assert all(
+        tensor.device.type == device.type for tensor in run.trained.weights["indirect"].values()
+    )
+    scores = compare(testbed, run.trained, count=4, rivals=False).scores
+    assert scores["indirect"].mse.mean() < scores["none"].mse.mean() / 4
+    assert 0 < run.assess().estimated_error < 0.05
+
+
 def test_training_resumed_at_every_step_ends_bitwise_equal():
     settings = {"steps": 3, "end": 0.2, "modes": ["scaled", "indirect"]}
     whole, store = Training(bed(**settings)).run(), {}

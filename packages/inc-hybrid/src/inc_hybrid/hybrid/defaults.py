@@ -16,7 +16,11 @@ from pde_solvers.stepping import Cells, Family, Options, Staggered
 _DATA_SECONDS = 120.0
 """Of a nominal core, for the data. With a time budget they get a third of it."""
 _MOST_TRAJECTORIES = 32
-_WORTH_COMPILING = 240.0
+_COMPILING_SECONDS, _COMPILING_STEPS = 240.0, 200
+"""From here on, a flow's libraries repay the minute or so that they take to build."""
+_PERTURBATION, _EMBEDDING = 0.2, 4
+_BATCH_CELLS, _LARGEST_BATCH = 8192, 16
+"""On so few cells, a batch costs little more than one roll-out."""
 
 
 def filled_settings(
@@ -37,13 +41,13 @@ def filled_settings(
         dt = (end - start) / max(100, math.ceil(2 * (end - start) / stable))
     given = filled(
         attrs.evolve(given, cells=cells, fine_cells=fine, dt=dt),
-        perturbation=0.2 * (not problem.random),
+        perturbation=0.0 if problem.random else _PERTURBATION,
         loss="statistics" if given.statistics else "states",
-        embedding=4 * (count > 1 and len(domain.periodic) < count),
-        batch=min(max(8192 // math.prod(cells), 1), 16),
+        embedding=_EMBEDDING if count > 1 and len(domain.periodic) < count else 0,
+        batch=min(max(_BATCH_CELLS // math.prod(cells), 1), _LARGEST_BATCH),
         compile=isinstance(family, Staggered)
-        and (seconds or math.inf) >= _WORTH_COMPILING
-        and (given.steps or math.inf) > 200
+        and (seconds or math.inf) >= _COMPILING_SECONDS
+        and (given.steps or math.inf) > _COMPILING_STEPS
         and compiling.available(),
     )
     if given.trajectories is None:

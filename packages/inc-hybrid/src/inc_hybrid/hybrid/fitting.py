@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from inc_hybrid.correction import Corrected, Mode
-from inc_hybrid.hybrid.losses import Following, Matching
+from inc_hybrid.hybrid.losses import GROWING, Following, Matching
 from inc_hybrid.hybrid.testbed import Testbed
 from inc_hybrid.hybrid.trajectories import Trajectories
 from inc_hybrid.hybrid.unrolling import weight_norm
@@ -20,8 +20,10 @@ from pde_solvers.stepping import STEP_BYTES, Draws
 
 OptimizerFactory = Callable[[Iterable[Tensor]], torch.optim.Optimizer]
 
-_VALIDATIONS = 10
-_LEAST_STEPS = 40
+_WARM_UP = 20
+"""Steps over which the learning rate rises."""
+_VALIDATIONS, _LEAST_STEPS = 10, 40
+"""Validations in a training, and the fewest steps that each is worth."""
 _RECENCY = 8
 """In the mean of the weights, step n counts as n to about this power."""
 _PATIENCE = 50
@@ -67,8 +69,8 @@ class Fit:
     def step(self, share: float) -> dict[str, float]:
         """One optimizer step, `share` of the way through. At 1 the last validation follows."""
         given, parameters = self.testbed.settings, list(self.corrector.parameters())
-        unroll = round(given.unroll ** min(share / 0.8, 1))
-        rate = given.rate * min((self.steps + 1) / 20, (1 + math.cos(math.pi * share)) / 2)
+        unroll = round(given.unroll ** min(share / GROWING, 1))
+        rate = given.rate * min((self.steps + 1) / _WARM_UP, (1 + math.cos(math.pi * share)) / 2)
         loss = self._lesson.loss(self.hybrid, self.steps, unroll, share)
         self._optimizer.zero_grad()
         (loss + given.penalty / self._ranks.count * weight_norm(parameters)).backward()

@@ -18,8 +18,11 @@ from pde_solvers.stepping import Draws
 Hybrid = Callable[[Draws], Corrected]
 """The solver in training, for a batch with these random values."""
 
-_PULL = 0.1
-"""The share of the way to the targets that each of the first steps pulls."""
+GROWING = 0.8
+"""The share of the training over which roll-outs grow to their full length."""
+
+_PULL, _PULLING = 0.1, 0.7
+"""The share of the way to the targets that the first step pulls, and of the training that does."""
 _NUDGE = 0.02
 """The size of a correction over one step of the solver, as a share of the fluctuations."""
 _MEANS = 12.0
@@ -49,7 +52,9 @@ class Following:
         """This process's part of the loss of optimizer step `step`, `share` of the way through."""
         given = self._testbed.settings
         generator = seeded("batch", given.seed, step)
-        room = min(given.lead * min(share / 0.8, 1), self._training.states.shape[1] - 1 - unroll)
+        room = min(
+            given.lead * min(share / GROWING, 1), self._training.states.shape[1] - 1 - unroll
+        )
         lead = int(torch.randint(int(room) + 1, (), generator=generator)) if given.lead else 0
         windows = self._training.windows(given.batch or 1, lead + unroll, generator)
         return self._error(hybrid, *windows, lead, self._ranks)
@@ -102,7 +107,7 @@ class Matching:
         stepper = hybrid({symbol: values[own] for symbol, values in self._draws.items()})
         state = self.carried[own].to(self._starts)
         state = self._targets.pulled(
-            state, moments(state, testbed), _PULL * max(1 - share / 0.7, 0)
+            state, moments(state, testbed), _PULL * max(1 - share / _PULLING, 0)
         )
         time = testbed.time(step * (testbed.settings.lead + testbed.settings.unroll))
         with torch.no_grad():

@@ -21,6 +21,7 @@ NETWORKS: dict[str, Callable[[Shape], nn.Module]] = {
 }
 
 _REACH = 6.0
+"""With an embedding, the most that G may be, in usual defects of the plain solver."""
 
 
 class Corrector(nn.Module):
@@ -66,7 +67,8 @@ class Corrector(nn.Module):
         places, gates, shares = torch.ones(3, len(ones), *grid.cells, dtype=torch.float64)
         for a, axis in enumerate(grid.axes):
             places[a] = grid.along(a, torch.linspace(-1, 1, axis.cells))
-            gates[a] = grid.along(a, torch.arange(axis.cells) < axis.cells - (not axis.periodic))
+            if not axis.periodic:
+                gates[a].select(a, -1).zero_()
             shares[a] = grid.along(a, axis.widths.mean() / axis.widths)
         places = places[[not wraps for wraps in periodic]].float()
         for name, tensor in (("places", places), ("gates", gates), ("shares", shares)):

@@ -58,7 +58,7 @@ def read_side(
     """The rules on the low (0) or high (1) `side` of the bounding box along axis `a`."""
     axis, outward, through = space[a], 2 * side - 1, equations.names[a]
     where = f"{axis}_{('min', 'max')[side]}"
-    facing = {normal(other): sympy.Integer(outward * (other == axis)) for other in space}
+    facing = {normal(other): sympy.Integer(outward if other == axis else 0) for other in space}
     residuals = {condition: condition.residual.xreplace(facing) for condition in conditions}
     given, residuals = _peel_values(residuals, equations, axis)
     rules = {field: Robin(ONE, ZERO, value) for field, value in given.items()}

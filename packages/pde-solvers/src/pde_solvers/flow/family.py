@@ -28,7 +28,7 @@ from pde_solvers.flow.stability import stable_dt
 from pde_solvers.flow.staggering import Staggering, volumes
 from pde_solvers.flow.steady import TOLERANCE, march, stable_state, steady_state
 from pde_solvers.flow.stepper import FlowStepper
-from pde_solvers.flow.surfaces import MAX_LEAK, Surfaces
+from pde_solvers.flow.surfaces import MAX_LEAK, MOMENTS, Surfaces
 from pde_solvers.flow.transfer import restricted, sampled
 from pde_solvers.grids.grid import Grid
 from pde_solvers.grids.resolution import resolving
@@ -123,6 +123,7 @@ class FlowFamily:
         return self._grid(tuple(cells))
 
     def cost(self, cells: Cells, dt: float | None) -> float:
+        """Fitted to timings: for a step, the calls, the stencils and the dense transforms."""
         count, channels = math.prod(cells), len(self.channels)
         if dt is not None:
             dense = sum(cells) - max(cells)
@@ -240,7 +241,7 @@ def _require_passage(scheme: Scheme) -> None:
     layout, staggering = scheme.layout, scheme.staggering
     start, stop = layout.surfaces.domain.bounds.get("t", (0.0, 0.0))
     shut = layout.poisson.closed != layout.surfaces.closed
-    for share in (0.0, 0.377, 1.0) if layout.surfaces.obstacles else ():
+    for share in MOMENTS if layout.surfaces.obstacles else ():
         fixed = scheme.boundary(scheme.moment(start + share * (stop - start))).fixed
         batch = max(map(len, scheme.draws.values()), default=1)
         given = [field.expand(batch, *free.shape) for field, free in zip(fixed, layout.free)]

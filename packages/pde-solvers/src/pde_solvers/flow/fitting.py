@@ -20,6 +20,8 @@ _RADIUS = 3.0
 """In cells, of the Gaussian weights. Narrower fits follow the staircase of the immersed wall."""
 _NEIGHBOURS = {2: 64, 3: 160}
 """By dimension: several times as many as a cubic has terms."""
+_OPPOSITE = -0.5
+"""The cosine between the normals on two sides of a body."""
 _AT_ONCE = 2048
 
 
@@ -43,7 +45,7 @@ class Samples:
 
     def __init__(self, surfaces: Surfaces, grid: Grid, rows: Tensor) -> None:
         self._grid, self.points, self.values = grid, surfaces.wrap(rows[:, :-1]), rows[:, -1]
-        periods = [axis.cells * axis.periodic for axis in grid.axes]
+        periods = [axis.cells if axis.periodic else 0 for axis in grid.axes]
         self._tree = KDTree(in_cells(grid, self.points), boxsize=periods)
 
     def count(self, points: Tensor, reach: float) -> int:
@@ -123,4 +125,4 @@ class LocalFit:
         used, inverse = near.unique(return_inverse=True)
         theirs = self._normals(self._samples.points[used])[inverse]
         ours = self._normals(points)[:, None]
-        return ~(((theirs * ours).sum(-1) < -0.5) & ((offsets * theirs).sum(-1) < 0))
+        return ~(((theirs * ours).sum(-1) < _OPPOSITE) & ((offsets * theirs).sum(-1) < 0))

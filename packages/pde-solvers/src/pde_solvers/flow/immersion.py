@@ -20,6 +20,7 @@ from pde_solvers.flow.surfaces import Surfaces
 from pde_solvers.grids.grid import Grid
 
 LEAST_FRACTION = 0.01
+"""The least θ, which keeps the weights and the Newton matrix well scaled."""
 _BISECTIONS = 12
 _TRACING_STEPS = 24
 
@@ -88,10 +89,10 @@ def immerse(surfaces: Surfaces, grid: Grid, channel: int) -> Immersion:
         drain[cut] += coupling * (1 / fraction - 1)
         feed[cut] += coupling * (wall / fraction - behind[cut])
         excess[cut] += coupling * (1 / fraction - 2)
-        diagonal += links.coupling / (1 + links.to_side)
+        diagonal += torch.where(links.to_side, links.coupling / 2, links.coupling)
     # By Gershgorin's theorem, no eigenvalue then exceeds those of the bare grid.
     weight = 1 / (1 + (excess / (2 * diagonal) - 1e-3).clamp(min=0))
-    return Immersion(solid, held, drain, feed, weight * ~solid, torch.cat(crossings))
+    return Immersion(solid, held, drain, feed, weight.masked_fill(solid, 0), torch.cat(crossings))
 
 
 def _wall_values(surfaces: Surfaces, channel: int, at: Tensor) -> tuple[Tensor, Tensor]:
@@ -115,7 +116,7 @@ def _links(grid: Grid, channel: int, a: int, sign: int) -> _Links:
     direction = sign * torch.eye(len(grid.axes), dtype=torch.float64)[a]
     to_side = (neighbour == own) & (a != channel)
     lengths = torch.where(to_side, lengths / 2, lengths)
-    step = grid.along(a, lengths * ((neighbour != own) | to_side))[..., None] * direction
+    step = grid.along(a, lengths.where((neighbour != own) | to_side, 0))[..., None] * direction
     coupling = grid.along(a, 1 / (lengths * extents))
     return _Links(a - len(grid.axes), neighbour, step, coupling, grid.along(a, to_side))
 

@@ -17,6 +17,7 @@ from pde_solvers.stepping import Unfit
 MAX_AXIS_CELLS = 8192
 LONGEST_WHOLE = 192
 _BLOCK = 64
+"""Cells in a block. Past three blocks, their products and the seams cost less than one whole."""
 
 
 class BoxModes:
@@ -116,8 +117,8 @@ def _summed(lines: Sequence[Tensor]) -> Tensor:
 def _operator(axis: Axis, opened: Sequence[bool]) -> Tensor:
     """−∂² as a symmetric matrix `(n, n)`, for values times the roots of the widths."""
     scale, conductance = axis.widths.rsqrt(), 1 / spans(axis)
-    conductance[0] *= opened[0] or axis.periodic
-    conductance[-1] *= opened[1] or axis.periodic
+    if not axis.periodic:
+        conductance[[-side for side in (0, 1) if not opened[side]]] = 0
     jumps = (wrapped if axis.periodic else bordered)(torch.diag(scale), -1).diff()
     return -(jumps * conductance).diff() * scale
 

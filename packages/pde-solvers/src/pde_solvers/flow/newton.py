@@ -19,14 +19,17 @@ from pde_solvers.flow.scheme import Scheme
 from pde_solvers.flow.staggering import Fields, volumes
 
 _PENALTY = 1e6
+"""γ over the other terms. An update keeps this little divergence, and loses as many digits."""
 _MEMORY = 12
+"""The most updates from one factorisation."""
 _MOST_SECONDS, _LEAST_FACTORISATIONS = 200, 12
 _ROUND_OFF = 1e-5
+"""An update this small that does not shrink is the noise of the penalty."""
 _TINY = 1e-100
 
 
 def factorisation_cost(cells: Sequence[int], channels: int) -> tuple[float, float]:
-    """Roughly the seconds and the bytes. The widest separators dominate on large grids."""
+    """The seconds and the bytes, fitted to runs. The widest separators dominate on large grids."""
     unknowns, section = channels * math.prod(cells), math.prod(cells) / max(cells)
     separator, cubes = channels * section, max(cells) / section ** (1 / (len(cells) - 1))
     return (

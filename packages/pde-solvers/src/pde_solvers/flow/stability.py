@@ -13,6 +13,7 @@ from pde_solvers.flow.staggering import Fields, lower, upper
 from pde_solvers.grids.runge_kutta import TABLEAUS
 
 _SAFETY = 0.8
+"""The flow may speed up between two looks at it."""
 
 
 def stable_dt(scheme: Scheme, state: Tensor, time: float, order: int) -> float:

@@ -22,6 +22,10 @@ Side = tuple[int, int]
 """An axis, and 0 for its low end or 1 for its high end."""
 
 MAX_LEAK = 0.01
+"""The share by which the given inflow and outflow may differ, as tables and profiles do."""
+MOMENTS = (0.0, 0.377, 1.0)
+"""Shares of the duration at which that is checked. The middle one is no node of a plain wave."""
+_GOLDEN = 0.618
 
 
 @attrs.frozen(eq=False)
@@ -117,7 +121,7 @@ class Surfaces:
 
     def _check_balance(self) -> None:
         start, stop = self.domain.bounds.get("t", (0.0, 0.0))
-        for time in {start + (stop - start) * share for share in (0.0, 0.377, 1.0)}:
+        for time in {start + (stop - start) * share for share in MOMENTS}:
             fluxes = [
                 self.values(part, rule.given, time) * part.normals[:, a] * part.weights
                 for part in self.parts
@@ -149,7 +153,7 @@ class Surfaces:
         for part in self.parts:
             rule = part.rules.channels[channel]
             if isinstance(rule, Robin) and rule.fixes:
-                shares = torch.arange(len(part.points), dtype=torch.float64) * 0.618 % 1
+                shares = torch.arange(len(part.points), dtype=torch.float64) * _GOLDEN % 1
                 samples.append(self.values(part, rule.given, start + (stop - start) * shares))
         return torch.cat(samples)
 
