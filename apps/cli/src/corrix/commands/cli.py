@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Argument, Context, Option
@@ -13,14 +13,10 @@ from typer import Argument, Context, Option
 from corrix import __version__
 from corrix.commands import hybrid as hybrid_commands
 from corrix.commands import options
+from corrix.commands.exits import BAD_INPUT, FAILED, SYSTEM_FAULT, exit_if
 from corrix.runs.messages import say
 from io_archive.errors import FormatError
-from pde_core.errors import ProblemError
-
-if TYPE_CHECKING:
-    from corrix.runs.job import Job
-
-SYSTEM_FAULT, BAD_INPUT, FAILED = 1, 2, 3
+from pde_core.errors import Diverged, ProblemError
 
 app = typer.Typer(
     help="Solve partial differential equations written in one small file.",
@@ -42,17 +38,15 @@ def run(arguments: Sequence[str], started: float | None = None) -> int:
     except (ProblemError, FormatError) as error:
         say(f"error: {error}")
         return BAD_INPUT
+    except Diverged as failure:
+        say(f"error: {failure}")
+        return FAILED
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         advice = " What was saved before is intact: free some space, and resume or repeat." * full
         say(f"error: {error.filename or 'output'}: {error.strerror or error}.{advice}")
         return SYSTEM_FAULT if full or not error.filename else BAD_INPUT
     return 0
-
-
-def exit_by_verdict(job: "Job") -> None:
-    if job.record.failure is not None:
-        raise typer.Exit(FAILED)
 
 
 def _print_version(asked: bool) -> None:
@@ -97,8 +91,9 @@ def solve(
     if seeds:
         from corrix.commands.seeds import begin_seeds
 
-        raise typer.Exit(FAILED * (begin_seeds(request, seeds, context.obj) == "failed"))
-    exit_by_verdict(begin(request, context.obj))
+        exit_if(begin_seeds(request, seeds, context.obj) == "failed")
+    else:
+        exit_if(begin(request, context.obj).failed)
 
 
 @app.command()
@@ -121,7 +116,7 @@ def simulate(
     request = Request(
         SIMULATE, problem, options.overrides(sets, flags), out, None, overwrite, start
     )
-    exit_by_verdict(begin(request, context.obj))
+    exit_if(begin(request, context.obj).failed)
 
 
 @app.command()
@@ -132,8 +127,9 @@ def resume(context: Context, folder: options.RunFolder, device: options.Device =
     from corrix.runs.folder import Folder
 
     if not Folder(folder).holds_run and seeds.members(Folder(folder)):
-        raise typer.Exit(FAILED * (seeds.resume_seeds(folder, device, context.obj) == "failed"))
-    exit_by_verdict(launch.resume(folder, device, context.obj))
+        exit_if(seeds.resume_seeds(folder, device, context.obj) == "failed")
+    else:
+        exit_if(launch.resume(folder, device, context.obj).failed)
 
 
 @app.command("eval")

@@ -1,7 +1,6 @@
 """`corrix export`: a solution on a lattice, for ParaView and as CSV."""
 
 import math
-import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from pde_core.geometry import Domain
 from pde_core.running import OnGrid
 from pde_core.structure import find_flow
 from pde_core.symbols import partial
+from pde_solvers.simulation.settings import read_counts
 
 MAX_POINTS = 10_000_000
 MAX_FRAMES = 10_000
@@ -36,7 +36,7 @@ def export(
     problem, solution = job.pinned({name: job.problem.number(text) for name, text in sets.items()})
     domain = problem.domain
     own = solution.cells if isinstance(solution, OnGrid) else None
-    space = _space(domain, _counts(cells, domain) if cells else own)
+    space = _space(domain, read_counts(cells, len(domain.space), "--cells") if cells else own)
     shape = tuple(map(len, space.values()))
     inside = domain.contains(nodes(space))
     if frames is not None and not (domain.timed and 2 <= frames <= MAX_FRAMES):
@@ -69,18 +69,9 @@ def export(
     return [series, table]
 
 
-def _counts(text: str, domain: Domain) -> list[int]:
-    valid = re.fullmatch(r"[1-9]\d{0,8}([x×][1-9]\d{0,8})*", text.lower())
-    counts = list(map(int, re.findall(r"\d+", text))) if valid else []
-    counts *= len(domain.space) if len(counts) == 1 else 1
-    if not counts or len(counts) != len(domain.space):
-        raise ProblemError(f"--cells {text}: give one count, or one per space axis, as in 256x64")
-    return counts
-
-
-def _space(domain: Domain, cells: list[int] | None) -> dict[str, np.ndarray]:
+def _space(domain: Domain, cells: tuple[int, ...] | None) -> dict[str, np.ndarray]:
     if not cells:
         return ticks(domain, domain.space, _USUAL_POINTS[len(domain.space)])
-    if math.prod(count + 1 for count in cells) > MAX_POINTS:
-        raise ProblemError(f"a frame may have {MAX_POINTS:,} points. Give fewer --cells.")
+    if not all(cells) or math.prod(count + 1 for count in cells) > MAX_POINTS:
+        raise ProblemError(f"--cells: a frame needs a cell, and may have {MAX_POINTS:,} points")
     return {axis: np.linspace(*domain.bounds[axis], n + 1) for axis, n in zip(domain.space, cells)}

@@ -8,8 +8,8 @@ import typer
 from typer import Context, Option
 
 from corrix.commands import options
-from corrix.runs.messages import say
-from pde_core.errors import Diverged, located
+from corrix.commands.exits import exit_if
+from pde_core.errors import located
 
 app = typer.Typer(
     help="A coarse solver with a learned source term (INC).",
@@ -40,16 +40,13 @@ def train(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Make data with the fine solver, and train a corrector for the coarse one."""
-    from corrix.commands.cli import exit_by_verdict
     from corrix.methods.registry import HYBRID
     from corrix.runs.launch import Request, begin
 
     files = f"[{', '.join(str(_quoted(path)) for path in data)}]" if data else None
     flags = {"seed": seed, "steps": steps, "data": files, "device": device}
     overrides = options.overrides(sets, {f"hybrid.{key}": value for key, value in flags.items()})
-    exit_by_verdict(
-        begin(Request(HYBRID, problem, overrides, out, seconds, overwrite), context.obj)
-    )
+    exit_if(begin(Request(HYBRID, problem, overrides, out, seconds, overwrite), context.obj).failed)
 
 
 @app.command()
@@ -69,7 +66,6 @@ def run(
     """Roll a trained corrector out, from the problem's start or from your own."""
     import attrs
 
-    from corrix.commands.cli import exit_by_verdict
     from corrix.methods.hybrid import rollout_request, trained_in
     from corrix.runs.folder import Folder
     from corrix.runs.launch import begin
@@ -81,7 +77,7 @@ def run(
     if out is None:
         request.record()  # a refusal then leaves no folder behind
         request = attrs.evolve(request, out=Folder.fresh(f"{folder.resolve().name}-rollout").path)
-    exit_by_verdict(begin(request, context.obj))
+    exit_if(begin(request, context.obj).failed)
 
 
 @app.command()
@@ -94,14 +90,9 @@ def compare(
     device: options.Device = "cpu",
 ) -> None:
     """On fresh starts: the fine solver, plain coarser ones, and each trained mode."""
-    from corrix.commands.cli import FAILED
     from corrix.commands.hybrid_reports import compare_modes
 
-    try:
-        print(compare_modes(folder, seed or 0, starts, device))
-    except Diverged as failure:
-        say(f"error: {failure}")
-        raise typer.Exit(FAILED) from None
+    print(compare_modes(folder, seed or 0, starts, device))
 
 
 @app.command()
@@ -109,14 +100,9 @@ def noise(
     problem: options.ProblemName, sets: options.Sets = None, device: options.Device = None
 ) -> None:
     """Inject equal noise into the state and into the right-hand side."""
-    from corrix.commands.cli import FAILED
     from corrix.commands.hybrid_reports import noise_table
     from corrix.runs.sources import find_source
 
     source = find_source(problem)
-    try:
-        with located(problem):
-            print(noise_table(source.read(options.overrides(sets, {"hybrid.device": device}))))
-    except Diverged as failure:
-        say(f"error: {failure}")
-        raise typer.Exit(FAILED) from None
+    with located(problem):
+        print(noise_table(source.read_anew(options.overrides(sets, {"hybrid.device": device}))))

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pde_core.formulas import evaluate
-from pde_core.geometry import Domain
+from pde_core.geometry import Domain, arrays
 from pde_core.problem import Problem
 from pde_core.running import Solution, frames_of
 
@@ -37,10 +37,7 @@ def ticks(domain: Domain, axes: Sequence[str], points: int) -> dict[str, np.ndar
 
 def nodes(lattice: Lattice) -> Tensor:
     """All the points `(n, len(lattice))`, with the last coordinate running fastest."""
-    if not lattice:
-        return torch.zeros(1, 0, dtype=torch.float64)
-    grids = np.meshgrid(*lattice.values(), indexing="ij")
-    return torch.from_numpy(np.stack(grids, -1).reshape(-1, len(lattice)))
+    return torch.from_numpy(arrays.lattice(*lattice.values()))
 
 
 def sample(

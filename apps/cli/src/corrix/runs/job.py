@@ -25,8 +25,12 @@ class Computation:
     run: Run
 
     @property
+    def failed(self) -> bool:
+        return self.record.failure is not None
+
+    @property
     def finished(self) -> bool:
-        return self.run.done or self.record.failure is not None
+        return self.run.done or self.failed
 
     def pinned(self, values: Mapping[str, float] | None = None) -> tuple[Problem, Solution]:
         """The result with each of `[parameters]` at one value: by default, the middle one."""

@@ -5,15 +5,19 @@ import math
 import types
 import typing
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, Literal, TypeVar
 
 import attrs
+import cattrs
 import torch
 
 from pde_core.errors import ProblemError, located, suggestion
 
 T = TypeVar("T")
 Validator = Callable[[Any, "attrs.Attribute[Any]", Any], Any]
+_KINDS = {int: "a whole number", float: "a finite number", str: "text", bool: "true or false"}
+_KINDS |= {tuple: "a list", dict: "a table"}
 
 
 def setting(default: T, meaning: str, validator: Validator | None = None) -> T:
@@ -63,31 +67,28 @@ def read_settings(cls: type[T], table: str, raw: Mapping[str, Any]) -> T:
 
 
 def _typed(value: Any, hint: Any) -> Any:
-    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
-    if origin in (types.UnionType, typing.Union):
-        refusals = []
-        for option in (option for option in arguments if option is not types.NoneType):
-            try:
+    """Refuse a value of the wrong kind, which cattrs would coerce. Its items come back here."""
+    kind = typing.get_origin(hint) or hint
+    if kind in (types.UnionType, typing.Union):
+        for option in (option for option in hint.__args__ if option is not types.NoneType):
+            with suppress(ProblemError):
                 return _typed(value, option)
-            except ProblemError as refusal:
-                refusals.append(refusal)
-        raise refusals[0]
-    if origin is Literal:
-        if isinstance(value, str) and value.lower() in arguments:
-            return value.lower()
-        raise ProblemError(f"{value!r} is not one of {', '.join(map(str, arguments))}")
-    if origin in (tuple, list) and isinstance(value, list | tuple):
-        return origin(_typed(item, arguments[0]) for item in value)
-    if origin in (dict, Mapping) and isinstance(value, Mapping):
-        return {key: _typed(item, arguments[1]) for key, item in value.items()}
-    finite = type(value) in (int, float) and abs(value) < 1e308
-    if finite and (hint is float or (hint is int and float(value).is_integer())):
-        return hint(value)
-    if hint is Any or (hint in (str, bool) and isinstance(value, hint)):
-        return value
-    kinds = {int: "a whole number", float: "a finite number", str: "text", bool: "true or false"}
-    kind = kinds.get(hint, "a list" if origin in (tuple, list) else "a table")
-    raise ProblemError(f"{value!r} must be {kind}")
+        return _typed(value, hint.__args__[0])  # for its refusal
+    if kind is Literal:
+        if not isinstance(value, str) or value.lower() not in hint.__args__:
+            raise ProblemError(f"{value!r} is not one of {', '.join(hint.__args__)}")
+        return value.lower()
+    number = type(value) in (int, float) and abs(value) < 1e308
+    fits = {float: number, int: number and value % 1 == 0, tuple: isinstance(value, list | tuple)}
+    if not fits.get(kind, isinstance(value, kind)):
+        raise ProblemError(f"{value!r} must be {_KINDS[kind]}")
+    return _CONVERTER.structure(value, hint) if kind in (tuple, dict) else kind(value)
+
+
+_CONVERTER = cattrs.BaseConverter(detailed_validation=False)
+_CONVERTER.register_structure_hook_func(lambda h: typing.get_origin(h) not in (tuple, dict), _typed)
+for _kind in (int, float, str):  # their own hooks come before any test
+    _CONVERTER.register_structure_hook(_kind, _typed)
 
 
 def filled(settings: T, **defaults: Any) -> T:

@@ -48,9 +48,7 @@ class SimulateSettings:
     device: str = setting("cpu", "The torch device that steps in time.")
 
 
-def read_cells(
-    counts: tuple[int, ...] | int | str, dimensions: int, key: str = "simulate.cells"
-) -> Cells:
+def read_counts(counts: tuple[int, ...] | int | str, dimensions: int, key: str) -> Cells:
     if isinstance(counts, str):
         if not re.fullmatch(r"[0-9]{1,9}( *[x,×] *[0-9]{1,9})*", counts.strip().lower()):
             raise ProblemError(f"{key}: {counts!r} is no size; write it like 256x64")
@@ -58,7 +56,13 @@ def read_cells(
     cells = (counts,) if isinstance(counts, int) else counts
     if len(cells) != dimensions and not (len(cells) == 1 and dimensions):
         raise ProblemError(f"{key}: give one number for each of the {dimensions} space axes")
-    cells = cells * dimensions if len(cells) == 1 else cells
+    return cells * dimensions if len(cells) == 1 else cells
+
+
+def read_cells(
+    counts: tuple[int, ...] | int | str, dimensions: int, key: str = "simulate.cells"
+) -> Cells:
+    cells = read_counts(counts, dimensions, key)
     if min(cells, default=MIN_CELLS) < MIN_CELLS or math.prod(cells) > MAX_CELLS:
         raise ProblemError(
             f"{key}: the limits are at least {MIN_CELLS} along each axis, and {MAX_CELLS} in all"
