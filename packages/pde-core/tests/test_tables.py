@@ -1,10 +1,14 @@
+import tomllib
+
 import numpy as np
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from pde_core.errors import ProblemError
 from pde_core.formulas import evaluate
-from pde_core.problem import read_problem
+from pde_core.problem import make_problem, read_problem
 from pde_core.verdict.table_ranges import beyond_tables
 
 PLANE = """
@@ -78,3 +82,33 @@ def test_a_table_read_well_beyond_its_range_is_doubted(argument, top, change, do
     columns = Columns({argument: np.array([0, 0.5, 1]), "k": np.array([1.0, 2, 4])})
     doubts = beyond_tables(read_problem(PLANE, change, columns), Ramp(top))
     assert [f"covers {argument} from 0 to 1" in doubt for doubt in doubts] == [True] * doubted
+
+
+def on_a_lattice(function, count, **options):
+    """A table of `function` with `count` ticks each way, and the function, between the ticks."""
+    x = np.linspace(0, 1, count)
+    table = {"x": x, "y": x, "k": function(*np.meshgrid(x, x, indexing="ij")), **options}
+    problem = make_problem(tomllib.loads(PLANE), tables={"k": table})
+    points = torch.rand(4096, 2, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    found = evaluate(problem, [problem.parse("k")], points)[:, 0].numpy()
+    return found, function(*points.numpy().T)
+
+
+@settings(max_examples=20, deadline=None)
+@given(st.floats(0.1, 0.9), st.integers(3, 15), st.floats(-1, 1), st.booleans())
+def test_a_jump_in_a_table_does_not_ring(place, count, tilt, round_):
+    def conductivity(x, y):
+        return 2 + tilt * x + 100 * ((np.hypot(x, y) if round_ else x) > place)
+
+    found = on_a_lattice(conductivity, count)[0]
+    assert found.min() > 0.99 and found.max() < 103.01
+
+
+def test_a_smooth_table_keeps_the_accuracy_of_a_spline():
+    def hills(x, y):
+        return np.sin(7 * x + 0.3) * np.cos(5 * y + 1)
+
+    limited, true = on_a_lattice(hills, 41)
+    plain = on_a_lattice(hills, 41, overshoot=True)[0]
+    assert np.abs(limited - true).max() < 2 * np.abs(plain - true).max() < 1e-4
+    assert on_a_lattice(lambda x, _: 1.0 * (x > 0.5), 8, overshoot=True)[0].min() < -0.05

@@ -165,19 +165,17 @@ def _check_names(fields: tuple[str, ...], document: Mapping[str, Any], domain: D
             owners[name] = table
 
 
-def _table(name: str, file: object, scope: Scope, loader: Loader | None) -> sympy.Expr:
-    if isinstance(file, dict):
-        if not {*file} <= {"file", "beyond"} or file.get("beyond", "constant") != "constant":
-            raise ProblemError(
-                f'write "{name}.csv", or {{ file = "{name}.csv", beyond = "constant" }}'
-            )
-        file = file.get("file")
+def _table(name: str, entry: object, scope: Scope, loader: Loader | None) -> sympy.Expr:
+    options = dict(entry) if isinstance(entry, dict) else {"file": entry}
+    file, overshoot = options.pop("file", None), options.pop("overshoot", False)
+    if options not in ({}, {"beyond": "constant"}) or not isinstance(overshoot, bool):
+        raise ProblemError('beside `file`, it may say `beyond = "constant"` and `overshoot = true`')
     if not isinstance(file, str) or loader is None:
         raise ProblemError("give the name of a CSV file, and a loader to read it")
     columns = loader.table(file)
     with located(file):
         names = [*scope.coordinates, *scope.symbols, *scope.definitions]
-        headers, function = read_table(name, columns, names)
+        headers, function = read_table(name, columns, names, limited=not overshoot)
         arguments = []
         for header in headers:
             alike = [known for known in dict.fromkeys(names) if known.lower() == header.lower()]

@@ -15,11 +15,11 @@ _NEW_COMMENT_MARK = re.compile(r'^([ \t"]*#* *)[%!$*/]')
 
 
 def keep_old_readings(content: dict[str, Any], document: dict[str, Any]) -> None:
-    """Units were dropped, tables were constant beyond their range, and overlaps were voids."""
+    """Units were dropped, tables were plain splines with constant ends, overlaps were voids."""
     files, shapes = content["source"]["files"], document.get("shapes", {}).values()
     document["units"] = "as written"
     for name, file in document.get("tables", {}).items():
-        document["tables"][name] = {"file": file, "beyond": "constant"}
+        document["tables"][name] = {"file": file, "beyond": "constant", "overshoot": True}
     solids = [shape for shape in shapes if "stl" in shape]
     for shape in solids:
         shape["overlap"] = "void"

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import sympy
 import torch
+from scipy.interpolate import CubicHermiteSpline
 from scipy.ndimage import distance_transform_edt, maximum_filter1d
 
 from pde_core.analysis.features import find_features
@@ -14,7 +15,7 @@ from pde_core.errors import ProblemError
 from pde_core.formulas import evaluate
 from pde_core.geometry import Domain
 from pde_core.geometry.arrays import Floats, lattice
-from pde_core.language.tables import cubic
+from pde_core.language.tables import slopes_along
 from pde_core.running import OnGrid, Solution, frames_of, variables_of
 from pde_core.statement import Problem
 
@@ -101,7 +102,9 @@ def _misses(
     """The table's relative error between the ticks of `axis`: the worst in each gap, and in L2."""
     middles = _middles(ticks[axis])
     true = read([*ticks[:axis], middles, *ticks[axis + 1 :]])
-    gaps = np.abs(cubic(len(ticks))(ticks[axis], _filled(values), axis)(middles) - true)
+    filled = _filled(values)
+    slopes = slopes_along(ticks[axis], filled, axis, len(ticks), limited=True)
+    gaps = np.abs(CubicHermiteSpline(ticks[axis], filled, slopes, axis)(middles) - true)
     # Next to a curved wall the values are only carried over, and halving would never end.
     gaps[maximum_filter1d(np.isnan(true), _REACH, axis)] = 0
     rows = values[~np.isnan(values[..., 0])]

@@ -12,6 +12,7 @@ from pde_core.errors import ProblemError, located
 from pde_core.geometry.arrays import Floats
 
 Columns = dict[str, Floats]
+_OPTIONS = ("beyond", "overshoot")
 
 
 @attrs.frozen
@@ -80,8 +81,8 @@ def as_array(values: Any) -> Floats:
 def _table(name: str, entry: Any, arrays: Arrays) -> Any:
     if not isinstance(entry, Mapping):
         return arrays.named(f"tables.{name}", entry)
-    columns = entry.get("file", {key: entry[key] for key in entry if key != "beyond"})
-    options = entry if "file" in entry else {"beyond": entry.get("beyond")}
+    columns = entry.get("file", {key: entry[key] for key in entry if key not in _OPTIONS})
+    options = entry if "file" in entry else {key: entry.get(key) for key in _OPTIONS}
     return {**options, "file": arrays.named(f"tables.{name}", columns)}
 
 

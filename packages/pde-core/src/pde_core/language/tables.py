@@ -9,12 +9,17 @@ from typing import Any, ClassVar, cast
 import numpy as np
 import sympy
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from torch import Tensor
 
 from pde_core.errors import ProblemError
 
+Floats = NDArray[np.float64]
+
 MAX_COEFFICIENTS = 1 << 24
+_EVEN_BEND = 4
+"""Neighbouring curvatures within this factor are smooth data; at a jump they change sign."""
 
 
 class Interpolated(sympy.Function):  # type: ignore[misc]
@@ -70,17 +75,43 @@ def _function(name: str, knots: tuple[Tensor, ...], coefficients: Tensor) -> Any
 _FUNCTIONS: dict[str, Any] = {}
 
 
-def cubic(arguments: int) -> Any:
-    """With one argument it is monotone, and so never overshoots. With several it is a spline."""
+def slopes_along(ticks: Floats, values: Floats, axis: int, arguments: int, limited: bool) -> Floats:
+    """At the ticks, for a Hermite cubic: monotone ones for one argument, and else a spline's."""
     from scipy.interpolate import CubicSpline, PchipInterpolator
 
-    return PchipInterpolator if arguments == 1 else CubicSpline
+    fit = PchipInterpolator if arguments == 1 else CubicSpline
+    slopes: Floats = fit(ticks, values, axis)(ticks, 1)
+    if arguments == 1 or not limited:
+        return slopes
+    return _limited(ticks, values.swapaxes(axis, -1), slopes.swapaxes(axis, -1)).swapaxes(axis, -1)
+
+
+def _limited(ticks: Floats, values: Floats, slopes: Floats) -> Floats:
+    """Hyman's filter along the last axis, so that a jump does not ring.
+
+    Where the values bend evenly, as at a smooth peak, a slope may lie between its two secants.
+    """
+    before = [(0, 0)] * (values.ndim - 1)
+    secants = np.diff(values) / np.diff(ticks)
+    around = np.pad(secants, [*before, (1, 1)], "reflect", reflect_type="odd")
+    least, most = (pick(around[..., :-1], around[..., 1:]) for pick in (np.minimum, np.maximum))
+    low, high = 3 * most.clip(max=0), 3 * least.clip(min=0)
+    if len(ticks) > 3:
+        bends = np.diff(secants) / (ticks[2:] - ticks[:-2])
+        near = sliding_window_view(np.pad(bends, [*before, (2, 2)], "reflect"), 3, -1)
+        mildest = np.maximum(near.min(-1), -near.max(-1))
+        smooth = _EVEN_BEND * mildest > np.abs(near).max(-1)
+        low = np.where(smooth, np.minimum(low, least), low)
+        high = np.where(smooth, np.maximum(high, most), high)
+    return slopes.clip(low, high)
 
 
 def read_table(
-    name: str, columns: Mapping[str, NDArray[np.float64]], known: Collection[str]
+    name: str, columns: Mapping[str, Floats], known: Collection[str], limited: bool
 ) -> tuple[list[str], Any]:
     """The headers of the arguments, and a cubic through the table that is constant beyond it."""
+    from scipy.interpolate import CubicHermiteSpline
+
     named = [header for header in columns if header.lower() == name.lower()]
     arguments = [header for header in columns if header in known and header not in named]
     if len(named) != 1 or not arguments:
@@ -93,18 +124,19 @@ def read_table(
         named = [value]
     knots, values = _on_lattice(arguments, [columns[header] for header in (*arguments, *named)])
     for axis, ticks in enumerate(knots):
+        values = np.stack([values, slopes_along(ticks, values, axis, len(knots), limited)], -1)
+    for axis, ticks in enumerate(knots):
+        values, slopes = np.moveaxis(values, len(knots), 0)
         ends = values.take([0, -1], axis)
-        fit = cubic(len(knots))
-        pieces = np.pad(fit(ticks, values, axis).c, [(0, 0), (1, 1), *[(0, 0)] * (ends.ndim - 1)])
+        pieces = CubicHermiteSpline(ticks, values, slopes, axis).c
+        pieces = np.pad(pieces, [(0, 0), (1, 1), *[(0, 0)] * (ends.ndim - 1)])
         pieces[-1, [0, -1]] = np.moveaxis(ends, axis, 0)
         values = np.moveaxis(pieces, (0, 1), (-1, axis))
     tensors = tuple(map(torch.tensor, knots))
     return arguments, _function(name, tensors, torch.tensor(np.ascontiguousarray(values)))
 
 
-def _on_lattice(
-    arguments: Sequence[str], columns: Sequence[NDArray[np.float64]]
-) -> tuple[list[NDArray[np.float64]], NDArray[np.float64]]:
+def _on_lattice(arguments: Sequence[str], columns: Sequence[Floats]) -> tuple[list[Floats], Floats]:
     rows = np.unique(np.stack(columns, 1), axis=0)
     knots = [np.unique(column) for column in rows.T[:-1]]
     shape = [len(ticks) for ticks in knots]
