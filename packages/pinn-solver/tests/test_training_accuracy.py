@@ -17,6 +17,10 @@ KNOWN = {
         "cos(20*t)",
     ),
     "beam": (text("u", ["u_xxxx = 24"], LINE, 'boundary = ["u = 0", "u_n = 0"]'), "(x*(1 - x))^2"),
+    "point load": (
+        text("u", ["diff(u_x + heaviside(x - 0.4), x) = 0"], LINE, ENDS),
+        "min(0.6*x, 0.4*(1 - x))",
+    ),
     "two materials": (
         text(
             "u",

@@ -58,7 +58,8 @@ class Heads(nn.Module):
         return fields
 
 
-def find_materials(problem: Problem, scales: Scales, crowding: Crowding) -> Materials:
+def find_materials(problem: Problem, scales: Scales, crowding: Crowding, loads: bool) -> Materials:
+    """With `loads`, a step that is added to a flux also parts two regions."""
     points = crowding(problem.domain.interior(_PROBES, Stream(0)))[0]
     levels, columns = [], [torch.ones(len(points), dtype=torch.bool)]
     for equation in problem.equations:
@@ -68,7 +69,8 @@ def find_materials(problem: Problem, scales: Scales, crowding: Crowding) -> Mate
                 f"equations: {equation.text!r} differentiates a flux that jumps; solve can keep"
                 " that continuous only in equations of second order in space"
             )
-        for level in interfaces(equation.residual) if order == 2 else ():
+        stated = equation.written if loads else equation.residual
+        for level in interfaces(stated) if order == 2 else ():
             values = evaluate(problem, [level], points)[:, 0]
             if all(0 < ((values > 0) == seen).sum() < len(points) for seen in columns):
                 columns.append(values > 0)

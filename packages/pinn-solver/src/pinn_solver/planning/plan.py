@@ -102,7 +102,7 @@ class Plan:
     @functools.cached_property
     def materials(self) -> Materials:
         crowding = self.crowding(self.problem.domain, training=True)
-        return find_materials(self.problem, self.scales, crowding)
+        return find_materials(self.problem, self.scales, crowding, self.training.narrow_features)
 
     @functools.cached_property
     def features(self) -> Features:
