@@ -36,7 +36,7 @@ def test_an_estimate_that_is_no_number_is_not_trusted(scripted, summary):
 
 
 def test_the_method_never_sees_the_exact_solution(scripted, summary):
-    scripted(answer={"u": "2*U"}, estimate=1e-3)
+    scripted("--set=exact.u=2*U", estimate=1e-3)
     problem = scripted_method.seen[0]
     assert not problem.exact and "exact" not in problem.document
     assert "differs from [exact]" in summary("run")["reasons"][-1]

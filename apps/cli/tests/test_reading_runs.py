@@ -93,7 +93,8 @@ def test_compare_measures_against_the_second_run_and_ignores_a_free_level(corrix
     flow(out="second")
     found = differences(corrix("compare", "first", "second"))
     assert found["a"] == pytest.approx([0.2, 0.1], rel=1e-2)
-    assert found["b"] == pytest.approx([0.01 * math.sqrt(12), 0.01], rel=1e-2)
+    # A component that is zero is judged against a tenth of the whole velocity.
+    assert found["b"] == pytest.approx([0.1 * math.sqrt(12), 0.01], rel=1e-2)
     assert found["velocity"][0] == pytest.approx(math.hypot(0.2, 0.01 * math.sqrt(12)), rel=1e-2)
     assert found["p"][0] < 1e-12
 

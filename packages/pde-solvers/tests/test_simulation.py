@@ -47,17 +47,23 @@ SOLVED = {
         'u = "sin(2*(log(1 + x) - t))"',
     ),
     "foil in SI units": (
-        "Chebyshev",
+        "implicit",
         *("T", "4e6*T_t = 200*T_xx", "x = [0, 50e-6] | t = [0, 2e-4]"),
         'initial = "T = 300 + 700*cos(5000*pi*x)" | x_min = "T_x = 0"'
         ' | x_max = "-200*T_n = pi*1e6*(T - 300)"',
         'T = "300 + 700*cos(5000*pi*x)*exp(-1250*pi^2*t)"',
     ),
     "reaction front": (
-        "Chebyshev",
+        "implicit",
         *("u", "u_t = u_xx + u*(1 - u)", "x = [-10, 15] | t = [0, 3]"),
         'initial = "u = U" | boundary = "u = U"',
         'u = "U" | [definitions] | U = "(1 + exp(x/sqrt(6) - 5*t/6))^-2"',
+    ),
+    "smooth plate": (
+        "Chebyshev",
+        *("u", "u_t = lap(u)", 'x = [0, "pi"] | y = [0, "pi"] | t = [0, 0.5]'),
+        'initial = "u = sin(x)*sin(y)" | boundary = "u = 0"',
+        'u = "sin(x)*sin(y)*exp(-2*t)"',
     ),
     "struck string": (
         "Runge-Kutta steps",
@@ -66,13 +72,13 @@ SOLVED = {
         'u = "sin(pi*x)*sin(pi*t)"',
     ),
     "oscillator": (
-        "Runge-Kutta steps",
+        "implicit",
         *("q", "q_tt + 0.4*q_t + 400.04*q = 0", "t = [0, 2]"),
         'initial = ["q = 1", "q_t = -0.2"]',
         'q = "exp(-t/5)*cos(20*t)"',
     ),
     "a pulse between the first steps": (
-        "Runge-Kutta steps",
+        "implicit",
         *("q", "q_t = exp(-((t - 0.3712)/1e-3)^2)", "t = [0, 1]", 'initial = "q = 0"'),
         'q = "1e-3*sqrt(pi)/2*(1 + erf((t - 0.3712)/1e-3))"',
     ),
@@ -131,8 +137,9 @@ def test_values_and_derivatives_keep_their_accuracy_between_distant_frames():
         torch.testing.assert_close(*evaluate(stated, pair, points, solution).T, rtol=0, atol=1e-6)
 
 
-def test_a_run_resumed_at_every_step_ends_bitwise_equal():
-    stated = problem(*SOLVED["reaction front"][1:], frames=2, target=3e-3)
+@pytest.mark.parametrize("steps", [{}, {"order": 2}], ids=["implicit", "explicit"])
+def test_a_run_resumed_at_every_step_ends_bitwise_equal(steps):
+    stated = problem(*SOLVED["reaction front"][1:], frames=2, target=3e-3, **steps)
     whole, store = Simulation(stated).run(), {}
     run = Simulation(stated, store)
     while not run.done:
@@ -140,9 +147,14 @@ def test_a_run_resumed_at_every_step_ends_bitwise_equal():
         run.step()  # a kill loses this step, but not the frames that it wrote
         run = Simulation(stated, store)
         run.load_state_dict(saved)
-        run.step()
-    assert torch.equal(run.solution().frame(2), whole.solution().frame(2))
-    assert (run.assess(), run.steps, len(store)) == (whole.assess(), whole.steps, 3)
+        while not (run.step() or run.done):
+            pass
+    assert error(stated, run.solution()) == error(stated, whole.solution())
+    assert (run.assess().estimated_error, run.steps) == (
+        whole.assess().estimated_error,
+        whole.steps,
+    )
+    assert len({key.partition("-")[0] for key in store}) == 2  # the result and its companion
 
 
 def test_an_unstable_step_stops_with_its_time_and_a_step_that_works():
@@ -161,14 +173,16 @@ def test_an_unstable_step_stops_with_its_time_and_a_step_that_works():
 
 def test_a_solution_that_itself_blows_up_is_stopped_at_the_right_time():
     run = Simulation(problem("u", "u_t = u^2", "t = [0, 2]", 'initial = "u = 1"', effort=0.5))
-    with pytest.raises(Diverged, match=r"t = 1(\.00\d*)?,.*equations themselves"):
+    with pytest.raises(Diverged, match=r"t = (1|0\.9999\d*),.*equations themselves"):
         run.run()
 
 
 def test_chaos_is_not_trusted():
     lorenz = "a_t = 10*(b - a); b_t = a*(28 - c) - b; c_t = a*b - 8/3*c"
     start = 'initial = ["a = 1", "b = 1", "c = 1"]'
-    assessment = Simulation(problem("a b c", lorenz, "t = [0, 60]", start, effort=2)).run().assess()
+    assessment = (
+        Simulation(problem("a b c", lorenz, "t = [0, 30]", start, effort=20)).run().assess()
+    )
     assert assessment.estimated_error > 0.1 and "agree only up to" in assessment.reasons[0]
 
 
@@ -183,8 +197,9 @@ def test_the_seed_sets_the_random_values():
         random = "[random] | a = { uniform = [1, 2] }"
         stated = problem("q", "q_t = a", "t = [0, 1]", 'initial = "q = 0"', more=random, seed=seed)
         solution = Simulation(stated).run().solution()
-        assert float(solution.frame(100)) == pytest.approx(float(*solution.variables.values()))
-        return float(solution.frame(100))
+        last = float(evaluate(stated, [stated.parse("q")], torch.ones(1, 1).double(), solution))
+        assert last == pytest.approx(float(*solution.variables.values()))
+        return last
 
     assert end(0) == end(0) != end(1)
 

@@ -16,13 +16,15 @@ from pde_core.running import Assessment, Companion, Solution, variables_of
 from pde_core.statement import Problem
 from pde_core.symbols import Partial
 from pde_core.verdict.determined import contradictions, missing_conditions
-from pde_core.verdict.norm import ROUND_OFF
 from pde_core.verdict.quantities import Amount, amounts, measure
 from pde_core.verdict.satisfied import Audit
 from pde_core.verdict.table_ranges import beyond_tables
 
 _CONDITION_SLACK, _BALANCE_SLACK = 5, 2
 """Slopes are less accurate than fields, so these checks allow some multiples of the tolerance."""
+
+_LEAST_ERROR = 1e-8
+"""No bar claims more digits: round-off can bias every resolution alike."""
 
 _STRICTEST = 2e-3
 """The least tolerance for those checks, which their quadrature can still tell."""
@@ -159,7 +161,9 @@ def _quantity_errors(
     for name, amount in found.items():
         own = errors.get(name)
         total = math.nan if own is None else own + abs(rough[name].value - amount.value)
-        totals[name] = max(total, ROUND_OFF * abs(amount.value)) if math.isfinite(total) else None
+        totals[name] = (
+            max(total, _LEAST_ERROR * abs(amount.value)) if math.isfinite(total) else None
+        )
     return totals
 
 

@@ -156,12 +156,15 @@ def _pressure_raised(problem: Problem, flow: Flow, speed: float) -> float:
 
 
 def carries_shocks(problem: Problem) -> bool:
-    """Whether it is transport with no diffusion, which steepens or is given a jump."""
+    """Whether it is transport that steepens or is given a jump, or diffusion stops at a front."""
     residuals = [equation.residual for equation in problem.equations]
     symbols = partials(*residuals)
     slopes = [symbol for symbol in symbols if symbol.axes.strip("t")]
-    if not (problem.domain.timed and slopes) or any(len(s.axes) > 1 for s in symbols):
+    if not (problem.domain.timed and slopes):
         return False
+    if higher := [symbol for symbol in symbols if len(symbol.axes) > 1]:
+        branches = sympy.Matrix(residuals).jacobian(higher).atoms(Where)
+        return any(partials(each.args[0]) and 0 in each.args[1:] for each in branches)
     speeds = sympy.Matrix(residuals).jacobian(slopes)
     return bool(partials(*speeds)) or any(c.residual.has(Where) for c in problem.conditions)
 

@@ -19,9 +19,11 @@ from pde_solvers.simulation.trajectory import Knots, Trajectory, knot
 from pde_solvers.stepping import Family, Implicit, Options, finite_start
 from pde_solvers.volumes.implicit import Integrator, Ranges
 
-_TOLERANCE, _TOLERANCE_OF_ODES, _TIGHTEST = 1e-4, 3e-6, 1e-12
-_TIGHTENING = 2.5
-"""The tolerance falls as this power of the resolution: faster than the error in space."""
+_TOLERANCE, _TIGHTENING = 1e-4, 2.5
+"""Of a first level, and the power of the resolution by which it falls. Space has 2."""
+
+_TOLERANCE_OF_ODES, _TIGHTENING_OF_ODES, _TIGHTEST = 1e-5, 5 / 3, 1e-12
+"""Tenfold from level to level."""
 
 _BETWEEN_KNOTS = 3
 """How many times the tolerance a cubic may miss a step by."""
@@ -31,6 +33,9 @@ _PIECE_SECONDS, _FRAME_SECONDS, _RESTART_SECONDS = 0.3, 1.0, 20.0
 
 _LEAST_RUN = 300
 """A restart costs some 20 steps, so it is never forced sooner than this."""
+
+_STALLING, _OVER_EFFORT = 4000, 100
+"""Steps over which the pace is judged, which no sudden start takes, and the factor allowed."""
 
 _USUAL_STEPS, _MORE_STEPS = 150, 1.4
 """Of a first level, and the factor from each level to the next."""
@@ -85,7 +90,7 @@ class ImplicitMarch:
         for _ in range(math.ceil(_PIECE_SECONDS / cost)):
             try:
                 stopped = self._step(level, progress)
-                if cost * (sum(level.counts) + progress.steps) > 2 * self._effort:
+                if self._is_hopeless(level, progress, cost):
                     raise Diverged("the steps became too many for simulate.effort")
             except Diverged as cause:
                 time = self._store(running, progress)
@@ -119,6 +124,17 @@ class ImplicitMarch:
 
     def step_times(self, level: Level) -> None:
         return None
+
+    def _is_hopeless(self, level: Level, progress: _Progress, cost: float) -> bool:
+        """Whether the effort is spent twice over, or the recent pace would spend it many times."""
+        if cost * (sum(level.counts) + progress.steps) > 2 * self._effort:
+            return True
+        if progress.steps < _STALLING or progress.integrator is None:
+            return False
+        gained = progress.time + progress.integrator.time - progress.knots.kept[0][0]
+        return bool(
+            cost * progress.steps * self._time.length > _OVER_EFFORT * self._effort * gained
+        )
 
     def _taken_up(self, level: Level, earlier: Stored | None) -> _Progress:
         if self.at:
@@ -162,8 +178,9 @@ class ImplicitMarch:
             time = min(max(start + elapsed, start + margin), stop - margin)
             return unclamped(state, time)
 
-        tolerance = _TOLERANCE if level.cells else _TOLERANCE_OF_ODES
-        tolerance = max(tolerance / max(level.resolution, 0.5) ** _TIGHTENING, _TIGHTEST)
+        tolerance = max(_TOLERANCE_OF_ODES / level.resolution**_TIGHTENING_OF_ODES, _TIGHTEST)
+        if level.cells:
+            tolerance = _TOLERANCE / max(level.resolution, 0.5) ** _TIGHTENING
         first = self._sizes.get(start, math.inf) / 8
         return Integrator(
             rate, grid, progress.state, progress.ranges, tolerance, stop - start, first

@@ -145,7 +145,7 @@ class ExplicitMarch:
 
     def time(self, level: Level, interval: int, step: int = 0) -> float:
         within = step * self.schedule.dt(interval, level.counts[interval]) if step else 0
-        return self.schedule.times[interval] + within
+        return self.schedule.times[interval] + self.schedule.margin + within
 
     @torch.no_grad()
     def stepped(self, level: Level, state: Tensor, interval: int, step: int, steps: int) -> Tensor:

@@ -18,6 +18,9 @@ _APART = 0.2
 """Two levels that differ by this much have nothing in common, and show no order."""
 
 _LEAST_ORDER, _ORDER_WHILE_APART = 0.32, 0.85
+_SLOW_GAIN, _STALLED_GAIN, _LOST_GAIN = 2.5, 1.8, 1.4
+"""Of the differences, where second order would give 4. The last is over two levels."""
+
 _SETTLED = 0.3
 """The share by which the softest eigenvalue may change between levels, if it is not zero."""
 
@@ -85,8 +88,7 @@ class Ladder:
         ratio = 2.0
         if self.graded and len(level.cells) == 3:  # twice the cells would cost too much
             ratio = 1.5 if math.log2(level.resolution).is_integer() else 4 / 3
-        # One more than double: the two levels then share no period that a forcing could hide in.
-        counts = [count if self.fixed_dt else 2 * count + (count < 4) for count in level.counts]
+        counts = [count if self.fixed_dt else 2 * count for count in level.counts]
         cells = level.cells if keep_cells else _scaled(level.cells, ratio)
         return Level(cells, [] if self.graded else counts, round(level.resolution * ratio, 9))
 
@@ -163,11 +165,16 @@ class Ladder:
             return 0
         if error > self.tolerance:
             # Chaos: more resolution only puts off the moment at which two runs part.
-            lost = len(recent) == 3 and min(recent) > _APART and recent[-1] > 0.7 * recent[0]
+            lost = len(recent) == 3 and min(recent) > _APART and recent[0] < _LOST_GAIN * recent[-1]
             return _WHILE_LOST if lost else 1
-        if self.graded:
+        slow = bool(recent[1:]) and recent[-2] < _SLOW_GAIN * recent[-1]
+        if self.graded or (slow and results[-1].counts):
             return _FOR_A_MARGIN if error > _MARGIN * self.tolerance else _FOR_THE_TARGET
-        return _WHILE_STALLED if recent[1:] and recent[-2] < 1.8 * recent[-1] else _WHILE_GAINING
+        return (
+            _WHILE_STALLED
+            if recent[1:] and recent[-2] < _STALLED_GAIN * recent[-1]
+            else _WHILE_GAINING
+        )
 
     def _share_for_quantities(self, levels: Sequence[Level]) -> float:
         results, excess = _results_and_checks(levels)[0], self._excess(levels)

@@ -18,7 +18,8 @@ MAX_STEPS = 10**8
 _TICKS = 1 << 44
 """Of one equal interval, where frames also lie on edges."""
 
-_AT_AN_EDGE, _GROWTH, _MOST_ADDED = 3e-3, 0.8, 400
+_MARGIN = 1e-14
+_AT_AN_EDGE, _GROWTH, _MOST_ADDED = 1 / 16, 0.8, 400
 
 
 @attrs.frozen(slots=False)
@@ -29,6 +30,8 @@ class Schedule:
     end: float
     ticks: tuple[int, ...]
     """The length of each interval between frames. With a given dt, a tick is one step."""
+    margin: float = 0.0
+    """How far the steps keep from each frame: a stage on an edge could read its wrong side."""
 
     @classmethod
     def dividing(cls, bounds: tuple[float, float], frames: int, dt: float | None) -> "Schedule":
@@ -47,7 +50,7 @@ class Schedule:
         """Equal intervals, but for further frames on each edge, and graded towards each pulse."""
         interval, ends = time.length / frames, [time.low, *time.edges, time.high]
         pulses = [s for s in (*time.spans, *time.layers) if s.high - s.low < interval > s.size]
-        # A stage that falls on an edge may read its wrong side, so steps are very short there.
+        # Steps are short at an edge, as values between them are interpolated across its kink.
         gaps = np.minimum(np.diff(ends), interval)
         sides = [Span(e, e, _AT_AN_EDGE * min(gaps[n : n + 2])) for n, e in enumerate(time.edges)]
         for followed in (pulses + sides, pulses, []):
@@ -57,10 +60,14 @@ class Schedule:
         else:
             return cls.dividing((time.low, time.high), frames, None)
         faces = grading.faces()
-        added = np.array([*faces[grading.size_at(faces) < interval / 2], *time.edges])
+        added = np.array([*faces[1:-1][grading.size_at(faces[1:-1]) < interval / 2], *time.edges])
         marks = np.round((added - time.low) / interval * _TICKS).astype(np.int64).tolist()
-        marks = sorted({*marks, *range(0, (frames + 1) * _TICKS, _TICKS)})
-        return cls(time.low, time.high, tuple(b - a for a, b in itertools.pairwise(marks)))
+        evenly = np.arange(frames + 1) * _TICKS
+        crowded = np.isin(evenly, np.round(np.array(marks) / _TICKS, 3) * _TICKS)
+        crowded[[0, -1]] = False
+        marks = sorted({*marks, *evenly[~crowded].tolist()})
+        margin = _MARGIN * max(-time.low, time.high) if time.edges else 0.0
+        return cls(time.low, time.high, tuple(b - a for a, b in itertools.pairwise(marks)), margin)
 
     @functools.cached_property
     def times(self) -> tuple[float, ...]:
@@ -70,7 +77,8 @@ class Schedule:
 
     def dt(self, interval: int, count: int) -> float:
         """The step that crosses an interval in `count` steps."""
-        return (self.end - self.start) * Fraction(self.ticks[interval], sum(self.ticks) * count)
+        share = Fraction(self.ticks[interval], sum(self.ticks) * count)
+        return (self.end - self.start) * share - 2 * self.margin / count
 
     def step_times(self, counts: Sequence[int]) -> Tensor:
         """The time of every state in the first intervals, which take `counts` steps each."""

@@ -1,6 +1,8 @@
 """The right-hand sides of equations of second order in space, in conservative form."""
 
 import functools
+import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
 
 import sympy
@@ -9,7 +11,7 @@ from torch import Tensor
 
 from pde_core.analysis.blurring import blurred
 from pde_core.language.operators import Slope, interfaces
-from pde_core.symbols import Partial, coordinate, partial, partials
+from pde_core.symbols import Partial, Where, coordinate, partial, partials
 from pde_core.terms import summands
 from pde_solvers.grids.grid import Grid
 from pde_solvers.grids.pointwise import Evaluation, Pointwise, stacked
@@ -26,13 +28,16 @@ FaceValues = Callable[[Differences], Tensor]
 class Flux:
     """What one `Slope` differentiates, evaluated on the faces across its axis."""
 
-    def __init__(self, slope: Slope) -> None:
+    def __init__(self, slope: Slope, conserving: bool = False) -> None:
         inner, self.axis = slope.args[0], slope.args[1].name
         self._symbols = partials(inner)
         self._normal = [symbol for symbol in self._symbols if symbol.axes == self.axis]
         self._jumps = bool(interfaces(inner))
         parts = [inner]
-        if self._jumps and self._normal:
+        self._thresholds: list[float] = []
+        if conserving and self._normal and not self._jumps:
+            self._thresholds = _thresholds(inner, partial(self._normal[0].field))
+        if (self._jumps or self._thresholds) and self._normal:
             parts = [inner.xreplace({self._normal[0]: sympy.S.Zero}), inner.diff(self._normal[0])]
             if any(part.has(*self._normal) for part in parts):
                 raise Unfit("a flux that jumps must be linear in one normal derivative")
@@ -49,6 +54,8 @@ class Flux:
         axis = line.axis
         if not self._jumps:
             evaluation = at(axis.faces)
+            if self._thresholds:
+                return lambda state: self._by_phases(evaluation, inputs(state), state, line)
             return lambda state: evaluation(inputs(state), state.time)[0]
         # Between two centres the materials are resistances in series: the flux F = G + K uₓ is the
         # same in each, and their drops (F − G) / K add up to the difference between the centres.
@@ -77,6 +84,27 @@ class Flux:
 
         return in_series
 
+    def _by_phases(
+        self, parts: Evaluation, values: dict[sympy.Symbol, Tensor], state: Differences, line: Line
+    ) -> Tensor:
+        """G + K(u) uₓ, where K jumps at values of u: each phase carries its share of the drop."""
+        field = self._normal[0].field
+        flux, extended = parts(values, state.time)[0], state.extended(field, self.axis)
+        for low, high in itertools.pairwise([-math.inf, *self._thresholds, math.inf]):
+            within = extended.clamp(low, high)
+            conductance = parts(values | {partial(field): line.on_faces(within)}, state.time)[1]
+            flux = flux + conductance * within.diff(dim=line.dim) * line.per_gap
+        return flux
+
+
+def _thresholds(flux: sympy.Expr, value: Partial) -> list[float]:
+    """The values of a field at which a flux changes branch."""
+    levels = [branch.args[0] for branch in flux.atoms(Where)]
+    straight = [
+        each for each in levels if each.free_symbols == {value} and each.diff(value).is_number
+    ]
+    return sorted({float(-each.subs(value, 0) / each.diff(value)) for each in straight})
+
 
 class Balance:
     """One expression for each channel, split into fluxes, local terms and given sources."""
@@ -86,25 +114,25 @@ class Balance:
         expressions: Sequence[sympy.Expr],
         channels: Sequence[str],
         rules: Mapping[Side, Sequence[Rule]],
-        blur: bool = False,
+        conserving: bool = False,
     ) -> None:
-        self.channels, self.rules, self._blur = channels, rules, blur
+        self.channels, self.rules, self._conserving = channels, rules, conserving
         slopes = {slope for each in expressions for slope in each.atoms(Slope)}
         ordered = sorted(slopes, key=sympy.default_sort_key)
         names = {slope: partial(f"flux {number}") for number, slope in enumerate(ordered)}
-        self.fluxes = {name: Flux(slope) for slope, name in names.items()}
+        self.fluxes = {name: Flux(slope, conserving) for slope, name in names.items()}
         local, given = ([sympy.S.Zero] * len(expressions) for _ in range(2))
         for row, expression in enumerate(expressions):
             for factor, body in summands(expression.xreplace(names)):
                 (local if body.has(Partial) else given)[row] += factor * body
         self.symbols = [symbol for symbol in partials(*local) if symbol not in self.fluxes]
-        if blur:
+        if conserving:
             local, given = [*map(blurred, local)], [*map(blurred, given)]
-        self.local, self.sources = Pointwise(local), Sources(given, separate=blur)
+        self.local, self.sources = Pointwise(local), Sources(given, separate=conserving)
 
     def points(self, cells: Cells) -> int | None:
         """Gauss points for cell means. The same on every grid, they converge steadily with it."""
-        return _POINTS[len(cells)] if self._blur else None
+        return _POINTS[len(cells)] if self._conserving else None
 
 
 class Rates:

@@ -68,7 +68,7 @@ class GradedFamily(VolumeFamily):
 
     def step_cost(self, cells: Cells) -> float:
         size = math.prod(cells) * len(self.channels)
-        overhead = 4e-4 * (1 + len(cells) * len(self.channels))
+        overhead = 4e-4 * (1 + len(cells) * len(self.channels)) * (1 if self._linear else 3)
         return overhead + (4e-7 * size if self._separates else self._solving(cells) / 8)
 
     def cost(self, cells: Cells, dt: float | None) -> float:

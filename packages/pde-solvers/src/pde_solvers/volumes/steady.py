@@ -188,7 +188,7 @@ class SteadyBalance:
                 if fresh:
                     break
             update = following if remaining < _KEPT_FACTORS * size else None
-        raise Diverged("Newton's method found no steady state. There may be none.")
+        raise Diverged("Newton's method found no steady state. There may be none, or many.")
 
 
 def _only_decays(jacobian: Jacobian, sign: float) -> bool:

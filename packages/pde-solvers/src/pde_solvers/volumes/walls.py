@@ -37,7 +37,7 @@ class Rule:
     linear: bool
     terms: Pointwise
     """The residual, and its derivatives with respect to `value` and `slope`."""
-    blur: bool
+    conserving: bool
     """Whether a face that its place cuts obeys it in proportion."""
 
 
@@ -49,7 +49,7 @@ def read_rules(
     problem: Problem,
     channels: Sequence[str],
     rewritten: Callable[[sympy.Expr], sympy.Expr],
-    blur: bool = False,
+    conserving: bool = False,
 ) -> dict[Side, list[Rule]]:
     space = problem.domain.space
     rules: dict[Side, list[Rule]] = {
@@ -69,10 +69,10 @@ def read_rules(
                 normal(axis): sympy.Integer(sign * (axis == space[index])) for axis in space
             }
             residual = rewritten(condition.residual.xreplace(outwards))
-            if blur:
+            if conserving:
                 residual = blurred(on_piece(residual, problem.domain, piece))
             taken = [r.value.field for r in rules[index, sign] if r.place is condition.place]
-            rule = _rule(condition.text, condition.place, residual, space[index], taken, blur)
+            rule = _rule(condition.text, condition.place, residual, space[index], taken, conserving)
             if rule is None or not {s.field for s in partials(residual)} <= set(channels):
                 raise Unfit(
                     f"'{condition.text}' on {piece} is not one condition on one field and its"
@@ -83,7 +83,7 @@ def read_rules(
 
 
 def _rule(
-    text: str, place: Place, residual: sympy.Expr, axis: str, taken: Sequence[str], blur: bool
+    text: str, place: Place, residual: sympy.Expr, axis: str, taken: Sequence[str], conserving: bool
 ) -> Rule | None:
     symbols = partials(residual)
     steep = [symbol for symbol in symbols if symbol.axes]
@@ -103,7 +103,7 @@ def _rule(
         others,
         linear,
         Pointwise([residual, *derivatives]),
-        blur,
+        conserving,
     )
 
 
@@ -130,7 +130,7 @@ class Wall:
             self.covered[rule.value.field] = before | mask
             terms = rule.terms.on(grid, positions, options, widths)
             share = mask.double()
-            if rule.blur and len(positions) == 3 and rule.place.masks[name]:
+            if rule.conserving and len(positions) == 3 and rule.place.masks[name]:
                 share = self._share(rule.place, name, points, widths)
             self._bound.setdefault(rule.value.field, []).append(
                 (rule, share.to(options.device, options.dtype), terms)
