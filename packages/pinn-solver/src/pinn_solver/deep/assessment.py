@@ -7,6 +7,7 @@ from typing import Any
 
 import attrs
 import sympy
+import torch
 from torch import Tensor
 
 from pde_core.analysis.grading import AxisFeatures
@@ -99,7 +100,12 @@ def assess(plan: Plan, windows: Sequence[Window]) -> tuple[Assessment, float]:
         facts["unknowns"] = unknowns
     if unknowns or problem.unknown_fields:
         facts["standard_errors"] = deviations | {f: sizes[f] for f in problem.unknown_fields}
-    reasons = [] if errors[field] < problem.tolerance else [*_advice(plan, field, windows)]
+    reasons = []
+    if not errors[field] < problem.tolerance:
+        parts = [c.factor * (each[field] - values[field]) for c, each in zip(companions, rest)]
+        allowed = problem.tolerance * norm.units(values)[field]
+        reasons += _good_until(norm.probes, torch.stack(parts).norm(dim=0) / allowed, seams)
+        reasons += _advice(plan, field, windows)
     if last.growth == "endless":
         reasons.append("In time this state would be unstable, with no other for it to go to.")
     doubts = (*_unseen(plan), *_undetermined(plan, last), *_unknown(plan, last, unknowns))
@@ -163,6 +169,16 @@ def _unknown(plan: Plan, estimate: Estimate, found: Mapping[str, float]) -> Iter
                 f"{name} = {with_error(value, abs(value) * share)} is not within the tolerance."
                 " That counts the data's noise, so it may take more data or a larger tolerance."
             )
+
+
+def _good_until(probes: Probes, excess: Tensor, seams: Sequence[float]) -> list[str]:
+    """`excess` is the error at each probe, over what passes."""
+    times, weights, good = probes.points[:, -1], probes.weights, []
+    for seam in seams:
+        if weights @ excess.square().where(times <= seam, 0) > weights[times <= seam].sum():
+            break
+        good = [f"It holds up to about t = {seam:.4g}."]
+    return good
 
 
 def _advice(plan: Plan, field: str, windows: Sequence[Window]) -> Iterator[str]:
