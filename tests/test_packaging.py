@@ -69,6 +69,7 @@ def test_a_member_declares_all_that_it_imports(member):
     (tree,) = trees(member)
     distributions = {module: project["name"] for module, project in PROJECTS.items()}
     distributions |= {"vtkmodules": "vtk", "tomli_w": "tomli-w", "PIL": "pillow"}
+    distributions |= {"lazy_loader": "lazy-loader"}
     modules = set(imported(tree)) - sys.stdlib_module_names - {tree.name}
     assert {distributions.get(module, module) for module in modules} <= set(requirements(member))
 

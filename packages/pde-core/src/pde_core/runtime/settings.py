@@ -18,6 +18,7 @@ T = TypeVar("T")
 Validator = Callable[[Any, "attrs.Attribute[Any]", Any], Any]
 _KINDS = {int: "a whole number", float: "a finite number", str: "text", bool: "true or false"}
 _KINDS |= {tuple: "a list", dict: "a table"}
+_NESTED: tuple[Any, ...] = (tuple, dict)
 
 
 def setting(default: T, meaning: str, validator: Validator | None = None) -> T:
@@ -82,11 +83,11 @@ def _typed(value: Any, hint: Any) -> Any:
     fits = {float: number, int: number and value % 1 == 0, tuple: isinstance(value, list | tuple)}
     if not fits.get(kind, isinstance(value, kind)):
         raise ProblemError(f"{value!r} must be {_KINDS[kind]}")
-    return _CONVERTER.structure(value, hint) if kind in (tuple, dict) else kind(value)
+    return _CONVERTER.structure(value, hint) if kind in _NESTED else kind(value)
 
 
 _CONVERTER = cattrs.BaseConverter(detailed_validation=False)
-_CONVERTER.register_structure_hook_func(lambda h: typing.get_origin(h) not in (tuple, dict), _typed)
+_CONVERTER.register_structure_hook_func(lambda h: typing.get_origin(h) not in _NESTED, _typed)
 for _kind in (int, float, str):  # their own hooks come before any test
     _CONVERTER.register_structure_hook(_kind, _typed)
 
