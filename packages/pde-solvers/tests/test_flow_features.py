@@ -101,3 +101,12 @@ def test_the_cylinder_has_the_small_lift_of_schaefer_and_turek():
     found = measure(*solved(flow_text(domain, conditions, nu=1e-3, more=more), 4))
     assert found["drag"] == pytest.approx(5.57954, rel=2e-3)
     assert found["lift"] == pytest.approx(0.010619, rel=0.04)
+
+
+def test_very_thin_cells_leave_the_pressure_of_poiseuille():
+    conditions = (
+        'x_min = ["u = 6*y*(1 - y)", "v = 0", "T = 0"]\nx_max = "p = 0"\n'
+        f'y_max = {WALL}\ny_min = ["u = 0", "v = 0", "T_n = where(abs(x - 1.3) < 5e-4, 1, 0)"]'
+    )
+    text = flow_text("x = [0, 4]\ny = [0, 1]", conditions, heat="lap(T)/50")
+    assert at(*solved(text), "p", [[2, 0.5]]) == pytest.approx(1.2, rel=0.02)

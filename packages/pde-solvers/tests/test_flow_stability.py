@@ -32,7 +32,8 @@ def layer(rayleigh, more="", floor="T = 301", cells=(32, 16)):
 @settings(max_examples=4)
 @given(st.floats(0.1, 0.95))
 def test_below_the_critical_rayleigh_number_a_layer_conducts(share):
-    assert miss(*layer(share * CRITICAL), "T", "301 - y") < 1e-3
+    found = layer(share * CRITICAL)
+    assert miss(*found, "T", "301 - y") < 1e-7 and miss(*found, "v", "0") == 0
 
 
 @pytest.mark.parametrize(("rayleigh", "nusselt"), [(2000, 1.212), (1e4, 2.661), (5e4, 4.245)])

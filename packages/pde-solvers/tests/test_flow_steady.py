@@ -159,7 +159,7 @@ def test_couette_flow_between_immersed_circles_converges_with_its_torque_and_hea
     strength = 0.16 / 0.84
     for field, exact in (("v", f"{strength}*x*(1/r^2 - 1)"), ("T", "log(r)/log(0.4)")):
         assert miss(*fine, field, exact) < min(1e-3, miss(*coarse, field, exact) / 4)
-    assert measure(*fine)["M"] == pytest.approx(-4 * math.pi * strength, rel=0.03)
+    assert measure(*fine)["M"] == pytest.approx(-4 * math.pi * strength, rel=0.015)
 
 
 def test_an_insulated_obstacle_passes_no_heat():
@@ -174,6 +174,25 @@ def test_an_insulated_obstacle_passes_no_heat():
     )
     assert miss(problem, solution, "T", "where(y < 0.5, 2, 5)") < 1e-6
     assert miss(problem, solution, "u", "where(y < 0.5, 1 - y/0.43, 0)") < 1e-3
+
+
+def test_heat_passes_an_insulated_disc_as_rayleigh_found_and_none_enters_it():
+    conditions = f"""
+    "x_min, x_max, y_min, y_max, disc" = {WALL}
+    x_min = "T = 1"
+    x_max = "T = 0"
+    """
+    more = """
+    [shapes]
+    disc = { center = [0.5, 0.5], radius = 0.25 }
+    [quantities]
+    through = { integral = "T_n", over = "x_min" }
+    into = { mean = "abs(T_n)", over = "disc" }
+    """
+    text = flow_text(f'{SQUARE}\nregion = "box - disc"', conditions, heat="lap(T)", more=more)
+    found, share = measure(*steady(text, (64, 64))), math.pi / 16
+    assert found["through"] == pytest.approx((1 - share) / (1 + share), rel=0.02)
+    assert found["into"] < 0.01
 
 
 def test_a_plate_thinner_than_a_cell_does_not_leak():

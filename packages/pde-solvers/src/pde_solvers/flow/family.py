@@ -17,7 +17,7 @@ from pde_solvers.evolution import read_evolution
 from pde_solvers.flow.disturbances import FEW_STEPS, MANY_STEPS, growing
 from pde_solvers.flow.equations import read_equations
 from pde_solvers.flow.layout import Layout
-from pde_solvers.flow.narrows import narrows
+from pde_solvers.flow.narrows import is_sharp, narrows
 from pde_solvers.flow.newton import Newton, factorisation_cost
 from pde_solvers.flow.sampling import Sampled
 from pde_solvers.flow.scales import flow_scales
@@ -97,7 +97,7 @@ class FlowFamily:
         # In time, thin cells shorten every step.
         if self._surfaces.obstacles or (sides and reynolds > _THIN_LAYERS):
             return 1.0
-        has_edges = len(set(sides)) < len(sides) or any(each.spans for each in self._narrows or ())
+        has_edges = len(set(sides)) < len(sides) or any(map(is_sharp, self._narrows or ()))
         return _SLIGHT_STRETCH if has_edges else 0.0
 
     def _across(self) -> tuple[int, int]:
@@ -173,7 +173,7 @@ class FlowFamily:
         found = steady_state(newton, near, scales.reynolds, scales.turnover)
         if guess is None or self._is_small(cells):
             found = stable_state(newton, found, scales.turnover, start)
-        return scheme.pack(newton.fields(found))
+        return scheme.pack(newton.fields(newton.without_noise(found)))
 
     def remarks(self, state: Tensor, options: Options) -> tuple[str, ...]:
         """Whether a steady state is unstable, as a coarse grid shows it."""

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from scipy.spatial import KDTree
 from torch import Tensor
+from torch.nn.functional import normalize, pad
 
 from pde_core.errors import ProblemError
 from pde_solvers.flow.surfaces import Surfaces
@@ -98,9 +99,21 @@ class LocalFit:
     """A polynomial around each point, fitted by least squares to nearby nodes and wall values."""
 
     def __init__(
-        self, surfaces: Surfaces, grid: Grid, nodes: Tensor, walls: Tensor, degree: int
+        self,
+        surfaces: Surfaces,
+        grid: Grid,
+        nodes: Tensor,
+        walls: Tensor,
+        degree: int,
+        insulated: Tensor,
     ) -> None:
-        """`nodes` and `walls` have rows `(n, d + 1)` of a point and the value there."""
+        """`nodes` and `walls` have rows `(n, d + 1)` of a point and the value there.
+
+        At the points `insulated` `(m, d)`, the slope along the normal is zero.
+        """
+        self._insulated = (
+            Samples(surfaces, grid, pad(insulated, (0, 1))) if len(insulated) else None
+        )
         self._grid, self._samples = grid, Samples(surfaces, grid, torch.cat([nodes, walls]))
         self._trust = torch.cat([torch.ones(len(nodes)), torch.full([len(walls)], _WALL_WEIGHT)])
         self._normals, self._monomials = surfaces.nearest_normals, Monomials(len(grid.axes), degree)
@@ -112,17 +125,32 @@ class LocalFit:
     def _fit(self, points: Tensor, orders: Sequence[int]) -> Tensor:
         monomials, widths = self._monomials, widths_at(self._grid, points)
         wanted = monomials(torch.zeros_like(points[0]), orders)
-        near, distances, offsets = self._samples.nearest(points, _NEIGHBOURS[len(orders)])
-        weights = self._trust[near] * torch.exp(-((distances / _RADIUS) ** 2) / 2)
-        weights *= self._visible(points, near, offsets)
+        near, offsets, weights = self._around(self._samples, points, _NEIGHBOURS[len(orders)])
+        weights *= self._trust[near]
         matrix = monomials(offsets / widths[:, None]) * weights[..., None]
         values = self._samples.values[near] * weights
+        if self._insulated:
+            near, offsets, weights = self._around(self._insulated, points, len(monomials.powers))
+            normals = normalize(
+                self._normals(self._insulated.points[near]) / widths[:, None], dim=2
+            )
+            steps = torch.eye(len(orders), dtype=torch.int64).tolist()
+            slopes = torch.stack([monomials(offsets / widths[:, None], step) for step in steps], 2)
+            rows = torch.einsum(
+                "nka,nkat,nk->nkt", normals, slopes, _WALL_WEIGHT * _RADIUS * weights
+            )
+            matrix, values = torch.cat([matrix, rows], 1), pad(values, (0, rows.shape[1]))
         fitted = least_squares(matrix, values, monomials.powers.sum(1))
         return fitted @ wanted / (widths ** torch.tensor(orders)).prod(1)
 
-    def _visible(self, points: Tensor, near: Tensor, offsets: Tensor) -> Tensor:
-        """Which neighbours `(n, k)` are not on the far side of a thin body."""
+    def _around(
+        self, samples: Samples, points: Tensor, count: int
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Indices, offsets and weights. Those on the far side of a thin body have none."""
+        near, distances, offsets = samples.nearest(points, count)
         used, inverse = near.unique(return_inverse=True)
-        theirs = self._normals(self._samples.points[used])[inverse]
+        theirs = self._normals(samples.points[used])[inverse]
         ours = self._normals(points)[:, None]
-        return ~(((theirs * ours).sum(-1) < _OPPOSITE) & ((offsets * theirs).sum(-1) < 0))
+        hidden = ((theirs * ours).sum(-1) < _OPPOSITE) & ((offsets * theirs).sum(-1) < 0)
+        weights = torch.exp(-((distances / _RADIUS) ** 2) / 2)
+        return near, offsets, weights.masked_fill(hidden, 0)

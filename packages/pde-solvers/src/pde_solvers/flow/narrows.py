@@ -13,6 +13,7 @@ from pde_core.analysis.features import Features
 from pde_core.analysis.grading import AxisFeatures, Span
 from pde_solvers.flow.surfaces import Part, Surfaces
 
+_SMOOTH = 1 / 16
 _CELLS_PER_GAP = 4
 _TOUCHING = 1e-4
 """Walls nearer than this share of the smaller one's size have no gap between them."""
@@ -33,10 +34,11 @@ class _Wall(NamedTuple):
 def narrows(surfaces: Surfaces, features: Features, smallest: float) -> list[AxisFeatures]:
     """For each axis in space, with no cell asked to be under the `smallest`.
 
-    A flow has its own rule for plain walls, so layers count only beside a feature.
+    A flow has its own rule for plain walls, so layers count only beside a sharp feature.
     """
     space, timed = surfaces.domain.space, surfaces.domain.timed
-    finest = min((span.size for axis in space for span in features[axis].spans), default=math.inf)
+    sharp = [features[axis] for axis in space if is_sharp(features[axis])]
+    finest = min((span.size for own in sharp for span in own.spans), default=math.inf)
     thinnest_layer = finest if timed else _STEADY_LAYERS * finest
 
     def at_least(size: float, spans: Iterable[Span]) -> tuple[Span, ...]:
@@ -46,10 +48,16 @@ def narrows(surfaces: Surfaces, features: Features, smallest: float) -> list[Axi
         attrs.evolve(
             own,
             spans=at_least(0.0, [*own.spans, *_gaps(surfaces, a)]),
-            layers=at_least(thinnest_layer, own.layers if finest < math.inf else ()),
+            layers=at_least(thinnest_layer, own.layers if sharp else ()),
         )
         for a, own in enumerate(map(features.__getitem__, space))
     ]
+
+
+def is_sharp(features: AxisFeatures) -> bool:
+    """Whether there is more to them than smooth profiles, which any first grid shows."""
+    smooth = _SMOOTH * features.length
+    return bool(features.edges) or any(span.size < smooth for span in features.spans)
 
 
 def flat_levels(part: Part, a: int) -> list[float]:

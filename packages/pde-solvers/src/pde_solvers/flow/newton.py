@@ -25,6 +25,8 @@ _MEMORY = 12
 _MOST_SECONDS, _LEAST_FACTORISATIONS = 200, 12
 _ROUND_OFF = 1e-5
 """An update this small that does not shrink is the noise of the penalty."""
+_AT_REST = 1e-14
+"""Of the speed that the forces would raise against viscosity alone."""
 _TINY = 1e-100
 
 
@@ -78,6 +80,14 @@ class Newton:
     def turnover(self, vector: Tensor) -> float:
         """The greatest speed over the size of the flow."""
         return float(vector[self._groups == 0].abs().max()) / self._length
+
+    def without_noise(self, vector: Tensor) -> Tensor:
+        """`vector`, at rest if its speed is the round-off of forces that the pressure bears."""
+        moving = self._groups == 0
+        rates = self.scheme.rates(self.fields(vector), self._time, self._values)
+        creeping = self.unknowns.gather(rates)[moving].abs().max() / self.diffusion_rate
+        at_rest = vector[moving].abs().max() < _AT_REST * creeping
+        return vector.masked_fill(moving & at_rest, 0)
 
     def _pressure_force(self, fields: Fields) -> list[Tensor]:
         staggering = self.scheme.staggering
@@ -151,14 +161,19 @@ class Newton:
     ) -> tuple[Tensor, bool] | None:
         """As far as one factorisation goes, with Anderson mixing to make up for its growing age."""
         solve = self.factorise(vector, inertia, 0.0)
-        update = solve(self.residual(vector, inertia))
+
+        def update_at(trial: Tensor) -> Tensor:
+            """Projected, or the divergence that the penalty allows would pile up unseen."""
+            return self.projected(trial + solve(self.residual(trial, inertia))) - trial
+
+        update = update_at(vector)
         weights, trial = self.metric(vector + update, inertia), vector + update
         least, best = float((update * weights).norm()), None
         if not math.isfinite(least):
             return None
         targets, errors = [trial], [update * weights]
         while least >= tolerance and len(errors) <= _MEMORY:
-            update = solve(self.residual(trial, inertia))
+            update = update_at(trial)
             size = float((update * weights).norm())
             if size < least:
                 least, best = size, trial

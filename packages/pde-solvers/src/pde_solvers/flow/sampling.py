@@ -11,6 +11,7 @@ from torch import Tensor
 
 from pde_core.analysis.grading import AxisFeatures, Grading
 from pde_core.symbols import Partial, coordinate, partials
+from pde_solvers.flow.narrows import is_sharp
 from pde_solvers.flow.staggering import Staggering, midway
 from pde_solvers.grids.averaging import mapped, overlaps
 from pde_solvers.grids.grid import Axis
@@ -49,7 +50,7 @@ class Line:
     ) -> "Line":
         """Two Gauss points in each piece into which the `features` cut a node's extent."""
         nodes = axis.faces if on_faces else axis.centres
-        if features is None or not features.spans:
+        if features is None or not is_sharp(features):
             return cls.at(nodes)
         ends = (
             torch.cat([axis.faces[:1], axis.centres, axis.faces[-1:]]) if on_faces else axis.faces

@@ -4,11 +4,13 @@ import functools
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from pde_core.symbols import Partial
-from pde_solvers.flow.fitting import LocalFit
+from pde_solvers.flow.conditions import INSULATED
+from pde_solvers.flow.fitting import LocalFit, in_cells
 from pde_solvers.flow.scheme import Scheme
 from pde_solvers.flow.staggering import (
     end,
@@ -145,12 +147,17 @@ class FlowSolution:
 
     def _new_fit(self, field: str) -> LocalFit:
         layout, names = self._scheme.layout, self._scheme.layout.equations.names
-        rows = self._rows(field, _BAND)
-        # The pressure has no values on the wall to hold a cubic in place.
-        walls, degree = (
-            (layout.crossings[names.index(field)], 3) if field in names else (rows[:0], 2)
-        )
-        return LocalFit(layout.surfaces, layout.staggering.grid, rows, walls, degree)
+        surfaces, grid, rows = layout.surfaces, layout.staggering.grid, self._rows(field, _BAND)
+        insulated = rows[:0, :-1]
+        if field not in names:  # the pressure has no values on the wall to hold a cubic in place
+            return LocalFit(surfaces, grid, rows, rows[:0], 2, insulated)
+        c = names.index(field)
+        parts = [part.points for part in surfaces.obstacles if part.rules.channels[c] == INSULATED]
+        if parts and layout.graded:
+            insulated = torch.cat(parts)
+            one_in_each_cell = np.unique(in_cells(grid, insulated).long(), True, axis=0)[1]
+            insulated = insulated[one_in_each_cell]
+        return LocalFit(surfaces, grid, rows, layout.crossings[c], 3, insulated)
 
     @functools.cached_property
     def _stokes_fit(self) -> StokesFit:

@@ -56,7 +56,8 @@ class _Density:
 
     def refined(self, cells: float, grading: Grading) -> tuple["_Density", float]:
         """With no fewer cells anywhere than `grading` asks for, and their number."""
-        wanted = np.diff(grading.cells_below(self.positions))
+        middles = (self.positions[1:] + self.positions[:-1]) / 2
+        wanted = np.diff(self.positions) / grading.size_at(middles)
         counts = np.cumsum([0, *np.maximum(cells * np.diff(self.shares), wanted)])
         return attrs.evolve(self, shares=counts / counts[-1]), float(counts[-1])
 

@@ -102,15 +102,11 @@ class StokesFit:
         return fitted
 
     def _smooth(self, centres: Tensor) -> Tensor:
-        """Where no corner, tight bend, second wall or side of the box is within reach."""
+        """Where no corner, tight bend or second wall is within reach."""
         count = max(self._outline.count(centres, self._reach), 1)
         near, distances, _ = self._outline.nearest(centres, count)
         cosines = (self._normals[near] * self._normals[near[:, :1]]).sum(-1)
-        smooth = ((cosines > _LEAST_COSINE) | (distances > self._reach)).all(1)
-        for axis, cells in zip(self._grid.axes, in_cells(self._grid, centres).T, strict=True):
-            if not axis.periodic:
-                smooth &= torch.minimum(cells, axis.cells - cells) > self._reach
-        return smooth
+        return ((cosines > _LEAST_COSINE) | (distances > self._reach)).all(1)
 
     def _rows(
         self, centres: Tensor, units: Tensor, length: Tensor
