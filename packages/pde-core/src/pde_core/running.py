@@ -38,8 +38,9 @@ class OnGrid(Protocol):
 
 
 def variables_of(solution: Solution | None) -> dict[sympy.Symbol, float]:
-    found = solution.variables if isinstance(solution, WithVariables) else {}
-    return {symbol: float(value) for symbol, value in found.items()}
+    if not isinstance(solution, WithVariables):
+        return {}
+    return {symbol: float(value) for symbol, value in solution.variables.items()}
 
 
 def frames_of(solution: Solution) -> tuple[float, ...]:

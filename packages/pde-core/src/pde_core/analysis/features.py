@@ -19,7 +19,7 @@ from pde_core.analysis.given import (
     side_of,
     typical_variables,
 )
-from pde_core.analysis.grading import CELLS_PER_LAYER, AxisFeatures, Span
+from pde_core.analysis.grading import CELLS_PER_LAYER, COINCIDENT, AxisFeatures, Span
 from pde_core.analysis.layers import sudden_pieces, transports
 from pde_core.analysis.locating import locate
 from pde_core.geometry import Domain
@@ -178,4 +178,4 @@ def _shortest_time(problem: Problem, time: AxisFeatures) -> float:
     durations = [time.length, *(CELLS_PER_LAYER * span.size for span in time.spans)]
     for moment in quantity_times(problem):
         durations += [moment - edge for edge in (time.low, *time.edges)]
-    return min(each for each in durations if each > 1e-10 * time.length)
+    return min(each for each in durations if each > 10 * COINCIDENT * time.length)

@@ -162,10 +162,12 @@ def _tabulated(table: Interpolated, arguments: list[Interval]) -> Interval:
     corners = (table.on_tensors(*map(torch.tensor, ends[side::2])).numpy() for side in (0, 1))
     low, high = (bound.copy() for bound in _hull(*corners))
     firsts, lasts = (
-        np.column_stack([np.searchsorted(k, end) for k, end in zip(table.knots, ends[side::2])])
+        np.column_stack(
+            [np.searchsorted(k.numpy(), end) for k, end in zip(table.knots, ends[side::2])]
+        )
         for side in (0, 1)
     )
-    at_knots = table.coefficients.numpy()[(..., *[-1] * len(arguments))]
+    at_knots = table.coefficients.flatten(len(arguments))[..., -1].numpy()
     for box in np.flatnonzero((lasts > firsts).any(axis=1)):
         starts = np.minimum(firsts[box] + 1, lasts[box])
         inside = at_knots[tuple(map(slice, starts, lasts[box] + 1))]

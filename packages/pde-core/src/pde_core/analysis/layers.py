@@ -91,7 +91,7 @@ def _typical_fields(
 def sudden_pieces(problem: Problem, variables: Variables) -> set[str]:
     """The pieces of the boundary whose conditions the start does not meet."""
     initial = (prescribes(each) for each in problem.conditions if each.place.initial)
-    starts, sudden = dict(filter(None, initial)), set()
+    starts, sudden = dict(filter(None, initial)), set[str]()
     for condition in problem.conditions if starts else ():
         terms = [substituted(term, starts) for term in sympy.Add.make_args(condition.residual)]
         if condition.place.initial or partials(*terms):

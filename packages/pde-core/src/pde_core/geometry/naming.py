@@ -87,7 +87,8 @@ def uncovered(domain: Domain, places: Sequence[Place]) -> Place | None:
 
 def tests_in(key: str) -> list[tuple[str, str]]:
     """Each name in `key` that a `where` covers, with the text of that test."""
-    found, waiting = [], []
+    found: list[tuple[str, str]] = []
+    waiting = []
     for name, *test in _items(key):
         waiting.append(name)
         if test:

@@ -43,7 +43,7 @@ def remaining_error(
     if len(values) > 4 and resolutions[-1] <= 2 * resolutions[-3]:  # small strides magnify noise
         resolutions, values = resolutions[::-2][::-1], values[::-2][::-1]
     every, resolutions = resolutions, resolutions[-3:]
-    before, last = np.diff(values[-3:]).tolist()
+    before, last = values[-2] - values[-3], values[-1] - values[-2]
     if not np.isfinite(before + last):
         return None
     if before * last <= 0 or abs(last) <= noise:  # no order can be read from a zigzag
@@ -52,7 +52,7 @@ def remaining_error(
         # Where two errors of opposite sign cancel for a while, the step before was far larger.
         earlier = abs(values[-3] - values[-4]) if len(every) > 3 else 0
         stalled = earlier < _CANCELLING * max(abs(before), abs(last))
-        return None if stalled else _CANCELLING * (abs(before) + abs(last))
+        return None if stalled else float(_CANCELLING * (abs(before) + abs(last)))
     # A last difference that is small by chance must not hide the one before it.
     from_before = (
         abs(before) * remaining_share(resolutions[:2], 2) * (resolutions[1] / resolutions[2]) ** 2

@@ -95,6 +95,7 @@ def _entering(
             torch.linalg.solve_ex(capacity, flux)[0].nan_to_num(0, 0, 0)
         ).real
 
+    at_wall: Tensor
     at_wall, within = speeds(rule), speeds(attrs.evolve(rule, points=inside))
     return (at_wall < -_STANDING * torch.maximum(at_wall.abs().max(), within.abs().max())).sum(-1)
 

@@ -23,6 +23,9 @@ from pde_core.statement import Problem
 _CHUNK = 1 << 16
 _SCATTERED = 1 << 16
 _MOST_NODES = 400_000
+_FINER = 3
+"""On a line or a plane, panels are this many times smaller than a feature asks."""
+
 _PULSES = 2
 """The middles of this many of the shortest features are always among the instants."""
 
@@ -77,7 +80,7 @@ class Rule:
             given = dict(zip(map(width, domain.space), sizes))
             points = points[:, : len(domain.coordinates)]
             parts.append(evaluate(problem, expressions, points, solution, normals, given))
-        return torch.cat(parts).detach().view(*np.shape(times), count, len(expressions))
+        return torch.cat(parts).detach().view(*np.array(times).shape, count, len(expressions))
 
 
 def interior_rule(
@@ -100,9 +103,8 @@ def interior_rule(
     kept = slice(None) if domain.is_box else domain.body.contains(nodes)
     nodes, factors = nodes[kept], factors[kept]
     widths = factors * [axis in free for axis in domain.space]
-    return Rule(
-        *map(torch.from_numpy, (nodes, factors.prod(axis=1))), None, torch.from_numpy(widths)
-    )
+    weights = torch.from_numpy(factors.prod(axis=1))
+    return Rule(torch.from_numpy(nodes), weights, widths=torch.from_numpy(widths))
 
 
 def surface_rule(place: Place, features: Features, rough: bool = False) -> Rule:
@@ -130,6 +132,8 @@ def _faces(
     for axis in axes:
         own = features[axis]
         points = (own.low, *own.edges, own.high)
+        if dimensions < 3:
+            own = own.including(spans=(s._replace(size=s.size / _FINER) for s in own.spans))
         singular = own.including(layers=(Span(at, at, panels.depth * own.length) for at in points))
         grading = Grading(singular, panels.least, panels.growth)
         most = round(_MOST_NODES ** (1 / max(dimensions, 1)))

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pde_core.analysis.features import Features, find_features, place_tests, with_expressions
-from pde_core.analysis.grading import Grading
+from pde_core.analysis.grading import COINCIDENT, AxisFeatures, Grading
 from pde_core.errors import located
 from pde_core.geometry import Stream
 from pde_core.language.quantities import Quantity, quantity_symbol, read_quantities
@@ -20,6 +20,7 @@ from pde_core.verdict.quadrature import Rule, interior_rule, scattered, surface_
 NEGLIGIBLE = 1e-4
 """A quantity that lies, with its error, under this share of its gross amount is a zero."""
 
+_BESIDE = 8 * COINCIDENT
 _SWEEP = 1024
 _ZOOMS, _ZOOM_POINTS = 5, 256
 
@@ -83,6 +84,7 @@ def _measured(problem: Problem, solution: Solution, quantity: Quantity, rough: b
     own = [quantity.expression.xreplace({s: sympy.Float(v) for s, v in variables.items()})]
     own += [test for _, test in place_tests(problem, over.name)] if over else []
     features = with_expressions(find_features(problem, variables), domain, own)
+    at = {axis: _off_edges(features[axis], position, axis) for axis, position in at.items()}
     rule = (
         surface_rule(over, features, rough) if over else interior_rule(domain, features, at, rough)
     )
@@ -117,6 +119,14 @@ def _measured(problem: Problem, solution: Solution, quantity: Quantity, rough: b
             points = torch.cat([best[None], domain.clamp(best + steps)])
             found = sign * values(Rule(points, points.new_ones(len(points))))
     return Amount(sign * float(found.max()), gross)
+
+
+def _off_edges(features: AxisFeatures, position: float, axis: str) -> float:
+    """On a jump itself, a coefficient and a slope might be taken from different sides."""
+    reach = _BESIDE * features.length
+    if not any(abs(position - edge) < reach / 2 for edge in features.edges):
+        return position
+    return position - reach if axis == "t" else position + reach
 
 
 def _reach(

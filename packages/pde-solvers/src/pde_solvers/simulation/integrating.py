@@ -201,7 +201,8 @@ class ImplicitMarch:
 
 def _stops(time: AxisFeatures) -> tuple[list[float], dict[float, float]]:
     """The times that no step may cross, and the size of the feature that begins at each."""
-    stops, sizes = [time.low, *time.edges, time.high], {}
+    stops = [time.low, *time.edges, time.high]
+    sizes: dict[float, float] = {}
     for span in sorted(time.spans, key=lambda each: each.size):
         near = stops[bisect.bisect(stops, span.low - span.size / 2, hi=len(stops) - 1)]
         if abs(near - span.low) > span.size:

@@ -16,7 +16,7 @@ class Level:
     """A check only measures the error of the result before it."""
 
     cells: Cells = attrs.field(converter=tuple[int, ...])
-    counts: list[int] = attrs.field(converter=list[int])
+    counts: list[int]
     """The steps before each frame: planned if they are explicit, and else as they were taken."""
     resolution: float = 1.0
     """How many times finer than the first level it is."""
@@ -24,7 +24,7 @@ class Level:
     outcome: Literal["running", "finished", "failed"] = "running"
     stored: bool = True
     """Whether its frames are still there."""
-    ends: list[float] = attrs.field(factory=list, converter=list[float])
+    ends: list[float] = attrs.field(factory=list)
     """With implicit steps, the time that each frame reaches."""
     difference: float | None = None
     """From the latest finished result, in the norm of the worst field."""

@@ -62,7 +62,7 @@ class Ladder:
             return finer
         planned = [] if self.graded else result.counts
         in_time, in_space = climbed and not self.fixed_dt, climbed and not self.fixed_cells
-        counts = planned if in_time else [2 * count for count in planned]
+        counts = list(planned) if in_time else [2 * count for count in planned]
         if not checks and ((planned and not in_time) or (result.cells and not in_space)):
             halved = tuple(max((count + 1) // 2, MIN_CELLS - 1) for count in result.cells)
             return Level(
@@ -72,7 +72,7 @@ class Ladder:
         worst = max(self.estimate(levels) or 0, self._excess(levels) * self.tolerance)
         unsure = self.estimate(levels) is None or worst > min(self.tolerance, 10 * self.target)
         if len(checks) == 1 and result.cells and not in_space and unsure:
-            finer = Level(_scaled(result.cells, 2), counts, 2 * result.resolution, "finer")
+            finer = Level(_scaled(result.cells, 2), list(counts), 2 * result.resolution, "finer")
             if self._fits(finer, _FOR_A_CHECK):
                 return finer
         return None

@@ -1,5 +1,6 @@
 """A simulation: solve at finer and finer resolutions until fields and quantities agree."""
 
+import copy
 import math
 from collections.abc import Mapping, MutableMapping, Sequence
 from typing import Any
@@ -156,13 +157,11 @@ class Simulation:
             reasons += advice.on_resolution(
                 self.problem, self.settings, levels, level, error, self._worst
             )
-        companions = ()
-        if (other := self._companion) and (
-            apart := (other[0] if other[0].role != "result" else level).difference
-        ) is not None:
-            companions = (
-                Companion(self._procedure.solution(other), error / apart if apart else 1),
-            )
+        companions: tuple[Companion, ...] = ()
+        if other := self._companion:
+            apart = (level if other[0].role == "result" else other[0]).difference
+            factor = error / apart if apart else 1.0
+            companions = (Companion(self._procedure.solution(other), factor),)
         return Assessment(error, reasons, facts, companions, ladder.quantity_errors(levels), doubts)
 
     def state_dict(self) -> dict[str, Any]:
@@ -176,7 +175,7 @@ class Simulation:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.steps, self._worst, self._readings = state["steps"], dict(state["worst"]), {}
-        self._levels = [Level(**each) for each in state["levels"]]
+        self._levels = [Level(**copy.deepcopy(each)) for each in state["levels"]]
         self._procedure.resume(state["at"])
 
     def _refuse_idle_settings(self) -> None:

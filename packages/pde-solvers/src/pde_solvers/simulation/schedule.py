@@ -15,10 +15,10 @@ from pde_core.analysis.grading import AxisFeatures, Grading, Span
 from pde_core.errors import ProblemError
 
 MAX_STEPS = 10**8
-_TICKS = 1 << 44
+_TICKS = 1 << 60
 """Of one equal interval, where frames also lie on edges."""
 
-_MARGIN = 1e-14
+_MARGIN, _CROWDED = 1e-14, 1e-3
 _AT_AN_EDGE, _GROWTH, _MOST_ADDED = 1 / 16, 0.8, 400
 
 
@@ -61,11 +61,11 @@ class Schedule:
             return cls.dividing((time.low, time.high), frames, None)
         faces = grading.faces()
         added = np.array([*faces[1:-1][grading.size_at(faces[1:-1]) < interval / 2], *time.edges])
-        marks = np.round((added - time.low) / interval * _TICKS).astype(np.int64).tolist()
-        evenly = np.arange(frames + 1) * _TICKS
-        crowded = np.isin(evenly, np.round(np.array(marks) / _TICKS, 3) * _TICKS)
-        crowded[[0, -1]] = False
-        marks = sorted({*marks, *evenly[~crowded].tolist()})
+        shares = ((added - time.low) / interval).tolist()
+        # An equal interval makes way for an added frame that all but coincides with its end.
+        crowded = {round(share) for share in shares if abs(share - round(share)) < _CROWDED}
+        evenly = {0, frames, *(set(range(frames)) - crowded)}
+        marks = sorted(round(share * _TICKS) for share in {*shares, *evenly})
         margin = _MARGIN * max(-time.low, time.high) if time.edges else 0.0
         return cls(time.low, time.high, tuple(b - a for a, b in itertools.pairwise(marks)), margin)
 

@@ -181,7 +181,7 @@ class VolumeFamily:
 
     def softest(self, state: Tensor, options: Options) -> float | None:
         pseudo = self._pseudo_time(state, options)
-        return pseudo and self._balance(state, options).softest(state, pseudo)
+        return self._balance(state, options).softest(state, pseudo) if pseudo else None
 
     def remarks(self, state: Tensor, options: Options) -> tuple[str, ...]:
         if self._linear or len(self.channels) > 1 or floating_fields(self.problem):

@@ -37,10 +37,10 @@ class VolumeSolution:
         return found
 
     def _new_limits(self, field: str) -> tuple[float, float]:
-        """Extremes that lie on a wall. A cubic overshoots them where two walls disagree."""
+        """A cubic must overshoot no extreme on a wall, nor give a concentration a wrong sign."""
         (least, most), cells = self._table(field, "")[1].aminmax(), self._state.fields[field]
-        low = float(least) if least < cells.min() else -math.inf
-        return low, float(most) if most > cells.max() else math.inf
+        low = float(least) if least < cells.min() else 0 if least >= 0 else -math.inf
+        return low, float(most) if most > cells.max() else 0 if most <= 0 else math.inf
 
     def _new_table(self, field: str, axis: str) -> _Table:
         return self._slopes(field, self._state.lines[axis]) if axis else self._values(field)

@@ -77,12 +77,10 @@ class SteadyBalance:
 
     def stable_root(self, start: Tensor, pseudo: PseudoTime, march_first: bool) -> Tensor:
         """If time leads to none, as for a wave equation, any root."""
-        attempts = [functools.partial(self._settled, start, pseudo), lambda: self.root(start)]
-        first, second = attempts if march_first else reversed(attempts)
         try:
-            state = first()
+            state = self._settled(start, pseudo) if march_first else self.root(start)
         except Diverged:
-            state = second()
+            state = self.root(start) if march_first else self._settled(start, pseudo)
         if self.is_stable(state, pseudo):
             return state
         # A growing mode takes a nudge away, and otherwise the nudge fades.
@@ -137,13 +135,11 @@ class SteadyBalance:
             _PSEUDO_DURATION * pseudo.crossing,
             _PSEUDO_TOLERANCE * pseudo.crossing,
         )
-        for _ in range(_PSEUDO_STEPS):
-            with contextlib.suppress(Diverged):
+        with contextlib.suppress(Diverged):
+            for _ in range(_PSEUDO_STEPS):
                 march.step()
                 if march.done:
                     return self.root(march.state)
-                continue
-            break
         raise Diverged("Neither Newton's method nor time found a steady state. There may be none.")
 
     def _linearised(self, state: Tensor) -> tuple[Jacobian, Residual]:
