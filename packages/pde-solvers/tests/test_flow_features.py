@@ -66,7 +66,7 @@ def test_a_thin_gap_under_a_dam_passes_the_flow_of_poiseuille():
     conditions = f'x_min = ["p = 1", "v = 0"]\nx_max = ["p = 0", "v = 0"]\nboundary = {WALL}'
     more = "[shapes]\ndam = { x = [0.25, 0.75], y = [0.001, 1] }"
     text = flow_text(f'{SQUARE}\nregion = "box - dam"', conditions, nu=1, more=more)
-    assert at(*solved(text, 4), "u", [[0.5, 0.0005]]) == pytest.approx(0.001**2 / 4, rel=0.02)
+    assert at(*solved(text, 2), "u", [[0.5, 0.0005]]) == pytest.approx(0.001**2 / 4, rel=0.02)
 
 
 @few

@@ -14,8 +14,9 @@ from pde_core.analysis.grading import AxisFeatures, Span
 from pde_solvers.flow.surfaces import Part, Surfaces
 
 _SMOOTH = 1 / 16
+"""The share of an axis from which any first grid shows a feature or a gap."""
 _CELLS_PER_GAP = 4
-_TOUCHING = 1e-4
+_TOUCHING = 1e-5
 """Walls nearer than this share of the smaller one's size have no gap between them."""
 _FLAT_SHARE = 0.02
 """Of an obstacle's surface: the least that makes a flat wall."""
@@ -40,6 +41,7 @@ def narrows(surfaces: Surfaces, features: Features, smallest: float) -> list[Axi
     sharp = [features[axis] for axis in space if is_sharp(features[axis])]
     finest = min((span.size for own in sharp for span in own.spans), default=math.inf)
     thinnest_layer = finest if timed else _STEADY_LAYERS * finest
+    gaps = list(_gaps(surfaces))
 
     def at_least(size: float, spans: Iterable[Span]) -> tuple[Span, ...]:
         return tuple(span._replace(size=max(span.size, size, smallest)) for span in spans)
@@ -47,7 +49,7 @@ def narrows(surfaces: Surfaces, features: Features, smallest: float) -> list[Axi
     return [
         attrs.evolve(
             own,
-            spans=at_least(0.0, [*own.spans, *_gaps(surfaces, a)]),
+            spans=at_least(0.0, [*own.spans, *(span for b, span in gaps if b == a)]),
             layers=at_least(thinnest_layer, own.layers if sharp else ()),
         )
         for a, own in enumerate(map(features.__getitem__, space))
@@ -67,14 +69,18 @@ def flat_levels(part: Part, a: int) -> list[float]:
     return list(levels[counts > _FLAT_SHARE * len(flat)].tolist())
 
 
-def _gaps(surfaces: Surfaces, a: int) -> Iterator[Span]:
-    """Between walls that face each other along axis `a`. A coarse grid would shut them."""
-    across = torch.arange(len(surfaces.low)) != a
-    for floor, roof in itertools.product(_walls(surfaces, a, -1), _walls(surfaces, a, 1)):
-        shared = torch.minimum(floor.high, roof.high) - torch.maximum(floor.low, roof.low)
-        size = min(float((wall.high - wall.low).norm()) for wall in (floor, roof))
-        if (width := roof.level - floor.level) > _TOUCHING * size and (shared[across] > 0).all():
-            yield Span(floor.level, roof.level, width / _CELLS_PER_GAP)
+def _gaps(surfaces: Surfaces) -> Iterator[tuple[int, Span]]:
+    """By axis, across walls that face each other and at their ends. Coarse cells shut them."""
+    for a, length in enumerate(surfaces.high - surfaces.low):
+        others = [b for b in range(len(surfaces.low)) if b != a]
+        for floor, roof in itertools.product(_walls(surfaces, a, -1), _walls(surfaces, a, 1)):
+            low, high = torch.maximum(floor.low, roof.low), torch.minimum(floor.high, roof.high)
+            size = min(float((wall.high - wall.low).norm()) for wall in (floor, roof))
+            width = roof.level - floor.level
+            if _TOUCHING * size < width < _SMOOTH * length and (low < high)[others].all():
+                yield a, Span(floor.level, roof.level, width / _CELLS_PER_GAP)
+                for b, end in itertools.product(others, (low, high)):
+                    yield b, Span(float(end[b]), float(end[b]), width)
 
 
 def _walls(surfaces: Surfaces, a: int, outwards: int) -> Iterator[_Wall]:

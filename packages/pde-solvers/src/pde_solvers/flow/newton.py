@@ -22,6 +22,8 @@ _PENALTY = 1e6
 """γ over the other terms. An update keeps this little divergence, and loses as many digits."""
 _MEMORY = 12
 """The most updates from one factorisation."""
+_MOST_MIXING = 1e3
+"""Updates that call for more hardly differ: the state drifts, and has nowhere to settle."""
 _MOST_SECONDS, _LEAST_FACTORISATIONS = 200, 12
 _ROUND_OFF = 1e-5
 """An update this small that does not shrink is the noise of the penalty."""
@@ -182,6 +184,8 @@ class Newton:
             target, error = trial + update, update * weights
             changes = torch.stack(errors, 1) - error[:, None]
             mix = torch.linalg.lstsq(changes, -error[:, None], driver="gelsd").solution[:, 0]
+            if not mix.abs().max() < _MOST_MIXING:
+                break
             trial = target + (torch.stack(targets, 1) - target[:, None]) @ mix
             targets.append(target)
             errors.append(error)
