@@ -14,7 +14,7 @@ from pde_core.formulas import Formulas, evaluate
 from pde_core.language.operators import jumping_flux
 from pde_core.problem import read_problem
 from pde_core.scaling import find_scales
-from pde_core.structure import find_flow, floating_fields, same
+from pde_core.structure import find_flow, same
 from pde_core.symbols import partial
 
 LINE, SQUARE, TIME = "x = [0, 1]\n", "x = [0, 1]\ny = [0, 1]\n", "t = [0, 1]\n"
@@ -150,7 +150,7 @@ def test_flow_is_found_under_any_names_and_order(equations, fields):
     flow = find_flow(problem)
     assert (flow.velocity, flow.pressure) == (("a", "b"), "q")
     assert [equations[index] for index in (*flow.momentum, flow.continuity)] == FLOW
-    assert floating_fields(problem) == ("q",)
+    assert problem.floating_fields == ("q",)
 
 
 @given(st.floats(-8, 8), st.floats(-8, 8), st.floats(-300, 300))

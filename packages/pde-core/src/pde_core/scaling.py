@@ -20,7 +20,7 @@ from pde_core.formulas import Formulas, located_values
 from pde_core.geometry import Place, Stream
 from pde_core.language.operators import jumping_flux
 from pde_core.statement import Problem
-from pde_core.structure import find_flow, principal_part
+from pde_core.structure import principal_part
 from pde_core.symbols import Partial, partial, partials, variable
 
 _SAMPLES, _CROWDED_SAMPLES = 256, 4096
@@ -137,7 +137,7 @@ def find_scales(problem: Problem, seed: int = 0) -> Scales:
             sizes[field] = spread
     # In a driven flow, pressure takes up the body forces.
     driven = {}
-    if (flow := find_flow(problem)) and set(flow.velocity) & {
+    if (flow := problem.flow) and set(flow.velocity) & {
         *sizes,
         *filter(offsets.get, offsets),
     }:

@@ -1,5 +1,6 @@
 """A problem as it is stated: fields, equations, domain and conditions."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +13,8 @@ from pde_core.geometry import Domain, Place
 from pde_core.language.draws import Draw
 from pde_core.language.expressions import Scope
 from pde_core.language.measurements import Measurements
+from pde_core.structure import Flow, flow_in, time_orders
+from pde_core.symbols import partials
 
 
 @attrs.frozen
@@ -63,6 +66,26 @@ class Problem:
     def residuals(self) -> list[sympy.Expr]:
         """Of the equations, and then of the conditions."""
         return [e.residual for e in self.equations] + [c.residual for c in self.conditions]
+
+    @functools.cached_property
+    def flow(self) -> Flow | None:
+        return flow_in([equation.residual for equation in self.equations], self.fields, self.domain)
+
+    @functools.cached_property
+    def floating_fields(self) -> tuple[str, ...]:
+        """Those that only appear differentiated in space, so that nothing fixes their level."""
+        anchored = {s.field for s in partials(*self.residuals) if not s.axes.strip("t")}
+        anchored |= {measured.field for measured in self.data}
+        return tuple(field for field in self.fields if field not in anchored)
+
+    @functools.cached_property
+    def time_orders(self) -> Mapping[str, int]:
+        """For each field, its highest order of differentiation in time in the equations."""
+        return time_orders(equation.residual for equation in self.equations)
+
+    @functools.cached_property
+    def is_linear(self) -> bool:
+        return not any(partials(r.diff(s)) for r in self.residuals for s in partials(r))
 
     def parse(self, text: str) -> sympy.Expr:
         return self.scope.expression(text)

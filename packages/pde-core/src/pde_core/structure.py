@@ -1,12 +1,13 @@
 """Recognise what the equations are, whatever their names, order, sides and factors."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any, Protocol
 
 import attrs
 import sympy
 
-from pde_core.statement import Problem
+from pde_core.geometry import Domain
 from pde_core.symbols import Partial, coordinate, partial, partials
 
 MOST_TERMS = 2000
@@ -22,18 +23,28 @@ class Flow:
     continuity: int
 
 
-def find_flow(problem: Problem) -> Flow | None:
-    residuals = [equation.residual for equation in problem.equations]
+class Classified(Protocol):
+    """A `Problem`."""
+
+    @property
+    def flow(self) -> Flow | None: ...
+
+
+def find_flow(problem: Classified) -> Flow | None:
+    return problem.flow
+
+
+def flow_in(residuals: Sequence[sympy.Expr], fields: Sequence[str], domain: Domain) -> Flow | None:
     for continuity, residual in enumerate(residuals):
-        if not (velocity := _divergence_of(residual, problem)):
+        if not (velocity := _divergence_of(residual, domain)):
             continue
-        for pressure in (field for field in problem.fields if field not in velocity):
+        for pressure in (field for field in fields if field not in velocity):
             uses = {
                 index: [symbol.axes for symbol in partials(other) if symbol.field == pressure]
                 for index, other in enumerate(residuals)
             }
             owner = {"+".join(axes): index for index, axes in uses.items() if axes}
-            space = problem.domain.space
+            space = domain.space
             if set(owner) == set(space) and sum(map(bool, uses.values())) == len(space):
                 momentum = tuple(owner[axis] for axis in space)
                 if all(
@@ -44,15 +55,15 @@ def find_flow(problem: Problem) -> Flow | None:
     return None
 
 
-def _divergence_of(residual: sympy.Expr, problem: Problem) -> tuple[str, ...]:
+def _divergence_of(residual: sympy.Expr, domain: Domain) -> tuple[str, ...]:
     """The components of the vector whose divergence is a multiple of `residual`, if any."""
-    space = problem.domain.space
+    space = domain.space
     slopes = sorted((symbol for symbol in partials(residual) if symbol.axes), key=lambda s: s.axes)
     if len(space) < 2 or tuple(symbol.axes for symbol in slopes) != space:
         return ()
     velocity = tuple(symbol.field for symbol in slopes)
     divergence = sum(slopes)
-    if problem.domain.axisymmetric:
+    if domain.axisymmetric:
         divergence += partial(velocity[0]) / coordinate("x")
     factor = residual.diff(slopes[0])
     if partials(factor) or len(set(velocity)) < len(space):
@@ -73,13 +84,8 @@ def expanded_terms(expression: sympy.Expr) -> int:
     return sum(counts) if expression.is_Add else math.prod(counts)
 
 
-def floating_fields(problem: Problem) -> tuple[str, ...]:
-    """Fields that only appear differentiated in space, so that nothing fixes their level."""
-    anchored = {
-        symbol.field for symbol in partials(*problem.residuals) if not symbol.axes.strip("t")
-    }
-    anchored |= {measured.field for measured in problem.data}
-    return tuple(field for field in problem.fields if field not in anchored)
+def floating_fields(problem: Any) -> tuple[str, ...]:
+    return tuple(problem.floating_fields)
 
 
 def time_orders(residuals: Iterable[sympy.Expr]) -> dict[str, int]:
@@ -98,7 +104,3 @@ def principal_part(residual: sympy.Expr) -> list[Partial]:
 
 def space_order(residual: sympy.Expr) -> int:
     return len(principal_part(residual)[0].axes.rstrip("t"))
-
-
-def is_linear(problem: Problem) -> bool:
-    return not any(partials(r.diff(s)) for r in problem.residuals for s in partials(r))

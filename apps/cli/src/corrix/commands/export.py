@@ -15,7 +15,6 @@ from io_archive.tables import csv_header, csv_rows
 from pde_core.errors import ProblemError
 from pde_core.geometry import Domain
 from pde_core.running import OnGrid
-from pde_core.structure import find_flow
 from pde_core.symbols import partial
 from pde_solvers.simulation.settings import read_counts
 
@@ -46,7 +45,7 @@ def export(
         usual = next((n for n in (101, 51, 21, 11) if n * len(inside) <= _USUAL_ROWS), 6)
         times = frame_times(domain, solution, usual)
         times = np.linspace(times[0], times[-1], frames) if frames else times
-    symbols, flow = [partial(field) for field in problem.fields], find_flow(problem)
+    symbols, flow = [partial(field) for field in problem.fields], problem.flow
     series, table = job.folder / EXPORT / SERIES, job.folder / EXPORT / TABLE
     with Folder(series.parent).locked(), replacing(table) as file:
         file.write(csv_header([*problem.coordinates, *problem.fields]))

@@ -14,7 +14,6 @@ from pde_core.errors import ProblemError, located
 from pde_core.geometry import Stream
 from pde_core.geometry.arrays import lattice
 from pde_core.language.document import listed_fields, read_document
-from pde_core.structure import time_orders
 from pde_core.symbols import partial
 
 _FILE = "start-from-a-run.csv"
@@ -30,7 +29,7 @@ def started_from(
     # The file may have no start of its own, and cannot be read without one.
     any_start = [f"{field}{rate} = 0" for field in fields for rate in rates]
     problem = source.read({**overrides, **_initial(any_start)})
-    domain, orders = problem.domain, time_orders(e.residual for e in problem.equations)
+    domain, orders = problem.domain, problem.time_orders
     wanted = [partial(field, "t" * n) for field, order in orders.items() for n in range(order)]
     other, solution = (result_in(run) if isinstance(run, Path) else run).pinned()
     if not domain.timed:  # a guess, for as many fields as that run has

@@ -14,7 +14,6 @@ import tomli_w
 from corrix.runs.old_readings import keep_old_readings
 from corrix.runs.sources import Source
 from io_archive.archive import Migration
-from pde_core.structure import find_flow
 
 Tree = dict[str, Any]
 
@@ -41,7 +40,7 @@ def _pin_the_inputs_of_networks(content: Tree, document: Tree) -> None:
         document["hybrid"] |= {"embedding": 0, "compile": False}
         readable, its_document = copy.deepcopy((source, document))
         keep_old_readings({"source": readable}, its_document)
-        if find_flow(Source(tomli_w.dumps(its_document), readable["files"]).read({})):
+        if Source(tomli_w.dumps(its_document), readable["files"]).read({}).flow:
             document["hybrid"]["flux"] = False
         if state.get("fit"):
             state["fit"]["carried"] = None

@@ -17,7 +17,6 @@ from inc_hybrid.networks.corrector import NETWORKS, Corrector
 from pde_core.errors import Diverged, ProblemError
 from pde_core.problem import Problem
 from pde_core.runtime.settings import check_device, read_settings
-from pde_core.structure import find_flow
 from pde_core.symbols import Partial, coordinate
 from pde_core.terms import divergence_form
 from pde_solvers.evolution import read_evolution
@@ -163,7 +162,7 @@ class Testbed:
         domain, count = self.problem.domain, len(self.family.channels)
         if not self.settings.flux or domain.axisymmetric:
             return [False] * count
-        if find_flow(self.problem):
+        if self.problem.flow:
             # Obstacles and outlets take up momentum, at a rate that a coarse grid gets wrong.
             return [domain.is_box and bool(domain.periodic)] * count
         return [

@@ -9,7 +9,6 @@ from torch import Tensor
 from inc_hybrid.hybrid.settings import MAX_BYTES
 from inc_hybrid.hybrid.testbed import Testbed
 from pde_core.errors import ProblemError
-from pde_core.structure import find_flow
 from pde_solvers.grids.grid import Axis
 from pde_solvers.grids.interpolation import Nodes, interpolate
 from pde_solvers.stepping import Cells
@@ -128,7 +127,7 @@ def _array(
     """The scalar of that name, or for a velocity a component of the one vector."""
     if name in fields and fields[name].ndim == dimensions:
         return fields[name]
-    flow, vectors = find_flow(testbed.problem), [a for a in fields.values() if a.ndim > dimensions]
+    flow, vectors = testbed.problem.flow, [a for a in fields.values() if a.ndim > dimensions]
     if flow and name in flow.velocity and len(vectors) == 1 and vectors[0].shape[-1] >= dimensions:
         return vectors[0][..., flow.velocity.index(name)]
     raise ProblemError(f"it has no array '{name}', only {', '.join(fields) or 'none'}")

@@ -11,7 +11,7 @@ from pde_core.geometry import Domain, Place, read_place, uncovered
 from pde_core.language.notation import as_text
 from pde_core.language.predicates import predicate_in
 from pde_core.statement import Condition, Problem
-from pde_core.structure import Flow, find_flow
+from pde_core.structure import Flow
 from pde_core.symbols import partial, partials
 
 _LONGEST_TERM = 100
@@ -74,7 +74,7 @@ def _cure(step: Step) -> str:
 
 def _forgotten_walls(problem: Problem) -> Iterator[str]:
     """A bare side of a flow is an outlet only if there is no other."""
-    if problem.data or not (flow := find_flow(problem)):
+    if problem.data or not (flow := problem.flow):
         return
     domain, fields = problem.domain, {*flow.velocity, flow.pressure}
     conditions = [

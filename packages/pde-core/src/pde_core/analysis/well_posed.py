@@ -27,7 +27,7 @@ def check_well_posed(problem: Problem) -> None:
 
 
 def _check_fields(problem: Problem) -> None:
-    named = time_orders(equation.residual for equation in problem.equations)
+    named = problem.time_orders
     if unused := [field for field in problem.fields if field not in named]:
         raise ProblemError(f"fields: '{unused[0]}' appears in no equation")
     if problem.unknown_fields and not problem.data:

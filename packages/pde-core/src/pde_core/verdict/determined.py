@@ -10,7 +10,7 @@ from pde_core.geometry import Place, Stream, uncovered
 from pde_core.geometry.arrays import Floats
 from pde_core.running import Solution, frames_of
 from pde_core.statement import Equation, Problem
-from pde_core.structure import find_flow, floating_fields, space_order, time_orders
+from pde_core.structure import space_order, time_orders
 from pde_core.symbols import normal, partial, partials
 from pde_core.verdict.quadrature import Rule, instants, interior_rule, surface_rule
 from pde_core.verdict.satisfied import balance_terms
@@ -27,7 +27,7 @@ def missing_conditions(problem: Problem, solution: Solution, features: Features)
     """Each wave that enters, and each field that diffuses and is not carried out, needs one."""
     domain = problem.domain
     # Data can stand in for conditions, and an ODE in x may have them all at one end.
-    if problem.data or find_flow(problem) or len(domain.space) + domain.timed < 2:
+    if problem.data or problem.flow or len(domain.space) + domain.timed < 2:
         return []
     times = instants(features["t"], _INSTANTS, frames_of(solution)) if domain.timed else None
     bare = []
@@ -123,7 +123,7 @@ def contradictions(problem: Problem, solution: Solution, features: Features) -> 
     if problem.domain.timed or problem.unknowns or not problem.domain.space:
         return []
     said = []
-    for field in floating_fields(problem):
+    for field in problem.floating_fields:
         for equation in problem.equations:
             if not (parts := _given_flows(problem, solution, equation, field)):
                 continue

@@ -13,7 +13,6 @@ from pde_core.geometry import Domain
 from pde_core.language.measurements import within
 from pde_core.running import Solution, frames_of, variables_of
 from pde_core.statement import Problem
-from pde_core.structure import find_flow, floating_fields
 from pde_core.verdict.norm import Norm, Probes
 
 
@@ -50,11 +49,11 @@ def compare(problems: Sequence[Problem], solutions: Sequence[Solution]) -> dict[
     if not len((probes := probes.where(within(second.domain, probes.points))).points):
         raise ProblemError("the domains of the runs do not overlap")
     found, true = (probes.read(solution, fields) for solution in solutions)
-    norm = Norm(max(problems, key=lambda problem: len(floating_fields(problem))), probes)
+    norm = Norm(max(problems, key=lambda problem: len(problem.floating_fields)), probes)
     gaps = {field: norm.levelled(field, found[field] - true[field]) for field in fields}
     errors = norm.errors(found, true)
     differences = {f: Difference(errors[f], float(gaps[f].abs().max())) for f in fields}
-    if (flow := find_flow(first)) and {*flow.velocity} <= {*fields}:
+    if (flow := first.flow) and {*flow.velocity} <= {*fields}:
         units = norm.units(true)
         apart = math.hypot(*(errors[name] * units[name] for name in flow.velocity))
         largest = float(torch.stack([gaps[name] for name in flow.velocity]).norm(dim=0).max())

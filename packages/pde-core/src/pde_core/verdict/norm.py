@@ -16,7 +16,7 @@ from pde_core.analysis.features import Features
 from pde_core.geometry import Domain, Stream
 from pde_core.running import Solution
 from pde_core.statement import Problem
-from pde_core.structure import Flow, find_flow, floating_fields
+from pde_core.structure import Flow
 from pde_core.symbols import Where, partial, partials
 from pde_core.verdict.quadrature import instants, nearest, scattered
 
@@ -83,7 +83,7 @@ class Norm:
 
     def size(self, field: str, values: Tensor) -> float:
         """The norm of a change `(n,)` in `field`."""
-        weights, flow = self.probes.weights, self._flow
+        weights, flow = self.probes.weights, self.problem.flow
         if flow and field == flow.pressure:
             order = values.argsort()
             marks = weights.new_tensor([_SINGULAR / 2, 1 - _SINGULAR / 2])
@@ -94,19 +94,11 @@ class Norm:
 
     def levelled(self, field: str, values: Tensor) -> Tensor:
         """`values` `(n,)`, less their mean at each instant if nothing fixes the field's level."""
-        if field not in self._floating:
+        if field not in self.problem.floating_fields:
             return values
         weights = self.probes.weights
         means: Tensor = self._instant.bincount(weights * values) / self._instant.bincount(weights)
         return values - means[self._instant]
-
-    @functools.cached_property
-    def _flow(self) -> Flow | None:
-        return find_flow(self.problem)
-
-    @functools.cached_property
-    def _floating(self) -> tuple[str, ...]:
-        return floating_fields(self.problem)
 
     @functools.cached_property
     def _shocks(self) -> bool:
@@ -129,7 +121,7 @@ def units(
         name: spread if spread > ROUND_OFF * sizes[name] else sizes[name]
         for name, spread in spreads.items()
     }
-    if (flow := find_flow(problem)) and set(flow.velocity) <= set(found):
+    if (flow := problem.flow) and set(flow.velocity) <= set(found):
         varying, speed = (math.hypot(*(of[c] for c in flow.velocity)) for of in (spreads, sizes))
         whole = max(varying, _CROSSWISE * speed)
         found |= {name: max(spreads[name], _CROSSWISE * whole) for name in flow.velocity}

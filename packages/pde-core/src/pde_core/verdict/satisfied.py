@@ -22,7 +22,7 @@ from pde_core.language.operators import Slope
 from pde_core.running import Solution, frames_of
 from pde_core.scaling import find_scales
 from pde_core.statement import Condition, Equation, Problem
-from pde_core.structure import MOST_TERMS, expanded_terms, find_flow, time_orders
+from pde_core.structure import MOST_TERMS, expanded_terms
 from pde_core.symbols import Partial, coordinate, normal, partial, partials
 from pde_core.terms import Term, divergence_form, summands
 from pde_core.verdict.norm import Probes
@@ -104,8 +104,8 @@ class Audit:
 
     def _remembers(self, symbols: list[Partial]) -> bool:
         """A field with no rate has no start of its own, and that of a flow loses its divergence."""
-        orders = time_orders(equation.residual for equation in self.problem.equations)
-        projected = flow.velocity if (flow := find_flow(self.problem)) else ()
+        orders = self.problem.time_orders
+        projected = flow.velocity if (flow := self.problem.flow) else ()
         return any(orders[s.field] and s.field not in projected for s in symbols)
 
     def _variation(self, symbol: Partial) -> float:
@@ -136,7 +136,7 @@ class Audit:
             field: max(float(weights @ (v - weights @ v).square()) ** 0.5, _STILL * expected[field])
             for field, v in self._probes.read(self.solution, problem.fields).items()
         }
-        if flow := find_flow(problem):
+        if flow := problem.flow:
             spreads |= dict.fromkeys(flow.velocity, max(spreads[name] for name in flow.velocity))
         return spreads
 
@@ -148,7 +148,7 @@ class Audit:
             gaps = values.nan_to_num(-math.inf).amax(1) - values.nan_to_num(math.inf).amin(1)
             if gaps.max() > 0.01 * self._spreads[field]:
                 torn.add(field)
-        flow = find_flow(self.problem)
+        flow = self.problem.flow
         return torn | set(flow.velocity) if flow and torn & set(flow.velocity) else torn
 
 

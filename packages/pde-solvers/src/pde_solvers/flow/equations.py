@@ -11,7 +11,6 @@ import attrs
 import sympy
 
 from pde_core.problem import Equation, Problem
-from pde_core.structure import find_flow
 from pde_core.symbols import Partial, partial, partials
 from pde_solvers.stepping import Unfit
 
@@ -44,7 +43,7 @@ class FlowEquations:
 
 def read_equations(problem: Problem) -> FlowEquations:
     """The problem's equations in the form above, or `Unfit` with the term that stands out."""
-    flow, space = find_flow(problem), problem.domain.space
+    flow, space = problem.flow, problem.domain.space
     if flow is None:
         raise Unfit("the equations are not those of an incompressible flow")
     if problem.domain.axisymmetric:

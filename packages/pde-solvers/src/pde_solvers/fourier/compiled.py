@@ -7,14 +7,14 @@ import math
 import torch
 from torch import Tensor
 
-from pde_core.compiling import Function, compiled
+from pde_core.compiling import Function, available, compiled
 from pde_solvers.compilation.compiled_loop import CompiledLoop, Keep
 from pde_solvers.fourier import exponential
 from pde_solvers.fourier.real_basis import RealBasis, RealMatrix
 from pde_solvers.fourier.stepper import FourierStepper, Products
-from pde_solvers.stepping import Options
+from pde_solvers.stepping import Options, Stepper
 
-MAX_POINTS = {1: 512, 2: 192, 3: 128}
+_MAX_POINTS = {1: 512, 2: 192, 3: 128}
 """Along any axis of the padded grid. Beyond that the FFT is quicker."""
 _WIDEST_1D = 1 << 20
 """So is it in 1D, once trajectories × points² passes this."""
@@ -27,6 +27,15 @@ def _built(function: Function, *examples: Tensor) -> Function:
 
     with config.patch({"aot_inductor.allow_stack_allocation": examples[0].numel() <= _TINY}):
         return compiled(function, *examples)
+
+
+class CompilableStepper(FourierStepper):
+    def compiled(self) -> Stepper:
+        products = self.products
+        if not (products and products.symbols and self.options.device.type == "cpu"):
+            return self
+        pays = available() and max(products.points) <= _MAX_POINTS[len(products.points)]
+        return CompiledFourierStepper(self, products, self.options) if pays else self
 
 
 class CompiledFourierStepper:

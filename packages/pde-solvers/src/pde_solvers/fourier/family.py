@@ -17,10 +17,11 @@ from pde_core.running import Solution
 from pde_core.symbols import Partial, partials
 from pde_solvers.evolution import read_evolution
 from pde_solvers.fourier import exponential
+from pde_solvers.fourier.compiled import CompilableStepper
 from pde_solvers.fourier.modes import Modes
 from pde_solvers.fourier.operators import ModeMatrix, Operators
 from pde_solvers.fourier.splitting import Splitting, split
-from pde_solvers.fourier.stepper import FourierStepper, Products, complex_like
+from pde_solvers.fourier.stepper import Products, complex_like
 from pde_solvers.grids.derived import WithDefinitions
 from pde_solvers.grids.grid import Grid
 from pde_solvers.grids.interpolation import Nodes, interpolate
@@ -93,10 +94,11 @@ class FourierFamily:
         fastest = rates[rates > damping].max(initial=0)
         return 1 / float(fastest) if fastest else math.inf
 
-    def stepper(self, cells: Cells, dt: float, options: Options) -> FourierStepper:
+    def stepper(self, cells: Cells, dt: float, options: Options) -> CompilableStepper:
         operators = self._operators(cells)
         products = self._bound(self._splitting, operators, options)
-        return FourierStepper(operators, products, self._forcing(operators, options), dt, options)
+        forcing = self._forcing(operators, options)
+        return CompilableStepper(operators, products, forcing, dt, options)
 
     def steady(self, cells: Cells, guess: Tensor | None, options: Options) -> Tensor:
         raise Unfit("Fourier modes only step in time")

@@ -9,7 +9,7 @@ import sympy
 
 from pde_core.language.operators import expanded
 from pde_core.problem import Problem
-from pde_core.structure import Flow, find_flow
+from pde_core.structure import Flow
 from pde_core.symbols import SPACE, Partial, coordinate, partial, partials
 from pde_core.terms import Term, divergence_form, summands
 from pde_solvers.evolution import Evolution
@@ -52,7 +52,7 @@ class Splitting:
 
 def split(problem: Problem, evolution: Evolution, up_to_gradients: bool = False) -> Splitting:
     """With `up_to_gradients`, a flow's pressure takes up one product (Basdevant's form)."""
-    space, flow = problem.domain.space, find_flow(problem)
+    space, flow = problem.domain.space, problem.flow
     columns = [*evolution.channels, *evolution.slaved]
     linear, inertia, forcing, remainder = [], [], [], []
     uses: dict[sympy.Expr, dict[tuple[int, str], float]] = defaultdict(lambda: defaultdict(float))

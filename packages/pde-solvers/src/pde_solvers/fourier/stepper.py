@@ -6,12 +6,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from pde_core import compiling
 from pde_core.symbols import Partial
 from pde_solvers.fourier import exponential
 from pde_solvers.fourier.operators import ModeMatrix, Operators
 from pde_solvers.grids.pointwise import Pointwise, stacked
-from pde_solvers.stepping import Options, Stepper
+from pde_solvers.stepping import Options
 
 
 class Products:
@@ -54,13 +53,13 @@ class FourierStepper:
         options: Options,
     ) -> None:
         """`forcing` is the spectrum `(batch, channels, *modes)` of the terms that never change."""
-        self.dt, self.order, self._options = dt, options.order or 4, options
+        self.dt, self.order, self.options = dt, options.order or 4, options
         self.operators, self.modes = operators, operators.modes
         self.grid = self.modes.grid
         applied = functools.partial(ModeMatrix, like=complex_like(options))
         weights = exponential.weights(self.order if products else 1, operators.generator(), dt)
         self._weights = [applied(weight) for weight in weights]
-        self._products, self.forcing = products, forcing
+        self.products, self.forcing = products, forcing
         self._outputs = applied(operators.projected(operators.outputs)) if products else None
         self._projection = None if operators.projection is None else applied(operators.projection)
 
@@ -78,23 +77,14 @@ class FourierStepper:
         held = None if held is None else self._solenoidal(held)
 
         def nonlinear(spectrum: Tensor, time: float | Tensor) -> Tensor:
-            if self._products and self._outputs:
-                return self._outputs(self._products(spectrum, time), held)
+            if self.products and self._outputs:
+                return self._outputs(self.products(spectrum, time), held)
             return torch.zeros_like(spectrum) if held is None else held
 
         for index in range(steps):
             now = time + index * self.dt
             spectrum = exponential.step(self._weights, nonlinear, spectrum, now, self.dt)
         return self.modes.synthesise(spectrum, self.grid.cells)
-
-    def compiled(self) -> Stepper:
-        from pde_solvers.fourier.compiled import MAX_POINTS, CompiledFourierStepper
-
-        products = self._products
-        if not (products and products.symbols and complex_like(self._options).is_cpu):
-            return self
-        pays = compiling.available() and max(products.points) <= MAX_POINTS[len(products.points)]
-        return CompiledFourierStepper(self, products, self._options) if pays else self
 
     def project(self, state: Tensor, time: float | Tensor = 0.0) -> Tensor:
         """The nearest state that the modes hold and that satisfies continuity."""

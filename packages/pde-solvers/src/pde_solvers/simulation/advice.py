@@ -7,7 +7,6 @@ from torch import Tensor
 
 from pde_core.analysis.features import Features
 from pde_core.problem import Problem
-from pde_core.structure import is_linear
 from pde_core.verdict.norm import Norm
 from pde_solvers.simulation.levels import Level
 from pde_solvers.simulation.settings import SimulateSettings
@@ -73,6 +72,6 @@ def on_resolution(
     else:
         said.append("Raise simulate.effort for a finer resolution.")
     parted = [(level.difference or 0) > _PARTED for level in levels[-2:]]
-    if until is not None and all(parted) and not is_linear(problem):
+    if until is not None and all(parted) and not problem.is_linear:
         said.append("If the solution is chaotic, no resolution will follow it.")
     return tuple(said)

@@ -7,7 +7,6 @@ from pde_core.analysis.features import Features
 from pde_core.errors import ProblemError
 from pde_core.language.operators import interfaces
 from pde_core.problem import Problem
-from pde_core.structure import find_flow
 from pde_solvers.fourier.family import FourierFamily
 from pde_solvers.simulation.settings import Solver
 from pde_solvers.stepping import Family, Unfit
@@ -102,7 +101,7 @@ def _candidates(problem: Problem, features: Features | None) -> list[str]:
     domain = problem.domain
     periodic = domain.timed and domain.is_box and set(domain.space) == domain.periodic != set()
     fourier = ["fourier"] if periodic else []
-    if find_flow(problem):
+    if problem.flow:
         return [*fourier, "flow"]
     smooth = [*fourier, "volumes"]
     if fourier and features and _is_sharp(problem, features) and _diffuses(problem):

@@ -14,7 +14,6 @@ from pde_core.errors import Diverged, ProblemError
 from pde_core.problem import Problem
 from pde_core.running import Assessment, Companion, Solution, frames_of
 from pde_core.runtime.settings import check_device, read_settings
-from pde_core.structure import time_orders
 from pde_core.symbols import partials
 from pde_core.verdict.norm import Norm, Probes
 from pde_core.verdict.quantities import amounts
@@ -111,7 +110,7 @@ class Simulation:
             said.append(f"Choosing the {' and '.join(free)}, for an error of {ladder.target:g}.")
         if (dt := self.settings.dt) and not math.isclose(self._dt(first), dt):
             said.append(f"The step is {self._dt(first):.6g}, to end at the final time.")
-        orders = time_orders(equation.residual for equation in self.problem.equations)
+        orders = self.problem.time_orders
         for condition in self.problem.conditions:
             fields = {symbol.field for symbol in partials(condition.residual)}
             if condition.place.initial and not any(map(orders.get, fields)):

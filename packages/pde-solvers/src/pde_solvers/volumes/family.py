@@ -21,7 +21,6 @@ from pde_core.language.operators import expanded
 from pde_core.problem import Problem
 from pde_core.running import Solution
 from pde_core.scaling import find_scales
-from pde_core.structure import floating_fields, is_linear
 from pde_core.symbols import Where, coordinate, partial, partials
 from pde_solvers.evolution import Evolution, read_evolution
 from pde_solvers.grids import runge_kutta
@@ -168,10 +167,10 @@ class VolumeFamily:
             raise ProblemError(f"cells: in a steady problem, cells × fields may be {MAX_UNKNOWNS}")
         start = self._guess(cells, guess, options)
         balance = self._balance(start, options)
-        if guess is not None and not self._linear:
+        if guess is not None and not self.problem.is_linear:
             with contextlib.suppress(Diverged):
                 return self._found(balance, balance.root(start))
-        pseudo = None if self._linear else self._pseudo_time(start, options)
+        pseudo = None if self.problem.is_linear else self._pseudo_time(start, options)
         if pseudo is None or balance.floating:
             return self._found(balance, balance.root(start))
         marches = start.numel() <= (_LONGEST_MARCH if len(cells) < 3 else LARGEST_DIRECT_3D)
@@ -184,7 +183,7 @@ class VolumeFamily:
         return self._balance(state, options).softest(state, pseudo) if pseudo else None
 
     def remarks(self, state: Tensor, options: Options) -> tuple[str, ...]:
-        if self._linear or len(self.channels) > 1 or floating_fields(self.problem):
+        if self.problem.is_linear or len(self.channels) > 1 or self.problem.floating_fields:
             return ()
         pseudo = self._pseudo_time(state, options)
         if pseudo is None or self._balance(state, options).is_stable(state, pseudo):
@@ -231,18 +230,14 @@ class VolumeFamily:
         plain = (b for b in bases if b.is_Add and not b.has(sympy.Dummy) and partials(b))
         return sorted((b for b in plain if not any(s.axes for s in partials(b))), key=str)
 
-    @functools.cached_property
-    def _linear(self) -> bool:
-        return is_linear(self.problem)
-
     def _guess(self, cells: Cells, coarser: Tensor | None, options: Options) -> Tensor:
         """The result on another grid, the file's guess, or else the mean of the walls' values."""
-        rates, floating = self.rates(cells, options), floating_fields(self.problem)
+        rates, floating = self.rates(cells, options), self.problem.floating_fields
         centres = [axis.centres for axis in rates.grid.axes]
         start = torch.zeros(1, len(self.channels), *cells, dtype=torch.float64)
         for channel, field in enumerate(self.channels):
             levels = [part for wall in rates.walls.values() for part in wall.levels(field, 0.0)]
-            if coarser is not None and field not in floating and not self._linear:
+            if coarser is not None and field not in floating and not self.problem.is_linear:
                 points, wanted = torch.cartesian_prod(*centres).view(-1, len(cells)), partial(field)
                 values = self.solution(coarser, 0.0, options).partials(points, [wanted])[wanted]
                 start[0, channel] = values.view(cells)
@@ -258,7 +253,7 @@ class VolumeFamily:
         if self._latest and self._latest[0].shape == state.shape and self._latest[0].equal(state):
             return self._latest[1]
         self._latest, rate = None, self.short_of_poles(state, 0.0, options)
-        floating = [self.channels.index(field) for field in floating_fields(self.problem)]
+        floating = [self.channels.index(field) for field in self.problem.floating_fields]
         return SteadyBalance(lambda u: rate(u, 0.0), self.grid(tuple(state.shape[2:])), floating)
 
     def _found(self, balance: SteadyBalance, state: Tensor) -> Tensor:

@@ -10,7 +10,6 @@ from pde_core.analysis.features import Features
 from pde_core.analysis.grading import Grading
 from pde_core.problem import Problem
 from pde_core.running import Solution
-from pde_core.structure import floating_fields
 from pde_core.symbols import SPACE, coordinate, partials
 from pde_solvers.grids.derived import WithDefinitions
 from pde_solvers.grids.grid import Axis, Grid
@@ -68,7 +67,9 @@ class GradedFamily(VolumeFamily):
 
     def step_cost(self, cells: Cells) -> float:
         size = math.prod(cells) * len(self.channels)
-        overhead = 4e-4 * (1 + len(cells) * len(self.channels)) * (1 if self._linear else 3)
+        overhead = (
+            4e-4 * (1 + len(cells) * len(self.channels)) * (1 if self.problem.is_linear else 3)
+        )
         return overhead + (4e-7 * size if self._separates else self._solving(cells) / 8)
 
     def cost(self, cells: Cells, dt: float | None) -> float:
@@ -107,7 +108,7 @@ class GradedFamily(VolumeFamily):
             and walls
             and not any(term.has(*map(coordinate, SPACE)) or partials(term) for term in terms)
             and not domain.periodic
-            and (domain.timed or not floating_fields(self.problem))
+            and (domain.timed or not self.problem.floating_fields)
         )
 
     def _new_grid(self, cells: Cells) -> Grid:

@@ -24,7 +24,6 @@ import attrs
 import torch
 from torch import Tensor, nn
 
-from pde_core.structure import floating_fields
 from pinn_solver.deep.ansatz import REACH, Ansatz
 from pinn_solver.deep.linearisation import FLAT, MOST_WEIGHTS, Linearisation
 from pinn_solver.deep.stability import Growth, growth
@@ -148,7 +147,7 @@ def _least_determined(linear: Linearisation) -> tuple[Tensor, float]:
     """The step that moves the fields most for a unit of residual, and κ, by inverse iteration."""
     problem, flat, solve = linear.formulation.problem, linear.objective.flat, linear.solve
     points = problem.domain.interior(_PROBES, linear.stream.child("probe")).to(linear.weights)
-    levelless, space = floating_fields(problem), len(problem.domain.space)
+    levelless, space = problem.floating_fields, len(problem.domain.space)
     floating = points.new_tensor([field in levelless for field in problem.fields])
     anchors = points.clone()
     anchors[:, :space] = points[0, :space]

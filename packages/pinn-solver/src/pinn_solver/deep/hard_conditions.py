@@ -8,7 +8,6 @@ import sympy
 from pde_core.errors import ProblemError
 from pde_core.problem import Condition, Problem
 from pde_core.scaling import Scales
-from pde_core.structure import find_flow
 from pde_core.symbols import Where, coordinate
 from pinn_solver.planning.sides import gaps, largest, on, prescribed, seam_misfit, torn_corners
 
@@ -68,7 +67,7 @@ def _seam(problem: Problem, scales: Scales, field: str, lift: sympy.Expr) -> boo
 
 
 def _select(problem: Problem, kind: str) -> list[tuple[Condition, str, str, sympy.Expr]]:
-    flow, space = find_flow(problem), problem.domain.space
+    flow, space = problem.flow, problem.domain.space
     across = dict(zip(space, flow.velocity, strict=True)) if flow else {}
     chosen = []
     for condition in problem.conditions:

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from pde_core.derivatives import Partials
 from pde_core.geometry import Stream
 from pde_core.problem import Problem
-from pde_core.structure import floating_fields
 from pde_core.symbols import Partial
 from pinn_solver.deep.ansatz import Ansatz
 
@@ -36,7 +35,7 @@ class NetworkSolution(nn.Module):
         self.variables: dict[sympy.Symbol, float] = {
             symbol: value.item() for symbol, value in last.variables(last.unknowns).items()
         }
-        floating = floating_fields(problem)
+        floating = problem.floating_fields
         self.gauged = bool(floating)
         self.register_buffer("seams", torch.tensor(seams, dtype=torch.float64))
         self.register_buffer("gauge", gauge_point(problem))

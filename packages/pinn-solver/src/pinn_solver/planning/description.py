@@ -1,7 +1,6 @@
 """Tell the user what a plan chose."""
 
 from pde_core import compiling
-from pde_core.structure import floating_fields
 from pinn_solver.deep.solution import gauge_point
 from pinn_solver.planning.plan import Plan
 
@@ -29,7 +28,7 @@ def describe(plan: Plan, weights: int) -> list[str]:
         lines.append(
             "No rule pairs these equations with their fields: training without the correction."
         )
-    if floating := floating_fields(problem):
+    if floating := problem.floating_fields:
         point = zip(problem.domain.space, gauge_point(problem).tolist(), strict=True)
         where = ", ".join(f"{axis} = {value:.4g}" for axis, value in point)
         lines.append(f"Nothing sets the level of {', '.join(floating)}, so it is 0 at {where}.")

@@ -9,7 +9,7 @@ import torch
 from pde_core.errors import ProblemError, suggestion
 from pde_core.problem import Problem
 from pde_core.scaling import Probe, Scales
-from pde_core.structure import Flow, find_flow, principal_part
+from pde_core.structure import Flow, principal_part
 from pde_core.symbols import coordinate, partial, partials
 from pinn_solver.loss.poles import magnitude
 
@@ -27,7 +27,7 @@ class Pair:
 
 def time_scale(problem: Problem, scales: Scales) -> float:
     """The unit of pseudo-time: the time to cross a flow, the duration, or else 1."""
-    if (flow := find_flow(problem)) and _rate(problem, flow, flow.momentum[0], flow.velocity[0]):
+    if (flow := problem.flow) and _rate(problem, flow, flow.momentum[0], flow.velocity[0]):
         crossing = torch.pi * min(scales.lengths[axis] for axis in problem.domain.space)
         return min(crossing / _speed(flow, scales), 2 * scales.lengths.get("t", torch.inf))
     return 2 * scales.lengths.get("t", 0.5)
@@ -38,7 +38,7 @@ def find_pairs(problem: Problem, scales: Scales, speed: float | None = None) -> 
 
     `speed` is the unit of velocity in a pressure's pair, and by default the flow's own.
     """
-    flow = find_flow(problem)
+    flow = problem.flow
     pairs: dict[int, Pair | None] = {}
     for index, equation in enumerate(problem.equations):
         if flow and index in flow.momentum:

@@ -16,7 +16,7 @@ from pde_core.geometry.landmarks import Corner, Hole
 from pde_core.problem import Problem
 from pde_core.ranks import ALONE, Ranks
 from pde_core.scaling import Probe, Scales
-from pde_core.structure import Flow, find_flow
+from pde_core.structure import Flow
 from pde_core.symbols import partials
 from pinn_solver.deep.hard_conditions import BuiltIn, build_in
 from pinn_solver.deep.shape_inputs import fade, landmarks
@@ -46,9 +46,9 @@ class Plan:
     network: NetworkSettings = attrs.field(factory=NetworkSettings)
     ranks: Ranks = ALONE
 
-    @functools.cached_property
+    @property
     def flow(self) -> Flow | None:
-        return find_flow(self.problem)
+        return self.problem.flow
 
     @functools.cached_property
     def phases(self) -> list[Phase]:
