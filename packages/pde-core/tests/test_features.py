@@ -80,7 +80,7 @@ def test_a_small_disk_is_found_along_both_axes(a, b, w):
 def test_a_thin_ring_asks_for_cells_that_no_coarse_grid_has():
     ring = "where(0.3 < hypot(x - 0.5, y - 0.5) < 0.3001, 1, 0)"
     features = find_features(heated(ring, "x = [0, 1]\ny = [0, 1]"))["x"]
-    assert features.missed_by(np.linspace(0, 1, 257), slack=2.5)
+    assert features.worst_shown(np.linspace(0, 1, 257))[0] > 4
 
 
 @given(widths)
@@ -111,5 +111,5 @@ def test_graded_faces_hold_the_edges_and_grow_gently(a, w, finer):
     cells = np.diff(faces)
     assert {0, a, a + w, 1} <= set(faces) and cells.min() > 0
     assert abs(np.diff(np.log(cells))).max() < 0.5 / finer + 0.25
-    assert not grading.features.missed_by(faces, slack=1.1 / finer)
+    assert grading.features.worst_shown(faces)[0] < 1.1 / finer
     assert grading.cells < 30 + 4 * math.log(1 / w)

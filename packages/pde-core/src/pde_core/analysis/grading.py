@@ -60,15 +60,16 @@ class AxisFeatures:
             tuple(dict.fromkeys([*self.layers, *layers])),
         )
 
-    def missed_by(self, faces: Floats, slack: float) -> Span | None:
-        """A span whose cells among `faces` are over `slack` times too large, if there is one."""
+    def worst_shown(self, faces: Floats) -> tuple[float, Span | None]:
+        """The most that cells among `faces` exceed what a span asks, as a factor, and that span."""
         widths = np.diff(faces)
+        worst: tuple[float, Span | None] = 0.0, None
         for span in self.spans:
             inset = (span.high - span.low) / 100
             first, last = np.searchsorted(faces, [span.low + inset, span.high - inset])
-            if widths[max(first - 1, 0) : max(last, 1)].max() > slack * span.size:
-                return span
-        return None
+            excess = float(widths[max(first - 1, 0) : max(last, 1)].max()) / span.size
+            worst = (excess, span) if excess > worst[0] else worst
+        return worst
 
 
 @attrs.frozen(slots=False)

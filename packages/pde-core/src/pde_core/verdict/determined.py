@@ -91,11 +91,11 @@ def _entering(
     def speeds(where: Rule) -> Tensor:
         values = where.values(problem, entries, solution, times)
         capacity, flux = values.unflatten(-1, (2, len(fields), len(fields))).unbind(-3)
-        return torch.linalg.eigvals(
+        roots: Tensor = torch.linalg.eigvals(
             torch.linalg.solve_ex(capacity, flux)[0].nan_to_num(0, 0, 0)
-        ).real
+        )
+        return roots.real
 
-    at_wall: Tensor
     at_wall, within = speeds(rule), speeds(attrs.evolve(rule, points=inside))
     return (at_wall < -_STANDING * torch.maximum(at_wall.abs().max(), within.abs().max())).sum(-1)
 

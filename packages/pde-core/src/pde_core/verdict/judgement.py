@@ -23,7 +23,7 @@ from pde_core.verdict.table_ranges import beyond_tables
 _CONDITION_SLACK, _BALANCE_SLACK = 5, 2
 """Slopes are less accurate than fields, so these checks allow some multiples of the tolerance."""
 
-_LEAST_ERROR = 1e-8
+_LEAST_ERROR = 1e-7
 """No bar claims more digits: round-off can bias every resolution alike."""
 
 _STRICTEST = 2e-3

@@ -17,14 +17,14 @@ _BARELY_SEEN = 2.5
 _PARTED = 0.2
 
 
-def unseen(features: Features, faces: Mapping[str, Tensor]) -> str:
-    """A feature that lies between `faces`, by axis, if there is one."""
-    for axis, along in faces.items():
-        if span := features[axis].missed_by(along.numpy(), _BARELY_SEEN):
-            pieces = "steps" if axis == "t" else "cells"
-            middle = (span.low + span.high) / 2
-            return f"near {axis} = {middle:.6g} it needs {pieces} of {span.size:.2g}"
-    return ""
+def unseen(features: Features, faces: Mapping[str, Tensor]) -> tuple[float, str]:
+    """How many times too coarse `faces` are for some feature, and words for it if they are."""
+    shown = {axis: features[axis].worst_shown(along.numpy()) for axis, along in faces.items()}
+    for axis, (excess, span) in sorted(shown.items(), key=lambda item: -item[1][0]):
+        if span and excess > _BARELY_SEEN:
+            pieces, middle = "steps" if axis == "t" else "cells", (span.low + span.high) / 2
+            return excess, f"near {axis} = {middle:.6g} it needs {pieces} of {span.size:.2g}"
+    return 1.0, ""
 
 
 def doubts(result: Level, singular: bool) -> tuple[str, ...]:

@@ -38,6 +38,8 @@ class Level:
     """With Fourier modes, the relative error of interpolating in time."""
     unseen: str = ""
     """Words for a feature that its cells or steps are too coarse to show, if there is one."""
+    too_coarse: float = 1.0
+    """By what factor."""
 
 
 @attrs.frozen

@@ -154,10 +154,19 @@ class Ladder:
             return False
         if (error := self._climbing_error(results)) is None:
             return self._fits(finer, 1)
+        if results[-1].unseen:
+            return self._fits(self._showing_all(results[-1]), 1)
         shares = [self._share_for_fields(results, error), self._share_for_quantities(levels)]
-        if results[-1].unseen or (self.is_singular(levels) and not _has_vanished(levels)):
+        if self.is_singular(levels) and not _has_vanished(levels):
             shares.append(_WHILE_LOST)
         return self._fits(finer, max(shares))
+
+    def _showing_all(self, level: Level) -> Level:
+        """The first refinement that is as fine as every feature asks."""
+        goal = level.resolution * level.too_coarse
+        while level.resolution < goal and (finer := self.refined(level)):
+            level = finer
+        return level
 
     def _share_for_fields(self, results: Sequence[Level], error: float) -> float:
         recent = [(level.difference or 0) + level.between_steps for level in results[1:][-3:]]

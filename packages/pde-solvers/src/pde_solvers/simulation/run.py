@@ -237,7 +237,7 @@ class Simulation:
         faces = {axis.name: axis.faces for axis in self.family.grid(level.cells).axes}
         if (times := self._procedure.step_times(level)) is not None:
             faces["t"] = times
-        level.unseen = advice.unseen(self._features, faces)
+        level.too_coarse, level.unseen = advice.unseen(self._features, faces)
 
     def _recover(self, level: Level, failure: Diverged) -> None:
         """Try finer after a blow-up, unless the user's own step or the equations are at fault."""
