@@ -10,8 +10,8 @@ With J the Jacobian of the uncorrected residual r, there are three kinds of step
   measurements they stand for the noise.
 
 The last two are worst cases, which come true only where the network cannot express its error.
-So they count by its blindness, ‖r⊥‖² / ‖r‖². That is 0.001 on a smooth problem, and over 0.5 at a
-resonance or in a layer that it does not resolve.
+So they count by its blindness, which grows steeply with ‖r⊥‖ / ‖r‖. That share is about 0.03 on a
+smooth problem, 0.3 at a cavity's corners, and over 0.65 at a resonance or an unresolved layer.
 
 A later window inherits each step of the one before, so chaos amplifies the estimate.
 """
@@ -32,11 +32,10 @@ from pinn_solver.loss.formulation import Formulation
 
 # Set against the true errors of benchmarks/problems/{tuning,typical,hard}, trained and starved.
 CORRECTION = 1.5  # the correction is the error to within 5%, while it leaves little of r
-_UNSEEN = 0.1  # on κ ‖r‖ for what only the dense points show, which is too local to do its worst
+_BLIND = 0.85  # the share of r⊥ from which the worst case counts in full
 _LEAST_DRAWN = 0.05  # on the draws' worst case, which is ‖J⁺ᵀ ∇Q‖ ‖r⊥‖ for a number Q
 _DRAWS, _NOISY_DRAWS = 4, 12  # a bar from n of them is good to about 1/√(2n)
 _PROBES, _DENSE = 2048, 1 << 15  # points for the fields, and for the residual
-_CHANCE = 2  # the dense points' mean square may be so many times the others' by chance
 _ITERATIONS = 4  # towards the least determined direction
 # A κ that counts as infinite. Null modes gave more, and the benchmarks' softest problem far less.
 # A constant answer says nothing of how well a network could show the mode, so less is enough.
@@ -70,7 +69,7 @@ class Estimate:
 
 def estimate_cost(weights: int) -> float:
     """In seconds of a nominal core: the residuals, the factorisation and the Jacobian."""
-    return 0.4 + min(weights, MOST_WEIGHTS) ** 3 / 1e10 + weights / 1e4
+    return 0.4 + min(weights, MOST_WEIGHTS) ** 3 / 1e10 + weights / 4e3
 
 
 @torch.no_grad()
@@ -82,24 +81,26 @@ def estimate(
     solve, (inside, *blocks) = linear.solve, linear.blocks(linear.residual)
     named = list(zip(formulation.requirements, blocks, strict=True))
     correction = -solve(linear.residual)
-    # A corner can slip between the few points that a Jacobian affords.
+    # A spike can slip between the few points that a Jacobian affords. Its integral is what acts.
     count = _DENSE // max(len(linear.weights) // MOST_WEIGHTS, 1)
     dense = linear.sampler.interior(count, linear.stream.child("dense"))
     squares = linear.objective.misfit(dense).square().nan_to_num(_HUGE, _HUGE)
-    unseen = max(float(squares.mean() - _CHANCE * inside @ inside), 0.0)
+    largest = inside.view(len(linear.interior), -1).square().sum(1).max() * len(linear.interior)
+    unseen = float(squares.where(squares > largest, 0).sqrt().mean())
     noise = _noise([rows for r, rows in named if r.kind == "data"], formulation)
     # The data's rows come last.
     left = (linear.residual + solve.jacobian @ correction)[: len(linear.residual) - len(noise)]
     seen = float(left.norm()) + 1e-300
-    blindness = min(seen**2 / (float(linear.residual[: len(left)].square().sum()) + 1e-300), 1.0)
-    hidden = math.hypot(blindness * seen, _UNSEEN * math.sqrt(unseen))
-    drawn = math.hypot(max(_LEAST_DRAWN, blindness / 2) * seen, _LEAST_DRAWN * math.sqrt(unseen))
+    share = seen / (float(linear.residual[: len(left)].norm()) + 1e-300)
+    blindness = min(share / _BLIND, 1.0) ** 4
+    hidden = math.hypot(blindness * seen, unseen)
+    drawn = math.hypot(max(_LEAST_DRAWN, blindness / 2) * seen, unseen)
     scatter = torch.cat([left * (math.sqrt(len(left)) * drawn / seen), noise])
     generator, draws = torch.Generator().manual_seed(0), _NOISY_DRAWS if len(noise) else _DRAWS
     signs = 2 * torch.randint(2, (draws, len(scatter)), generator=generator).to(scatter) - 1
     direction, stability = _least_determined(linear)
     if (least := least_stability(linear)) > stability:
-        hidden = math.hypot(seen, math.sqrt(unseen)) * least / stability
+        hidden = math.hypot(seen, unseen) * least / stability
     steps = [correction, direction * hidden]
     steps += [solve(sign * scatter) / math.sqrt(draws) for sign in signs]
     for index, before in enumerate(earlier):

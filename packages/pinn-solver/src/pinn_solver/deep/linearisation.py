@@ -18,6 +18,7 @@ from scale_correction.gauss_newton import Damped, linearize, residuals
 
 MOST_WEIGHTS = 2000  # that may move. The factorisation then takes about a second.
 _ROWS_PER_WEIGHT, _FEWEST_POINTS = 2, 1024
+_MOST_HELD = 3  # times as many weights get rows as may move
 FLAT = 1e-3  # a field's spread over its size
 _LEAST_CLUSTER = 0.5  # errors hide at walls, also where training took even points
 _DAMPING = 1e-3  # over the loss: a hundredth of what training keeps
@@ -38,7 +39,10 @@ class Linearisation:
         self.sampler = attrs.evolve(
             formulation.sampler, cluster=cluster, lattice=0, imported=None, crowding=crowding
         )
-        count = math.ceil(_ROWS_PER_WEIGHT * len(self.columns) / len(problem.equations))
+        # Where weights are held, more of the residual stays, as noise for more rows to average out.
+        # A march has many windows, and cannot afford them.
+        counted = min(len(self.weights), MOST_WEIGHTS * (1 if problem.domain.timed else _MOST_HELD))
+        count = math.ceil(_ROWS_PER_WEIGHT * counted / len(problem.equations))
         self.interior = self.sampler.interior(max(count, _FEWEST_POINTS), self.stream)
         self.batch = self._batch(formulation)
         self.terms = self.objective.terms(self.batch, self.weights.new_ones(()))

@@ -3,6 +3,9 @@
 Its own moves then say nothing of them, and a faint one on a smooth field would go unseen.
 """
 
+import itertools
+
+import sympy
 import torch
 
 from pde_core.symbols import partial
@@ -17,19 +20,18 @@ _RESONANCE = 100  # 1 / |sin(k L)| is under this for 99.4% of lengths
 def least_stability(linear: Linearisation) -> float:
     """What κ must be taken for, if u_xx + k² u or its like has such waves; or else 0."""
     problem, points, least = linear.formulation.problem, linear.batch[0]["points"], 0.0
+    domain = problem.domain
+    axes = ("t",) if domain.timed else () if linear.formulation.plan.flow else domain.space
     waves = [
-        (index, column, order, equation.residual.diff(partial(field)) / stiffness)
+        (index, axis, _power_of_wavenumber(equation.residual, field, axis, order), order)
         for index, equation in enumerate(problem.equations)
-        for field in problem.fields
-        for column, axis in enumerate(problem.coordinates)
-        for order in (2, 4)
-        if axis not in problem.domain.parameters
-        and (stiffness := equation.residual.diff(partial(field, axis * order))) != 0
+        for field, axis, order in itertools.product(problem.fields, axes, (2, 4))
+        if equation.residual.has(partial(field))
+        and equation.residual.has(partial(field, axis * order))
     ]
-    for index, column, order, ratio in (wave for wave in waves if wave[-1] != 0):
-        axis = problem.coordinates[column]
-        low, high = problem.domain.bounds[axis]
-        rows = Rows(problem, [ratio], [1.0 if order == 2 else -1.0]).to(points)
+    for index, axis, power, order in waves:
+        column, (low, high) = problem.coordinates.index(axis), domain.bounds[axis]
+        rows = Rows(problem, [power], [1.0]).to(points)
         powers = rows(*linear.objective.at(linear.weights), {"points": points}).nan_to_num(0, 0, 0)
         number = float(powers.clamp(min=0).pow(1 / order).mean())
         if (radians := number * (high - low)) < _FEWEST_RADIANS:
@@ -41,3 +43,9 @@ def least_stability(linear: Linearisation) -> float:
         if left.norm() > _RESOLVED * forcing.norm():
             least = max(least, radians if axis == "t" else radians * _RESONANCE)
     return least
+
+
+def _power_of_wavenumber(residual: sympy.Expr, field: str, axis: str, order: int) -> sympy.Expr:
+    """k² or k⁴, which is negative where there are no waves: a drift can overdamp them."""
+    value, drift, stiffness = (residual.diff(partial(field, axis * n)) for n in (0, 1, order))
+    return value / stiffness - (drift / stiffness) ** 2 / 4 if order == 2 else -value / stiffness
