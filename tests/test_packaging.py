@@ -1,6 +1,7 @@
 """The bundle and its eight members describe the same software."""
 
 import ast
+import graphlib
 import re
 import sys
 import tomllib
@@ -72,6 +73,33 @@ def test_a_member_declares_all_that_it_imports(member):
     distributions |= {"lazy_loader": "lazy-loader"}
     modules = set(imported(tree)) - sys.stdlib_module_names - {tree.name}
     assert {distributions.get(module, module) for module in modules} <= set(requirements(member))
+
+
+def named_modules(path, name):
+    """All that a file may import: also within functions, for types alone, or by a text."""
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from ([alias.name] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = ".".join(filter(None, [name if node.level else "", node.module]))
+            yield from ([f"{base}.{alias.name}", base] for alias in node.names)
+        elif isinstance(node, ast.Constant) and "." in str(node.value):
+            yield [node.value]
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    files = {
+        path: ".".join(path.relative_to(tree.parent).with_suffix("").parts)
+        for tree in trees(ROOT)
+        for path in [*tree.rglob("*.py"), *tree.rglob("*.pyi")]
+    }
+    graph = {name.removesuffix(".__init__"): set() for name in files.values()}
+    for path, name in files.items():
+        name = name.removesuffix(".__init__")
+        for candidates in named_modules(path, name):
+            graph[name].update([each for each in candidates if each in graph][:1])
+    assert "corrix.methods.hybrid" in graph["corrix.methods.registry"]
+    graphlib.TopologicalSorter(graph).prepare()
 
 
 @each_member

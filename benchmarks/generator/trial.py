@@ -14,11 +14,11 @@ import attrs
 
 from benchmarks.generator.deck import Trap
 from corrix.methods.registry import METHODS
-from corrix.runs.driver import threads
 from corrix.runs.folder import Folder
 from corrix.runs.job import Job
 from corrix.runs.launch import Request
 from corrix.runs.summary import summarise
+from corrix.runs.threads import threads
 from pde_core.errors import Diverged, ProblemError
 
 TOLERANCE = 1e-2

@@ -3,8 +3,8 @@
 import lazy_loader
 
 from corrix.runs.garbage import rare_full_collections
+from corrix.version import __version__ as __version__
 
-__version__ = "0.3.0"
 # The names in __init__.pyi bring torch with them, and `corrix --help` must not wait for that.
 _load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 

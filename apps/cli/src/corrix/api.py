@@ -131,8 +131,9 @@ def carry_out(request: Request, out: Out, quiet: bool | None) -> Result:
         )
         summary = read_summary(computation.folder / SUMMARY)
     if (failure := computation.record.failure) is not None:
-        kept = isinstance(computation, Job) and f" The last good state is in {computation.folder}."
-        raise Diverged(f"{failure}{kept or ''}")
+        if isinstance(computation, Job):
+            failure += f" The last good state is in {computation.folder}."
+        raise Diverged(failure)
     if summary["verdict"] != "trusted":
         warnings.warn(f"The result is doubtful. {' '.join(summary['reasons'])}", stacklevel=4)
     return Result(computation, summary)

@@ -9,9 +9,9 @@ import attrs
 import torch
 
 from corrix.api import Location, Out, Stated, as_overrides, carry_out, request_for, wanted_folder
-from corrix.methods.hybrid import rollout_request, trained_in
 from corrix.methods.registry import HYBRID
 from corrix.result import Result
+from corrix.runs.rollouts import rollout_request, trained_in
 from pde_core.errors import located
 from pde_core.language.arrays import as_array
 

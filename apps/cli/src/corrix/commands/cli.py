@@ -10,13 +10,15 @@ from typing import Annotated
 import typer
 from typer import Argument, Context, Option
 
-from corrix import __version__
 from corrix.commands import hybrid as hybrid_commands
 from corrix.commands import options
 from corrix.commands.exits import BAD_INPUT, FAILED, SYSTEM_FAULT, exit_if
 from corrix.runs.messages import say
+from corrix.version import __version__
 from io_archive.errors import FormatError
 from pde_core.errors import Diverged, ProblemError
+
+_ON_A_FULL_DISK = " What was saved before is intact: free some space, and resume or repeat."
 
 app = typer.Typer(
     help="Solve partial differential equations written in one small file.",
@@ -43,7 +45,7 @@ def run(arguments: Sequence[str], started: float | None = None) -> int:
         return FAILED
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        advice = " What was saved before is intact: free some space, and resume or repeat." * full
+        advice = _ON_A_FULL_DISK if full else ""
         say(f"error: {error.filename or 'output'}: {error.strerror or error}.{advice}")
         return SYSTEM_FAULT if full or not error.filename else BAD_INPUT
     return 0

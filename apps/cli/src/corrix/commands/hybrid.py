@@ -66,9 +66,9 @@ def run(
     """Roll a trained corrector out, from the problem's start or from your own."""
     import attrs
 
-    from corrix.methods.hybrid import rollout_request, trained_in
     from corrix.runs.folder import Folder
     from corrix.runs.launch import begin
+    from corrix.runs.rollouts import rollout_request, trained_in
 
     flags = {"trained": _quoted(folder), "start": _quoted(start), "device": device}
     overrides = options.overrides(sets, {f"hybrid.{key}": value for key, value in flags.items()})

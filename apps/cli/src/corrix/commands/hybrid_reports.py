@@ -5,12 +5,13 @@ from pathlib import Path
 
 from matplotlib.ticker import FormatStrFormatter, LogFormatter
 
-from corrix.methods.hybrid import testbed_of, trained_in
+from corrix.methods.hybrid import testbed_of
 from corrix.report.canvas import panels, png, style
-from corrix.runs.driver import threads
 from corrix.runs.folder import COMPARISON_PICTURE, SUMMARY
 from corrix.runs.messages import say
+from corrix.runs.rollouts import trained_in
 from corrix.runs.summary import read_summary, write_summary
+from corrix.runs.threads import threads
 from inc_hybrid.correction import MODES
 from inc_hybrid.hybrid.comparison import Comparison, compare
 from inc_hybrid.hybrid.noise import study
@@ -86,7 +87,7 @@ def _picture(found: Comparison, testbed: Testbed) -> bytes:
             assert isinstance(first, StatisticsScore)
             across = testbed.nodes(testbed.cells, channel)[walled[0]]
             panel.plot(across, first.targets.values[kind, channel].flatten().cpu(), "k.")
-            label = testbed.family.channels[channel] + "_rms" * kind
+            label = testbed.family.channels[channel] + ("_rms" if kind else "")
             panel.set(xlabel=testbed.grid.axes[walled[0]].name, ylabel=f"{label} (dots: target)")
         if found.fine_seconds is not None:
             in_cost.axvline(found.fine_seconds, color="grey", linestyle=":", label="fine solver")

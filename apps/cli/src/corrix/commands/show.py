@@ -1,18 +1,16 @@
 """`corrix show`: the verdict, the diagnostics and the settings of a run."""
 
-import tomllib
 from pathlib import Path
 
-import tomli_w
-
+from corrix.report.notation import settings_text
 from corrix.runs.folder import SUMMARY, Folder
-from corrix.runs.job import Job, reopen
+from corrix.runs.job import reopen
 from corrix.runs.summary import describe, figures, read_summary
 
 
 def show(path: Path) -> str:
     job = reopen(Folder(path), "cpu")
-    lines = [f"{job.problem.title}: {job.record.method.name}, in {path}"]
+    lines = [f"{job.problem.title}: {job.record.method}, in {path}"]
     if (job.folder / SUMMARY).exists():
         summary = read_summary(job.folder / SUMMARY)
         lines += [*describe(summary), "", *summary.get("choices", ())]
@@ -21,10 +19,3 @@ def show(path: Path) -> str:
         state = {"steps": job.run.steps, "diagnostics": job.record.history.latest}
         lines += [f"{name}: {value}" for name, value in figures(state)]
     return "\n".join([*lines, "", settings_text(job)])
-
-
-def settings_text(job: Job) -> str:
-    """The definitions and the method's tables, as the run began with them."""
-    document = tomllib.loads(job.record.source.text)
-    names = ("definitions", *job.record.method.tables)
-    return tomli_w.dumps({name: document[name] for name in names if name in document}).rstrip()

@@ -1,32 +1,35 @@
 """`corrix hybrid train` and `run` as runs in a folder, and the files that they read."""
 
 import functools
-import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import attrs
 from torch import Tensor
 
-from corrix.methods.registry import HYBRID
 from corrix.methods.simulate import frames_in
 from corrix.methods.trajectory_files import read_start, read_trajectories
-from corrix.runs.folder import PROBLEM, Folder
-from corrix.runs.job import Computation, Job, reopen
-from corrix.runs.launch import Request
+from corrix.runs.folder import ARCHIVE, FRAMES, Folder
 from corrix.runs.sources import reading
 from inc_hybrid.hybrid.rollout import Rollout
 from inc_hybrid.hybrid.testbed import Testbed
 from inc_hybrid.hybrid.trained import Trained
 from inc_hybrid.hybrid.training import DEFAULT_STEPS, Training
-from pde_core.errors import ProblemError
+from pde_core.errors import ProblemError, located
 from pde_core.problem import Problem
 from pde_core.ranks import Ranks
+from pde_core.running import Run
 from pde_core.runtime.settings import as_table, read_settings, setting
 from scale_correction.soap import Soap
 
-Given = Mapping[str, Tensor | Computation]
+
+class Computed(Protocol):
+    @property
+    def run(self) -> Run: ...
+
+
+Given = Mapping[str, Tensor | Computed]
 """What Python gave in place of files, by the names in `Files`."""
 _NOTHING: Given = {}
 
@@ -72,27 +75,6 @@ def start(problem: Problem, folder: Path | None, given: Given = _NOTHING) -> Tra
     return _training(testbed, files, given, folder)
 
 
-def rollout_request(
-    training: Computation, overrides: Mapping[str, str], until: float | None, out: Path | None
-) -> Request:
-    """The problem that a corrector was trained on, to be rolled out up to the time `until`."""
-    first = _training_of(training).testbed.start
-    if until is not None:
-        if not first < until < math.inf:
-            raise ProblemError(f"--until must be a time after the start, {first:g}")
-        overrides = {**overrides, "domain.t": str([first, float(until)])}
-    source = attrs.evolve(training.record.source, files={**training.record.source.files})
-    if not isinstance(training, Job):
-        return Request(HYBRID, "problem", overrides, out, source=source)
-    if out and out.resolve() == training.folder.path.resolve():
-        raise ProblemError(f"{out}: this folder holds the corrector. Choose another --out.")
-    # The folder's copy may have been edited. If not, the archive's is the one that is migrated.
-    path, stored = training.folder / PROBLEM, training.record.superseded or source
-    edited = path.exists() and path.read_bytes().splitlines() != stored.text.encode().splitlines()
-    source = attrs.evolve(source, directory=path.parent)
-    return Request(HYBRID, str(path), overrides, out, source=None if edited else source)
-
-
 def _training(testbed: Testbed, files: Files, given: Given, folder: Path | None) -> Training:
     data = functools.partial(_data, testbed, files, given) if files.data else None
     return Training(testbed, frames_in(folder), Soap, data, timed=True, ranks=Ranks.of_group())
@@ -101,35 +83,44 @@ def _training(testbed: Testbed, files: Files, given: Given, folder: Path | None)
 def _data(testbed: Testbed, files: Files, given: Given) -> list[Tensor]:
     sets = []
     for name in [files.data] if isinstance(files.data, str) else files.data or ():
-        if isinstance(source := given.get(name, Path(name)), Path) and source.is_dir():
-            source = reopen(Folder(source), "cpu")
-        with reading(name):
-            if isinstance(source, Computation):
-                sets.append(_training_of(source).data_for(testbed))
-            else:
+        source = given.get(name, Path(name))
+        if isinstance(source, Tensor) or (isinstance(source, Path) and not source.is_dir()):
+            with reading(name):
                 sets.append(read_trajectories(testbed, source))
+        else:
+            training = _training_named(name, given)
+            with reading(name):
+                sets.append(training.data_for(testbed))
     return [states.cpu() for states in sets]
 
 
-def _training_of(computation: object) -> Training:
-    if not (isinstance(computation, Computation) and isinstance(computation.run, Training)):
-        raise ProblemError("this is not a run of `corrix hybrid train`")
-    return computation.run
-
-
-def trained_in(path: Path, device: str | None = "cpu") -> tuple[Job, Trained]:
-    job = reopen(Folder(path), device)
-    with reading(path):
-        return job, _training_of(job).trained
-
-
 def _fetch(testbed: Testbed, files: Files, given: Given) -> tuple[Trained, Tensor | None]:
-    name = files.trained or ""
-    trained = _training_of(given[name]).trained if name in given else trained_in(Path(name))[1]
+    training = _training_named(files.trained or "", given)
+    with reading(files.trained):
+        trained = training.trained
     trained.require_fit(testbed)
     if not files.start:
         return trained, None
     with reading(files.start):
-        if isinstance(state := given.get(files.start, Path(files.start)), Computation):
+        if not isinstance(state := given.get(files.start, Path(files.start)), Path | Tensor):
             raise ProblemError("give an array or a file")
         return trained, read_start(testbed, state)
+
+
+def _training_named(name: str, given: Given) -> Training:
+    """One from Python, or else the one in the folder `name`, on the CPU."""
+    run: Run | None = None
+    if name in given:
+        run = None if isinstance(source := given[name], Tensor) else source.run
+    elif (record := Folder(Path(name)).record()).method == "hybrid":
+        with located(str(Path(name, ARCHIVE))):
+            run = start(record.source.read({"hybrid.device": "cpu"}), Path(name, FRAMES))
+            record.restore(run)
+    with located(name):
+        return as_training(run)
+
+
+def as_training(run: Run | None) -> Training:
+    if not isinstance(run, Training):
+        raise ProblemError("this is not a run of `corrix hybrid train`")
+    return run

@@ -7,6 +7,7 @@ from typing import Any
 
 import attrs
 
+from pde_core.errors import ProblemError
 from pde_core.problem import Problem
 from pde_core.running import Run
 
@@ -53,3 +54,9 @@ SOLVE = Method("solve", "corrix.methods.solve", ("training", "network", "correct
 SIMULATE = Method("simulate", "corrix.methods.simulate", ("simulate",))
 HYBRID = Method("hybrid", "corrix.methods.hybrid", ("hybrid",))
 METHODS = {method.name: method for method in (SOLVE, SIMULATE, HYBRID)}
+
+
+def method_named(name: str) -> Method:
+    if name not in METHODS:
+        raise ProblemError(f"there is no method {name!r}")
+    return METHODS[name]

@@ -1,7 +1,11 @@
 """A problem as it was understood, written back in the notation of problem files."""
 
-import sympy
+import tomllib
 
+import sympy
+import tomli_w
+
+from corrix.runs.job import Computation
 from pde_core.language.notation import as_text
 from pde_core.problem import Problem
 
@@ -16,10 +20,17 @@ def understood(problem: Problem) -> list[str]:
     """The domain, and the equations and conditions with definitions and operators worked out."""
     domain = problem.domain
     spans = [
-        f"{axis} in [{low:g}, {high:g}]{' (periodic)' * (axis in domain.periodic)}"
+        f"{axis} in [{low:g}, {high:g}]{' (periodic)' if axis in domain.periodic else ''}"
         for axis, (low, high) in domain.bounds.items()
     ]
     spans += [] if domain.is_box else [f"region {problem.document['domain'].get('region')}"]
     lines = [f"fields: {', '.join(problem.fields)}", f"domain: {', '.join(spans)}"]
     lines += [f"equation: {equation(item.residual)}" for item in problem.equations]
     return lines + [f"{item.place.name}: {equation(item.residual)}" for item in problem.conditions]
+
+
+def settings_text(job: Computation) -> str:
+    """The definitions and the method's tables, as the run began with them."""
+    document = tomllib.loads(job.record.source.text)
+    names = ("definitions", *job.method.tables)
+    return tomli_w.dumps({name: document[name] for name in names if name in document}).rstrip()

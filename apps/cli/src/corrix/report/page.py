@@ -9,10 +9,9 @@ from typing import Any
 import sympy
 from matplotlib.figure import Figure
 
-from corrix.commands.show import settings_text
 from corrix.report import animation
 from corrix.report.canvas import png, style
-from corrix.report.notation import understood
+from corrix.report.notation import settings_text, understood
 from corrix.report.pictures import draw_fields, draw_history
 from corrix.runs.folder import (
     ERRORS_PICTURE,

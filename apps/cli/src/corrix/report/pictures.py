@@ -19,6 +19,9 @@ from pde_core.running import Solution
 
 MOST_SHOWN = 9
 OUTSIDE = "0.85"
+_MOST_DOTTED = 8
+_LARGEST = 1e150
+"""A state on the brink of overflow must still be drawn."""
 
 
 @attrs.frozen
@@ -82,8 +85,7 @@ def colour_scale(values: np.ndarray, logarithmic: bool = False) -> Normalize:
     low, high = (finite.min(), finite.max()) if len(finite) else (0.0, 1.0)
     if logarithmic and high > 1e-290:
         return LogNorm(high * 1e-4, high, clip=True)
-    # A state on the brink of overflow must still be drawn.
-    return Normalize(*np.clip([low, high], -1e150, 1e150))
+    return Normalize(*np.clip([low, high], -_LARGEST, _LARGEST))
 
 
 def _panel_size(domain: Domain, cuts: list[View]) -> tuple[float, float]:
@@ -98,7 +100,7 @@ def _panel_size(domain: Domain, cuts: list[View]) -> tuple[float, float]:
 
 def _draw(panel: Axes, view: View, values: np.ndarray, norm: Normalize) -> None:
     logarithmic = isinstance(norm, LogNorm)
-    values = np.clip(values, -1e150, 1e150)
+    values = np.clip(values, -_LARGEST, _LARGEST)
     axes = list(view.free)
     if len(axes) == 1:
         panel.plot(view.free[axes[0]], values)
@@ -123,14 +125,15 @@ def draw_history(history: History) -> Figure:
     columns = dict(list(history.diagnostics.items())[:MOST_SHOWN])
     figure, axes = panels(len(columns), 2 if len(columns) == 4 else 3, 3.2, 2)
     for panel, (name, column) in zip(axes, columns.items()):
-        values = np.clip(column, -1e150, 1e150)
+        values = np.clip(column, -_LARGEST, _LARGEST)
         positive = values[values > 0]
         decades = np.ptp(np.log10(positive)) if len(positive) else 0
         if decades > 2 and not (values < 0).any() and not (np.diff(values) > 0).all():
             panel.set_yscale("log", nonpositive="mask")
             panel.yaxis.set_major_formatter(FormatStrFormatter("%.0e"))
             panel.yaxis.set_minor_locator(NullLocator())
-        panel.plot(history.columns["step"], values, linewidth=0.8, marker="." * (len(values) < 9))
+        marker = "." if len(values) <= _MOST_DOTTED else ""
+        panel.plot(history.columns["step"], values, linewidth=0.8, marker=marker)
         panel.set(title=name, xlabel="step")
         panel.locator_params("x", nbins=4)
         panel.grid(alpha=0.3)

@@ -1,11 +1,8 @@
 """The one loop that steps any run: time budget, checkpoints, signals, and then the results."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
-
-import torch
 
 from corrix.runs.folder import SUMMARY
 from corrix.runs.job import Computation, Job
@@ -14,6 +11,7 @@ from corrix.runs.progress import progress_bar
 from corrix.runs.record import Record
 from corrix.runs.signals import deferred_signals, stop
 from corrix.runs.summary import describe, summarise, write_summary
+from corrix.runs.threads import threads
 from corrix.runs.torchrun import invite
 from pde_core.errors import Diverged
 from pde_core.ranks import Ranks
@@ -27,7 +25,7 @@ def drive(job: Job, started: float, quiet: bool = False) -> None:
     """Step `job` to its end and write its results. This sitting began at `started`."""
     clock = _clock(job.record, started)
     if not quiet:
-        say(f"{job.problem.title}: {job.record.method.name}, in {job.folder}")
+        say(f"{job.problem.title}: {job.record.method}, in {job.folder}")
     with threads(job.run.threads):
         _advance(job, clock, quiet)
         summary = summarise(job)
@@ -110,13 +108,3 @@ def _schedule(record: Record, now: float) -> Callable[[float], float]:
     reserve = min(2 * (now - record.seconds) + 0.03 * record.budget, record.budget / 3)
     spent, span = record.spent, record.budget - reserve - now
     return lambda seconds: min(spent + (1 - spent) * (seconds - now) / span, 1) if span > 0 else 1
-
-
-@contextmanager
-def threads(count: int) -> Iterator[None]:
-    previous = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(previous)

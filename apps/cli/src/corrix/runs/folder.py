@@ -10,7 +10,6 @@ from pathlib import Path
 import attrs
 from filelock import FileLock, Timeout
 
-from corrix.methods.registry import HYBRID
 from corrix.runs.record import Record
 from corrix.runs.sources import INPUTS, Source
 from io_archive.atomic import PARTIAL, write_file
@@ -70,6 +69,10 @@ class Folder:
         inner = sorted(self.path.glob(f"*/{ARCHIVE}"))
         advice = f"Name one of the runs in it, such as {inner[0].parent}." if inner else _NOT_SAVED
         raise ProblemError(f"{self}: this folder has no {ARCHIVE}. {advice}")
+
+    def record(self) -> Record:
+        self.require_run()
+        return Record.load(self / ARCHIVE)
 
     def require_free(self, overwrite: bool) -> None:
         """A new run needs an empty folder, or leave to replace the run that is there."""
@@ -150,7 +153,7 @@ class Folder:
             record = Record.load(self / ARCHIVE)
         except ProblemError:
             return
-        if record.method is HYBRID:
+        if record.method == "hybrid":
             yield self / COMPARISON_PICTURE
         for source in filter(None, (record.source, record.superseded)):
             for path in (self / INPUTS).glob("*"):

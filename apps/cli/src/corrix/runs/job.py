@@ -6,11 +6,12 @@ from pathlib import Path
 
 import attrs
 
+from corrix.methods.registry import Method, method_named
 from corrix.runs.folder import ARCHIVE, FRAMES, HISTORY, Folder
 from corrix.runs.messages import say
 from corrix.runs.record import Record
 from io_archive.atomic import write_file
-from pde_core.errors import ProblemError, located
+from pde_core.errors import located
 from pde_core.problem import Problem
 from pde_core.running import Assessment, Run, Solution
 from pde_core.runtime.parameters import Pinned, middles
@@ -23,6 +24,10 @@ class Computation:
     record: Record
     problem: Problem
     run: Run
+
+    @property
+    def method(self) -> Method:
+        return method_named(self.record.method)
 
     @property
     def failed(self) -> bool:
@@ -72,15 +77,16 @@ class Job(Computation):
     folder: Folder
 
     @classmethod
-    def of(cls, folder: Folder, record: Record, device: str | None = None) -> "Job":
-        """The run where `record` left it, on `device` or else on the one that it began on."""
-        problem = record.source.read(record.method.on_device(device) if device else {})
-        run = record.method.start(problem, folder / FRAMES)
-        if record.state is not None:
-            try:
-                run.load_state_dict(record.state)
-            except (LookupError, TypeError, RuntimeError) as error:
-                raise ProblemError(f"the saved state is incomplete ({error!r})") from error
+    def of(
+        cls, folder: Folder, record: Record, device: str | None = None, method: Method | None = None
+    ) -> "Job":
+        """The run where `record` left it, on `device` or else on the one that it began on.
+
+        `method` is the record's own, with the objects that Python gave it.
+        """
+        method = method or method_named(record.method)
+        problem = record.source.read(method.on_device(device) if device else {})
+        record.restore(run := method.start(problem, folder / FRAMES))
         return cls(record, problem, run, folder)
 
     def save(self) -> None:
@@ -91,14 +97,12 @@ class Job(Computation):
 
 def _restored(record: Record) -> Computation:
     problem = record.source.read({})
-    run = record.method.start(problem, None)
-    run.load_state_dict(record.state or {})
+    record.restore(run := method_named(record.method).start(problem, None))
     return Computation(record, problem, run)
 
 
 def reopen(folder: Folder, device: str | None) -> Job:
-    folder.require_run()
-    record = Record.load(folder / ARCHIVE)
+    record = folder.record()
     with located(str(folder / ARCHIVE)):
         return Job.of(folder, record, device)
 

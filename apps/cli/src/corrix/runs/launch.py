@@ -44,7 +44,7 @@ class Request:
         source, problem = self.read()
         with located(self.problem):
             document = expanded(problem, self.method.expand(problem, self.seconds))
-        return Record(self.method, source.self_contained(document), self.seconds)
+        return Record(self.method.name, source.self_contained(document), self.seconds)
 
     def read(self) -> tuple[Source, Problem]:
         for key in self.overrides:
@@ -72,12 +72,12 @@ def compute(request: Request, started: float) -> tuple[Computation, dict[str, An
     """Run to the end without a folder, and give the summary too."""
     if request.method is SIMULATE:  # it fills in its own defaults, which a loop need not do twice
         source, problem = request.read()
-        record = Record(SIMULATE, source.self_contained(problem.document))
+        record = Record(SIMULATE.name, source.self_contained(problem.document))
     else:
         record = request.record()
         problem = record.source.read({})
     with located(request.problem):
-        computation = Computation(record, problem, record.method.start(problem, None))
+        computation = Computation(record, problem, request.method.start(problem, None))
         return computation, finish(computation, started, request.quiet)
 
 
@@ -92,14 +92,14 @@ def begin(request: Request, started: float) -> Job:
         folder.require_free(request.overwrite)
         if folder.holds_run:
             with located(request.problem):
-                rehearse(record.method, record.source.read({}))
+                rehearse(request.method, record.source.read({}))
             folder.clear()
         # The archive comes first: from here on, `resume` can rebuild the rest.
         folder.take(record)
         folder.write_source(record.source)
         try:
             with located(request.problem):
-                job = Job.of(folder, record)
+                job = Job.of(folder, record, method=request.method)
                 drive(job, started, request.quiet)
         except ProblemError:
             if not record.history.count:

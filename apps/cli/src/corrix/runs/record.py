@@ -5,20 +5,20 @@ from typing import Any
 
 import attrs
 
-from corrix.methods.registry import METHODS, Method
 from corrix.runs.history import History
 from corrix.runs.migrations import MIGRATIONS
 from corrix.runs.sources import Source
 from io_archive.archive import ArchiveFormat
 from io_archive.errors import FormatError
 from pde_core.errors import ProblemError
+from pde_core.running import Run
 
 FORMAT = ArchiveFormat("corrix run", MIGRATIONS)
 
 
 @attrs.define
 class Record:
-    method: Method
+    method: str
     source: Source
     """The expanded problem and its files."""
     budget: float | None = None
@@ -35,18 +35,24 @@ class Record:
 
     def save(self, path: Path) -> None:
         content = attrs.asdict(self, recurse=False) | {
-            "method": self.method.name,
             "source": {"text": self.source.text, "files": self.source.files},
             "history": self.history.state_dict(),
         }
         del content["superseded"]
         FORMAT.save(path, content)
 
+    def restore(self, run: Run) -> None:
+        """Bring a run at step 0 to where this record left it."""
+        try:
+            if self.state is not None:
+                run.load_state_dict(self.state)
+        except (LookupError, TypeError, RuntimeError) as error:
+            raise ProblemError(f"the saved state is incomplete ({error!r})") from error
+
     @classmethod
     def load(cls, path: Path) -> "Record":
         try:
             content = FORMAT.load(path)
-            content["method"] = METHODS[content["method"]]
             content["source"] = Source(content["source"]["text"], content["source"]["files"])
             if "superseded" in content:
                 content["superseded"] = Source(**content["superseded"])

@@ -6,9 +6,9 @@ from typing import Any
 
 import orjson
 
-from corrix import __version__
 from corrix.runs.job import Computation
 from corrix.runs.sources import reading
+from corrix.version import __version__
 from io_archive.atomic import write_file
 from pde_core.errors import Diverged, ProblemError
 from pde_core.runtime.parameters import middles
@@ -24,7 +24,7 @@ _SAID_FIRST = ("title", "method", "verdict", "reasons", "choices", "version")
 def summarise(job: Computation) -> dict[str, Any]:
     summary = {
         "title": job.problem.title,
-        "method": job.record.method.name,
+        "method": job.record.method,
         "verdict": "failed",
         "reasons": [job.record.failure],
         "seconds": job.record.seconds,

@@ -44,7 +44,7 @@ def invite(job: Job, ranks: Ranks) -> None:
     if ranks.count > 1:
         paths = [job.folder / ARCHIVE, *(job.folder / FRAMES).glob("*.frame")]
         ranks.told({path.relative_to(job.folder.path): path.read_bytes() for path in paths})
-        ranks.told(str(job.problem.settings[job.record.method.tables[0]].get("device", "cpu")))
+        ranks.told(str(job.problem.settings[job.method.tables[0]].get("device", "cpu")))
 
 
 def _follow(ranks: Ranks) -> None:

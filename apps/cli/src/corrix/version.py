@@ -1,0 +1,3 @@
+"""Apart from the package's own module, which imports those that name the version."""
+
+__version__ = "0.3.0"
