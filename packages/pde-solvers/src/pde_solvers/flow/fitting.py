@@ -1,5 +1,6 @@
 """Values and derivatives next to obstacles, where the grid's own stencils reach into the solid."""
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -80,18 +81,19 @@ class Monomials:
             raise ProblemError(
                 f"a derivative of order {sum(orders)} is not resolved near an obstacle"
             )
-        product, exponents = at.new_ones(()), range(self.degree + 1)
+        factors = []
         for line, powers, order in zip(at.unbind(-1), self.powers.T, orders):
-            factors = [math.perm(n, order) * line ** max(n - order, 0) for n in exponents]
-            product = product * torch.stack(factors, -1)[..., powers]
-        return product
+            rising = [torch.ones_like(line), *itertools.accumulate([line] * self.degree, torch.mul)]
+            slopes = [math.perm(n, order) * rising[max(n - order, 0)] for n in range(len(rising))]
+            factors.append(torch.stack(slopes)[powers])
+        return functools.reduce(torch.mul, factors).movedim(0, -1)
 
 
-def least_squares(matrix: Tensor, values: Tensor, degrees: Tensor) -> Tensor:
-    """Coefficients `(n, terms)` from weighted rows `(n, rows, terms)` and `(n, rows)`."""
+def least_squares(gram: Tensor, moments: Tensor, degrees: Tensor) -> Tensor:
+    """Coefficients `(n, terms)` from the normal equations `(n, terms, terms)`, `(n, terms, 1)`."""
     # The ridge only settles the terms that too few rows leave open, the highest degrees first.
     ridge = (1e-14 + 1e-8 * degrees).diag()
-    fitted: Tensor = torch.linalg.solve(matrix.mT @ matrix + ridge, matrix.mT @ values[..., None])
+    fitted: Tensor = torch.linalg.solve(gram + ridge, moments)
     return fitted[..., 0]
 
 
@@ -140,7 +142,8 @@ class LocalFit:
                 "nka,nkat,nk->nkt", normals, slopes, _WALL_WEIGHT * _RADIUS * weights
             )
             matrix, values = torch.cat([matrix, rows], 1), pad(values, (0, rows.shape[1]))
-        fitted = least_squares(matrix, values, monomials.powers.sum(1))
+        degrees = monomials.powers.sum(1)
+        fitted = least_squares(matrix.mT @ matrix, matrix.mT @ values[..., None], degrees)
         return fitted @ wanted / (widths ** torch.tensor(orders)).prod(1)
 
     def _around(

@@ -8,6 +8,7 @@ grid is refined, and bridges the gap to the wall with the equations:
     ∇·u = 0        Δu − ∇q = r        where q = p / ρν, and r is what the scheme finds at its nodes
 """
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 
@@ -89,14 +90,15 @@ class StokesFit:
         if (smooth := self._smooth(centres)).any():
             units = self._reach * widths_at(self._grid, centres[smooth])
             length = units.amin(1, keepdim=True)
-            matrices, values = [], []
+            gram = fitted.new_zeros(len(units), sum(self._sizes), sum(self._sizes))
+            moments, numbers = torch.zeros_like(gram[..., :1]), torch.arange(gram.shape[1])
             for blocks, given, weights in self._rows(centres[smooth], units, length):
-                blanks = given.new_zeros(*given.shape, sum(self._sizes)).split(self._sizes, -1)
-                row = torch.cat([blocks.get(f, blank) for f, blank in enumerate(blanks)], -1)
-                matrices.append(row * weights[..., None])
-                values.append(given * weights)
+                own = torch.cat([numbers.split(self._sizes)[field] for field in blocks])
+                rows = torch.cat([block.mT for block in blocks.values()], 1) * weights[:, None]
+                gram[:, own[:, None], own] += rows @ rows.mT
+                moments[:, own] += rows @ (given * weights)[..., None]
             degrees = torch.cat([basis.powers.sum(1) for basis in self._bases])
-            found = least_squares(torch.cat(matrices, 1), torch.cat(values, 1), _RIDGE * degrees)
+            found = least_squares(gram, moments, _RIDGE * degrees)
             found[:, -self._sizes[-1] :] /= length
             fitted[smooth] = found
         return fitted
@@ -131,7 +133,7 @@ class StokesFit:
             near, at, weights = around(walls)
             yield {a: self._bases[a](at)}, walls.values[near], weights * _WALL_WEIGHT
             near, at, weights = around(rests)
-            laplacian = torch.stack([slope(a, at, b, 2) for b in range(dimensions)]).sum(0)
+            laplacian = functools.reduce(torch.add, (slope(a, at, b, 2) for b in range(dimensions)))
             terms = {a: laplacian, dimensions: -slope(dimensions, at, a)}
             yield terms, rests.values[near] * length**2, weights * _MOMENTUM_WEIGHT
         near, at, weights = around(self._nodes[-1])
