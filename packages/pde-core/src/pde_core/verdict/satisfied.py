@@ -61,7 +61,8 @@ class Audit:
         expressions = [condition.residual, *symbols, *map(condition.residual.diff, symbols)]
         found = rule.values(problem, expressions, self.solution, times).nan_to_num(0, 0, 0)
         residual, values, slopes = found.flatten(0, -2).split([1, len(symbols), len(symbols)], 1)
-        levels = (weights @ values) * values.new_tensor([not s.axes for s in symbols])
+        means = {name: self._probes.weights @ each for name, each in self._probed.items()}
+        levels = values.new_tensor([0.0 if s.axes else means[s.field] for s in symbols])
         typical = values.new_tensor([*map(self._variation, symbols)])
         sizes = torch.maximum(weights @ (values - levels).abs(), typical)
         amount = float(weights @ slopes.abs() @ sizes)
@@ -129,12 +130,16 @@ class Audit:
         return Probes.of(self.problem.domain, self.features, frames, 1024)
 
     @functools.cached_property
+    def _probed(self) -> dict[str, Tensor]:
+        return self._probes.read(self.solution, self.problem.fields)
+
+    @functools.cached_property
     def _spreads(self) -> dict[str, float]:
         problem, weights = self.problem, self._probes.weights
         expected = find_scales(problem).sizes
         spreads = {
             field: max(float(weights @ (v - weights @ v).square()) ** 0.5, _STILL * expected[field])
-            for field, v in self._probes.read(self.solution, problem.fields).items()
+            for field, v in self._probed.items()
         }
         if flow := problem.flow:
             spreads |= dict.fromkeys(flow.velocity, max(spreads[name] for name in flow.velocity))
