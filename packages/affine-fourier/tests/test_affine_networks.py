@@ -13,7 +13,7 @@ from pde_core.jets.jet import Jet
 BOUNDS = {"x": (-1.0, 3.0), "t": (2.0, 2.5)}
 shapes = st.builds(
     lambda trunk, **rest: NetworkSettings(
-        trunk=trunk, features=6, hidden=(5, 4), branch=(3,) * (trunk == "branched"), **rest
+        trunk=trunk, features=6, hidden=(5, 4), branch=(3,) if trunk == "branched" else (), **rest
     ),
     trunk=st.sampled_from(["plain", "branched", "concatenated"]),
     kind=st.sampled_from(["sine", "gaussian"]),
@@ -88,7 +88,7 @@ def test_gaussian_features_are_fixed():
     [("plain", 35 + 24 + 8), ("concatenated", 35 + 24 + 18), ("branched", 35 + 24 + 2 * (15 + 3))],
 )
 def test_trunks_have_their_layers_and_no_output_bias(trunk, count):
-    branch = (3,) * (trunk == "branched")
+    branch = (3,) if trunk == "branched" else ()
     network = build(NetworkSettings(features=6, trunk=trunk, hidden=(5, 4), branch=branch))
     assert sum(weight.numel() for weight in network.trunk.parameters()) == count
 
@@ -128,3 +128,28 @@ def test_the_seed_decides_the_weights_and_the_global_generator_is_untouched():
     assert torch.equal(a, b)
     assert not torch.equal(a, c)
     assert torch.equal(before, torch.get_rng_state())
+
+
+coefficients = st.integers(-99, 99)
+
+
+@given(coefficients, coefficients, coefficients, st.integers(1, 9))
+def test_an_affine_expression_is_read_as_its_coefficients_however_it_is_grouped(a, b, c, d):
+    rows = parse_affine(f"({a}*x + t*{b} + {c})/{d}; {a}/{d}*x - (-{b}*t - {c})/{d}", ["x", "t"])
+    assert rows.ravel().tolist() == pytest.approx([a / d, b / d, c / d] * 2)
+
+
+@given(shapes, st.floats(1e-6, 1e6), st.floats(-100, 100))
+def test_a_normalized_network_does_not_care_about_units_or_origin(device, settings, unit, origin):
+    settings = attrs.evolve(settings, normalize=True)
+    bounds = {axis: tuple(unit * (end + origin) for end in ends) for axis, ends in BOUNDS.items()}
+    moved = build(settings, device, bounds)(unit * (points(device) + origin))
+    torch.testing.assert_close(moved, build(settings, device)(points(device)))
+
+
+@given(shapes, st.floats(0.01, 100))
+def test_the_fields_are_linear_in_the_output_gain(device, settings, gain):
+    one, other = (build(attrs.evolve(settings, output_gain=g), device) for g in (1, gain))
+    torch.testing.assert_close(
+        other(points(device)), gain * one(points(device)), rtol=1e-4, atol=1e-6 * gain
+    )

@@ -21,7 +21,7 @@ from scale_correction import (
     Term,
     corrected_term,
 )
-from scale_correction.gauss_newton import linearize, residuals
+from scale_correction.gauss_newton import Damped, linearize, residuals
 
 OPTIMIZERS = {
     "sgd": lambda weights: torch.optim.SGD(weights, 0.01, momentum=0.9),
@@ -172,8 +172,9 @@ def test_a_residual_that_would_broadcast_is_refused(device):
         wrapper.corrected(points[:, 0], points)
 
 
-def test_soap_does_not_care_how_a_layer_is_rotated(device):
-    torch.manual_seed(0)
+@given(st.integers(0, 99))
+def test_soap_does_not_care_how_a_layer_is_rotated(device, seed):
+    torch.manual_seed(seed)
     left, right = (torch.linalg.qr(torch.randn(4, 4).to(device, torch.float64))[0] for _ in "lr")
     plain, turned = (nn.Parameter(torch.zeros_like(left)) for _ in "pt")
     optimizer = Soap([plain, turned], eps=1e-6, refresh=3)
@@ -181,7 +182,7 @@ def test_soap_does_not_care_how_a_layer_is_rotated(device):
         plain.grad = torch.randn_like(plain)
         turned.grad = left @ plain.grad @ right
         optimizer.step()
-    torch.testing.assert_close(left @ plain @ right, turned, rtol=1e-5, atol=1e-9)
+    torch.testing.assert_close(left @ plain @ right, turned, rtol=1e-5, atol=1e-7)
     assert plain.abs().max() > 1e-3
 
 
@@ -204,13 +205,44 @@ def test_the_jacobian_matches_autograd_with_or_without_jet_rules(device, activat
     torch.testing.assert_close(linearize(terms, flat.vector)[1], expected)
 
 
-@pytest.mark.parametrize("count", [1, 16])
-def test_a_gauss_newton_step_is_an_implicit_step_in_pseudo_time(device, count):
+@given(st.sampled_from([1, 16]), st.floats(0.1, 10), st.floats(0.1, 10))
+def test_a_gauss_newton_step_is_an_implicit_step_in_pseudo_time(device, count, rate, tau):
     flat, points = Flat(Quadratic().to(device)), points_of(0, device)[:count]
     before = flat.module(points).detach()
-    term = corrected_term(flat, lambda f, z: 4 * f(z), Memory(tau=0.5), points)
+    term = corrected_term(flat, lambda f, z: rate * f(z), Memory(tau), points)
     GaussNewton(damping=1e-12, floor=0).step(flat.vector, [term])
-    torch.testing.assert_close(flat.module(points), before / (1 + 4 * 0.5))
+    torch.testing.assert_close(flat.module(points), before / (1 + rate * tau))
+
+
+@given(*[st.floats(0.05, 20)] * 2)
+def test_the_correction_leaves_a_solution_where_it_is(device, tau, gamma):
+    flat, points = Flat(Quadratic().to(device)), points_of(0, device)
+    before, memory = flat.vector.clone(), Memory(tau, gamma, [0])
+    term = corrected_term(
+        flat, lambda f, z: f(z) - z[:, :1] ** 2 - 2 * z[:, 1:] ** 2, memory, points
+    )
+    GaussNewton().step(flat.vector, [term])
+    torch.testing.assert_close(flat.vector, before)
+
+
+@given(st.integers(1, 8), st.integers(1, 8), st.floats(1e-3, 10))
+def test_a_damped_solve_is_ridge_regression_from_either_side(device, rows, columns, damping):
+    torch.manual_seed(rows)
+    jacobian, residual = (
+        torch.randn(rows, columns + 1).to(device, torch.float64).split([columns, 1], 1)
+    )
+    solve = Damped(jacobian.contiguous())
+    solve.factor(damping)
+    step = solve(residual[:, 0])
+    torch.testing.assert_close(jacobian.T @ (residual[:, 0] - jacobian @ step), damping * step)
+
+
+@given(st.integers(0, 99), st.floats(1e-9, 1e3))
+def test_a_gauss_newton_step_never_raises_the_loss_on_its_own_points(device, seed, damping):
+    flat, sample = Flat(mlp(device)), {"z": points_of(seed, device)}
+    terms = [Term(lambda weights, sample: heat(flat.at(weights), sample["z"]), sample)]
+    before = GaussNewton(damping, floor=0).step(flat.vector, terms)
+    assert residuals(terms, flat.vector).square().sum() <= before * (1 + 1e-12)
 
 
 def test_gauss_newton_solves_a_boundary_value_problem_with_a_users_module(device):

@@ -14,8 +14,11 @@ from torch import Tensor
 from pde_core.errors import Diverged
 from pde_core.ranks import ALONE, Ranks
 
-_CHUNK = 1 << 21
-_FLOOR = 0.1
+_CHUNK = 1 << 21  # Jacobian entries that are taken at once
+_FLOOR, _CARRIED, _FLOOR_RISE = 0.1, 1.5, 4  # the floor halves while fresh points add so little
+_GOOD_GAIN, _FAIR_GAIN, _LEAST_GAIN = 0.8, 0.5, 0.05  # halve the damping; keep it; take the step
+_HALVINGS = 6  # of a step, before it is given up
+_AS_PROMISED = 1.03  # a loss within this of the linear model's needs no bend
 
 
 @attrs.frozen
@@ -157,19 +160,21 @@ class GaussNewton:
         if not math.isfinite(loss + solve.trace):
             raise Diverged("the residual or its Jacobian is not finite")
         # Where the last step's gain carried over to new points, the floor only holds it back.
-        self.floor = self.floor / 2 if loss < 1.5 * self.reached else min(4 * self.floor, _FLOOR)
+        carried = loss < _CARRIED * self.reached
+        self.floor = self.floor / 2 if carried else min(_FLOOR_RISE * self.floor, _FLOOR)
         self.reached = loss
         damping = solve.factor(max(self.damping, self.floor * loss))
         step = -solve(residual)
         change = jacobian @ step
-        for halvings in range(6):
+        for halvings in range(_HALVINGS):
             target = residual + change / 2**halvings
             trial, reached = self._bend(evaluate, solve, weights + step / 2**halvings, target)
             gain = (loss - reached) / max(loss - float(target @ target), 1e-300)
             if not halvings:
                 self.gain = gain
-                self.damping = damping * (0.5 if gain > 0.8 else 1 if gain > 0.5 else 2)
-            if gain > 0.05:
+                factor = 0.5 if gain > _GOOD_GAIN else 1 if gain > _FAIR_GAIN else 2
+                self.damping = factor * damping
+            if gain > _LEAST_GAIN:
                 self.reached = reached
                 weights.copy_(trial)
                 break
@@ -188,7 +193,7 @@ class GaussNewton:
         found = evaluate(trial)
         loss = float((found @ found).nan_to_num(math.inf, math.inf))
         for _ in range(self.bends):
-            if not 1.03 * float(target @ target) < loss < math.inf:
+            if not _AS_PROMISED * float(target @ target) < loss < math.inf:
                 break
             bent = trial - solve(found - target)
             found = evaluate(bent)

@@ -56,8 +56,8 @@ def restore(targets: list[Tensor], saved: object, name: str) -> None:
     """Copy `saved` into `targets`, if it is whole."""
     if not (
         isinstance(saved, list)
-        and [getattr(tensor, "shape", None) for tensor in saved] == [t.shape for t in targets]
-        and all(tensor.isfinite().all() for tensor in saved)
+        and all(isinstance(tensor, Tensor) and tensor.isfinite().all() for tensor in saved)
+        and [tensor.shape for tensor in saved] == [target.shape for target in targets]
     ):
         raise ProblemError(f"the saved state is missing its {name}, or holds a corrupt one")
     with torch.no_grad():

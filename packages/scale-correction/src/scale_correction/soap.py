@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 _LARGEST_RATIO = 3.0
+"""Adam's ratio stays below this. Here a turning basis could leave it unbounded."""
 
 
 class Soap(torch.optim.Optimizer):
@@ -55,8 +56,6 @@ class Soap(torch.optim.Optimizer):
         roots = torch._foreach_sqrt(squares)
         torch._foreach_add_(roots, group["eps"])
         directions = torch._foreach_div(list(map(_rotate, means, states)), roots)
-        # Adam's ratio stays below this. Here a basis can turn the mean into a direction whose
-        # second moment is still nearly zero, and the step would be unbounded.
         torch._foreach_clamp_min_(directions, -_LARGEST_RATIO)
         torch._foreach_clamp_max_(directions, _LARGEST_RATIO)
         for weight, state, direction in zip(weights, states, directions, strict=True):

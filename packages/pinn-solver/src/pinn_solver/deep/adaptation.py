@@ -24,13 +24,14 @@ _PATIENCE = 50  # a stage struggles when its pace would not reach the target in 
 _AMPLE = 100  # so far under its target, a stage ends however fast it falls
 _POOR = 1e-3  # a window that ends above this residual spoils all that come after it
 _LONGER = 1.5  # a window after an easy one
+_FAR, _SPARE_WINDOWS = 10, 3  # a stall so far over the target is poor too, and may use these up
 _FIRST_WINDOWS = 6  # time is cut into so many before the network first widens
 _WIDTH_COST = WIDER**4.5  # of a step: the weights grow with the square, and the work over theirs
-_OVERFIT, _MOST_OVERSAMPLING = 3, 2
+_OVERFIT, _MOST_OVERSAMPLING = 3, 2  # the loss on fresh points over a step's own; rows a weight
 _SPARE, _MOST_EXCESS = 5, 1e3  # a stricter target aims so far under the need, and so far at once
 _LEAST_RESIDUAL = 1e-10  # the normal equations reach no lower in float64
-_MOST_FUTILE = 2
-_LEAST_TRUST = 1e-5
+_MOST_FUTILE = 2  # moves in a row that gain nothing
+_LEAST_TRUST = 1e-5  # three cuts of the data's weight
 _MISJUDGED = 8  # the run starts over when a field's size is so many times off what was expected
 _PROBES = 512  # points at which sizes are measured
 _SIZE_STEPS, _MOST_RESTARTS = 8, 3  # how often sizes are looked at, and acted on
@@ -63,10 +64,10 @@ class AdaptiveNewton(Newton):
         ):
             return Move.FINISH
         left = plan.share(course.start, end) * count
-        doubling = 3 + _LONGER * math.log2(left)  # enough windows, if each is longer than the last
+        doubling = _SPARE_WINDOWS + _LONGER * math.log2(left)  # if each is longer than the last
         entries = self.rows * len(self.weights)
         stalled = self.pace(_STALL_STEPS) < _STALLED
-        poor = residual > _POOR or (stalled and residual > 10 * target)
+        poor = residual > _POOR or (stalled and residual > _FAR * target)
         possible = {
             Move.SHORTEN: training.windows == 0
             and 2 * count <= MAX_WINDOWS

@@ -13,8 +13,7 @@ from pde_core.symbols import variable
 from pinn_solver.deep.hard_conditions import BuiltIn
 from pinn_solver.loss.materials import Heads, Materials
 
-REACH = 10
-"""An unknown is one weight among thousands. With this lever, damping does not freeze it."""
+REACH = 10  # an unknown is one weight among thousands; with this lever, damping does not freeze it
 
 
 class Ansatz(nn.Module):

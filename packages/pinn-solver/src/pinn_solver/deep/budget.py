@@ -4,6 +4,8 @@ import math
 
 import attrs
 
+_PACES, _MOST_RESERVE = 16, 0.4  # the recent steps that are timed; the share kept for judging
+
 
 @attrs.frozen
 class Allowance:
@@ -41,10 +43,10 @@ class Budget:
         self.steps += 1
         self.work += cost
         if 0 < self._spent < spent:
-            self._paces = [*self._paces[-15:], (spent - self._spent) / cost]
+            self._paces = [*self._paces[1 - _PACES :], (spent - self._spent) / cost]
         self._spent = spent
         if len(self._paces) > 2:
-            spent /= 1 - min(min(self._paces) * (reserve + cost), 0.4)
+            spent /= 1 - min(min(self._paces) * (reserve + cost), _MOST_RESERVE)
         counted = (
             self.steps / (self.most_steps or math.inf),
             self.work / (self.most_work or math.inf),

@@ -20,8 +20,8 @@ from scale_correction.lag import Lag
 from scale_correction.soap import Soap
 
 HISTORY = ("loss", "physical_mse", "corrected_mse", "correction_rms")
-_COPIES = 8
-"""About so many numbers are held for each unit, derivative and point."""
+_COPIES = 8  # numbers that are held for each unit, derivative and point
+_OVERHEAD, _PASS_RATE = 6e-4, 7.5e9  # a nominal core's seconds a step, and operations a second
 
 
 def learning_rate(peak: float, final: float, warmup: int, step: int, progress: float) -> float:
@@ -60,7 +60,7 @@ class Descent(Stage):
         return Lag([self.weights], [self.previous_iterate], optimizer)
 
     def cost(self) -> float:
-        return 6e-4 + 8 * self.pass_cost / 6e10
+        return _OVERHEAD + self.pass_cost / _PASS_RATE
 
     def is_built(self) -> bool:
         function, inputs, _ = self._call(0)

@@ -40,6 +40,7 @@ _ITERATIONS = 4  # towards the least determined direction
 # A κ that counts as infinite. Null modes gave more, and the benchmarks' softest problem far less.
 # A constant answer says nothing of how well a network could show the mode, so less is enough.
 _SINGULAR, _SINGULAR_IF_FLAT = 1e5, 1e3
+_OVERHEAD, _CUBES, _COLUMNS = 0.4, 1e10, 4e3  # a nominal core's seconds, and its work in one
 _HUGE = 1e100  # stands for a square that is not finite, and leaves room to compute
 _NUDGE = 1e-6  # a step at which the network is linear in its weights
 
@@ -68,8 +69,7 @@ class Estimate:
 
 
 def estimate_cost(weights: int) -> float:
-    """In seconds of a nominal core: the residuals, the factorisation and the Jacobian."""
-    return 0.4 + min(weights, MOST_WEIGHTS) ** 3 / 1e10 + weights / 4e3
+    return _OVERHEAD + min(weights, MOST_WEIGHTS) ** 3 / _CUBES + weights / _COLUMNS
 
 
 @torch.no_grad()

@@ -11,6 +11,8 @@ from pde_core.scaling import Scales
 from pde_core.symbols import Where, coordinate
 from pinn_solver.planning.sides import gaps, largest, on, prescribed, seam_misfit, torn_corners
 
+_MET, _PERIODIC = 1e-6, 1e-9  # of a field's size: what a lift may miss a wall by, and a period
+
 
 @attrs.frozen
 class BuiltIn:
@@ -48,7 +50,7 @@ def build_in(problem: Problem, scales: Scales, kinds: Collection[str], layer: fl
             else _interpolate(problem, offset, given)
         )
         misfits = [(lifts[field] - v).xreplace(on(problem, side)) for side, v in given.items()]
-        torn = any(not largest(problem, scales, m) < 1e-6 * scales.sizes[field] for m in misfits)
+        torn = any(not largest(problem, scales, m) < _MET * scales.sizes[field] for m in misfits)
         # A kink built into the network would be a source that no residual ever sees.
         if torn or lifts[field].has(Where) or _seam(problem, scales, field, lifts[field]):
             raise ProblemError(
@@ -60,7 +62,7 @@ def build_in(problem: Problem, scales: Scales, kinds: Collection[str], layer: fl
 
 def _seam(problem: Problem, scales: Scales, field: str, lift: sympy.Expr) -> bool:
     return any(
-        seam_misfit(problem, scales, lift, axis, order) > 1e-9 * scales.sizes[field]
+        seam_misfit(problem, scales, lift, axis, order) > _PERIODIC * scales.sizes[field]
         for axis in problem.domain.periodic
         for order in range(4)
     )

@@ -16,10 +16,12 @@ from scale_correction.correction import diagnostics
 from scale_correction.gauss_newton import GaussNewton, residuals
 from scale_correction.lag import restore
 
-MAX_JACOBIAN = 100_000_000
-"""Entries. The Jacobian is held twice while it is put together, so this is 1.6 GB."""
+MAX_JACOBIAN = 100_000_000  # entries. It is held twice while it is put together, which is 1.6 GB.
 _ALL_ROWS = 1.3  # over those of the equations
 _GOOD_GAIN, _STRETCH, _MOST_STRETCH = 0.5, 1.5, 1e9  # a well foreseen step makes the next longer
+# A nominal core: seconds for each term, and operations a second in a product and in a pass.
+_OVERHEAD, _PRODUCT_RATE, _PASS_RATE = 0.012, 5e10, 4e9
+_PASSES = 8  # that a backward pass costs. A step takes one an equation, and two for the rest.
 _REMEMBERED = 64  # residuals in a saved state: more than any pace looks back
 
 
@@ -50,9 +52,9 @@ class Newton(Stage):
 
     def cost(self) -> float:
         short, long = sorted((self.rows, len(self.weights)))
-        passes = 16 + 8 * self.objective.equations.count
-        overhead = 0.012 * (1 + len(self.objective.conditions))
-        return overhead + short**2 * (long + short / 2) / 5e10 + passes * self.pass_cost / 4e9
+        passes = _PASSES * (2 + self.objective.equations.count) * self.pass_cost / _PASS_RATE
+        overhead = _OVERHEAD * (1 + len(self.objective.conditions))
+        return overhead + short**2 * (long + short / 2) / _PRODUCT_RATE + passes
 
     def step(self, index: int, progress: float) -> dict[str, float]:
         batch, stretch = self.draw(index), self.weights.new_tensor(self.stretch)

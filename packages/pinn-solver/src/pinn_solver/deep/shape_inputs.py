@@ -18,10 +18,10 @@ from pde_core.geometry.landmarks import Corner, Hole, find_corners, find_holes
 from pde_core.symbols import coordinate
 
 MOST_HOLES, MOST_CORNERS = 8, 16
-_HAIR = 2e-5
-_SPECK = 40
-_SMALL = 1 / 3
-"""A hole counts if it is thinner than this share of the region."""
+_HAIR = 2e-5  # of the region: a tip is moved so far into the solid, for finite slopes in float32
+_SMALL, _SPECK = 1 / 3, 40  # a hole is thinner than this share of the region; a speck so many times
+_HOLE_FADE = 0.35  # the power that served the airfoils and the three squares best
+_CORE = 0.1  # of a hole's thickness, rounds off the line between its foci
 
 
 def landmarks(domain: Domain) -> tuple[list[Hole], list[Corner]]:
@@ -30,7 +30,9 @@ def landmarks(domain: Domain) -> tuple[list[Hole], list[Corner]]:
         return [], []
     holes = [h for h in find_holes(domain.body) if 2 * h.thickness < _SMALL * domain.body.size]
     corners = find_corners(domain.body)
-    return holes * (len(holes) <= MOST_HOLES), corners * (len(corners) <= MOST_CORNERS)
+    return holes if len(holes) <= MOST_HOLES else [], corners if len(
+        corners
+    ) <= MOST_CORNERS else []
 
 
 def specks(domain: Domain, holes: Sequence[Hole]) -> list[Hole]:
@@ -57,7 +59,9 @@ def fade(domain: Domain, holes: Sequence[Hole], corners: Sequence[Corner]) -> sy
         min(_depth(domain, corner), size / 4) / 2 / distance(corner.tip, 1e-9 * size)
         for corner in corners
     )
-    return (sympy.S.One + near_holes) ** -0.35 / (1 + near_specks) / sympy.sqrt(1 + near_corners)
+    return (
+        (sympy.S.One + near_holes) ** -_HOLE_FADE / (1 + near_specks) / sympy.sqrt(1 + near_corners)
+    )
 
 
 def _depth(domain: Domain, corner: Corner) -> float:
@@ -73,25 +77,22 @@ class Fitted(nn.Module):
     def __init__(self, domain: Domain, holes: Sequence[Hole], corners: Sequence[Corner]) -> None:
         super().__init__()
         self.width, self._size = 5 * len(holes) + 2 * len(corners), domain.body.size
-        self._low = domain.body.hull.low.tolist()
         low, size = domain.body.hull.low, self._size
-        rows = {
-            "holes": [
-                [
-                    *(h.centre - low) / size,
-                    *h.extent / size,
-                    *h.direction,
-                    h.focus / size,
-                    h.thickness / size,
-                ]
-                for h in holes
-            ],
-            "corners": [
-                [*(c.tip - low) / size, *(c.anchor - low) / size, math.pi / c.angle]
-                for c in corners
-            ],
-        }
-        for name, table in rows.items():
+        self._low = low.tolist()
+        hole_rows = [
+            [
+                *(h.centre - low) / size,
+                *h.extent / size,
+                *h.direction,
+                h.focus / size,
+                h.thickness / size,
+            ]
+            for h in holes
+        ]
+        tips = [
+            [*(c.tip - low) / size, *(c.anchor - low) / size, math.pi / c.angle] for c in corners
+        ]
+        for name, table in (("holes", hole_rows), ("corners", tips)):
             self.register_buffer(name, torch.tensor(table, dtype=torch.float64))
 
     def forward(self, points: Tensor) -> Tensor:
@@ -104,7 +105,7 @@ class Fitted(nn.Module):
         x, y = x - centre_x, y - centre_y
         along, across = x * cosine + y * sine, y * cosine - x * sine
         major = sum(((along + end) ** 2 + across**2) ** 0.5 for end in (focus, -focus)) / 2
-        minor = (major**2 - focus**2 + (thickness / 10) ** 2) ** 0.5
+        minor = (major**2 - focus**2 + (_CORE * thickness) ** 2) ** 0.5
         return [
             torch.log(minor / thickness + 0.5) / torch.log(1 / thickness),
             along / major / 2,
@@ -118,7 +119,6 @@ class Fitted(nn.Module):
     def _at_corners(self, x: Tensor, y: Tensor) -> list[Tensor]:
         tip_x, tip_y, anchor_x, anchor_y, power = self.corners.T
         length = ((anchor_x - tip_x) ** 2 + (anchor_y - tip_y) ** 2) ** 0.5
-        # The tip is moved a hair into the solid, which keeps slopes finite in float32.
         a = x - tip_x.lerp(anchor_x, _HAIR / length)
         b = y - tip_y.lerp(anchor_y, _HAIR / length)
         c, d = (x - anchor_x) / length, (y - anchor_y) / length

@@ -16,8 +16,9 @@ from pde_core.symbols import coordinate, normal, partials
 from pinn_solver.planning.sides import NOTICEABLE, gaps, on, prescribed, seam_misfit, torn_corners
 
 MAX_INPUTS = 24
-_FADE = 4
-"""Residuals fade within this many layers of a torn corner."""
+_FADE = 4  # residuals fade within so many layers of a torn corner, and a 4th of the radius
+_ONSET = 0.25  # the power of age that keeps the residual of a jump's heat kernel square integrable
+_KINK = 10  # a kink counts so many times less than a jump
 
 
 @attrs.frozen
@@ -39,7 +40,9 @@ def singular_inputs(
         low, high = problem.domain.bounds[name]
         inputs.append(sympy.log(coordinate(name) / low) / math.log(high / low))
     if problem.domain.axisymmetric:  # u_x / x is bounded for a solution, but not for a network
-        fade = sympy.sqrt(coordinate("x") / (coordinate("x") + problem.domain.bounds["x"][1] / 4))
+        fade = sympy.sqrt(
+            coordinate("x") / (coordinate("x") + problem.domain.bounds["x"][1] / _FADE)
+        )
     if problem.domain.timed:
         start, end = problem.domain.bounds["t"]
         age = coordinate("t") - start + 1e-12 * (end - start)
@@ -52,7 +55,7 @@ def singular_inputs(
                 inputs.append((gap * step + bump) / extent)
                 if sign != 0:
                     inputs.append(sign * step / 2)
-                    onset = (age / (end - start)) ** 0.25
+                    onset = (age / (end - start)) ** _ONSET
     corners = torn_corners(problem, scales) if layer else {}
     if layer:
         inputs += [
@@ -79,7 +82,7 @@ def _rough_starts(
             low, high = domain.bounds[axis]
             angle, radius = math.pi * (coordinate(axis) - low) / (high - low), scales.lengths[axis]
             jump, kink = (seam_misfit(problem, scales, start, axis, n) for n in (0, 1))
-            if max(jump, kink / 10) > noticeable:
+            if max(jump, kink / _KINK) > noticeable:
                 sign = sympy.cos(angle) if jump > noticeable else 0
                 yield field, radius * sympy.sin(angle), radius, sign
         for level in interfaces(start):
@@ -98,12 +101,10 @@ def _rough_starts(
             ).xreplace({coordinate("t"): sympy.Float(domain.bounds["t"][0])})
             size = Probe(problem, condition.place).magnitude(condition.residual, scales)
             for side in sorted(set(condition.place.pieces) & set(gaps(problem))):
-                outward = {
-                    normal(a): sympy.Integer((a == side[0]) * (1 if "max" in side else -1))
-                    for a in domain.space
-                }
+                outward = {normal(axis): sympy.S.Zero for axis in domain.space}
+                outward[normal(side[0])] = sympy.Integer(1 if "max" in side else -1)
                 misfit = probe([at_start.xreplace(on(problem, side) | outward)], scales)[0]
                 if misfit.abs().max() > NOTICEABLE * size:
                     ((symbol, position),) = on(problem, side).items()
                     extent = math.pi * scales.lengths[side[0]]
-                    yield field, symbol - position, extent, int(not any(s.axes for s in symbols))
+                    yield field, symbol - position, extent, 0 if any(s.axes for s in symbols) else 1

@@ -37,7 +37,7 @@ from pinn_solver.planning.plan import Plan
 from pinn_solver.planning.refusals import check_problem
 from scale_correction.lag import restore
 
-_MOST_DEPARTURES = 4
+_MOST_DEPARTURES = 4  # each species of a system may need one
 _USUAL_ERROR = 10  # over the residual. With more, the target is once made stricter.
 _EARLY = 0.3  # of the budget. Until then a march can afford to start again, more strictly.
 

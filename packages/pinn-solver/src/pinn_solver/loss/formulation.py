@@ -25,6 +25,9 @@ from pinn_solver.loss.requirements import Requirement, Sample
 from pinn_solver.loss.sampling import Sampler
 from pinn_solver.planning.plan import Plan
 
+_WALL_DENSITY = 5  # of a wall's points, over that of the interior's along a line
+_FEWEST = 4  # points of a condition, and twice as many in time
+
 
 @attrs.frozen(slots=False)
 class Formulation:
@@ -95,11 +98,12 @@ class Formulation:
 
     def batch(self, interior: Tensor, stream: Stream, count: int = 0) -> list[Sample]:
         """The `interior` points, and `count` points for each kind of condition."""
-        dimensions, timed = len(self.window.coordinates), self.window.timed
-        count = count or min(round(5 * len(interior) ** (1 - 1 / dimensions)), len(interior) // 2)
+        on_a_wall = len(interior) ** (1 - 1 / len(self.window.coordinates))
+        count = count or min(round(_WALL_DENSITY * on_a_wall), len(interior) // 2)
+        fewest = 2 * _FEWEST if self.window.timed else _FEWEST
         batch = [{"points": interior}]
         for requirement in self.requirements:
-            sample = requirement.draw(max(round(count * requirement.share), 4 + 4 * timed), stream)
+            sample = requirement.draw(max(round(count * requirement.share), fewest), stream)
             # Moving points along a wall could carry them out of a place that is part of one.
             if requirement.place and requirement.place.whole:
                 sample["points"] = self.sampler.arranged(sample["points"])

@@ -21,7 +21,7 @@ from pde_core.structure import principal_part, space_order
 from pde_core.symbols import coordinate, normal, partial
 
 MAX_REGIONS = 32
-_PROBES = 1 << 14
+_PROBES, _NEWTON_STEPS = 1 << 14, 30  # points that look for regions, and steps to their surfaces
 
 
 @attrs.frozen
@@ -132,7 +132,7 @@ def surface(problem: Problem, level: sympy.Expr) -> tuple[Tensor, Tensor]:
     space = problem.domain.space
     points = problem.domain.interior(_PROBES // 2, Stream(0))
     formulas = [level, *(level.diff(coordinate(axis)) for axis in space)]
-    for _ in range(30):
+    for _ in range(_NEWTON_STEPS):
         value, slope = evaluate(problem, formulas, points).split([1, len(space)], 1)
         points[:, : len(space)] -= value * slope / slope.square().sum(1, keepdim=True)
     kept = (value[:, 0].abs() < 1e-12) & problem.domain.contains(points.nan_to_num())

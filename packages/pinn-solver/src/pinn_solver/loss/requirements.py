@@ -23,7 +23,8 @@ from pinn_solver.loss.sampling import Sampler
 Sample: TypeAlias = dict[str, Tensor]
 """`points`, and any of `normals`, `twins` and `targets`, with a row for each point."""
 
-_MOST_MEASUREMENTS = 2048
+_MOST_MEASUREMENTS = 2048  # of a field in one step; more are drawn from
+_ACROSS = 1e-9  # of the coordinates' size: how far beside an interface its two sides are read
 
 
 @attrs.frozen
@@ -130,5 +131,5 @@ def _across(window: Domain, sheet: Tensor, normals: Tensor, count: int, stream: 
         start, end = window.bounds["t"]
         points[:, -1] = start + unit[:, 1] * (end - start)
     reach = max(map(abs, itertools.chain(*(window.bounds[axis] for axis in window.space))))
-    nudge[:, : normals.shape[1]] = 1e-9 * reach * normals[chosen]
+    nudge[:, : normals.shape[1]] = _ACROSS * reach * normals[chosen]
     return {"points": points + nudge, "twins": points - nudge, "normals": normals[chosen]}

@@ -13,9 +13,9 @@ from pde_core.errors import ProblemError
 from pde_core.geometry import Domain, Place, Stream
 from pde_core.geometry.landmarks import Hole
 
-_CANDIDATES = 3
-_CORNER_SHARE = 0.15
-_SPECK_SHARE = 0.35
+_CANDIDATES = 3  # for each point that follows the residual
+_CORNER_SHARE, _SPECK_SHARE = 0.15, 0.35  # of the points; set on the cavities and on thin wires
+_CORNER_LAYERS, _CORNER_DEPTH = 3, 60.0  # corner points reach so many layers, and so far within
 
 
 @attrs.frozen
@@ -80,7 +80,7 @@ class Sampler:
         bounds, each = self.window.bounds, int(_CORNER_SHARE * len(points) / len(self.corners))
         least = min(bounds[axis][1] - bounds[axis][0] for axis in self.window.space)
         depth, turn = stream.child("corners").floats(each, 2).T
-        radius = least * min(3 * self.layer, 0.5) * 60.0**-depth
+        radius = least * min(_CORNER_LAYERS * self.layer, 0.5) * _CORNER_DEPTH**-depth
         offsets = radius * np.cos(turn * math.pi / 2), radius * np.sin(turn * math.pi / 2)
         for index, sides in enumerate(self.corners):
             rows = points.numpy()[len(points) - (index + 1) * each :][:each]

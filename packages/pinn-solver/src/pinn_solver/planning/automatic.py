@@ -21,10 +21,24 @@ from pinn_solver.planning.refusals import check_plan
 from pinn_solver.planning.sides import torn_corners
 from pinn_solver.settings import WEIGHT_KINDS, CorrectionSettings, TrainingSettings
 
-INERTIAL_REYNOLDS = 120
-"""Past this SOAP is the faster on steady flow, and far past it Gauss-Newton finds a wrong one."""
-_TAU = {"adam": 0.05, "soap": 0.25, "gauss-newton": 0.5}
-"""τ_sc over the time scale. The better the optimizer follows, the longer the step may be."""
+INERTIAL_REYNOLDS = 120  # past it SOAP is the faster, and far past it Gauss-Newton goes wrong
+_TAU = {"adam": 0.05, "soap": 0.25, "gauss-newton": 0.5}  # τ_sc over the time scale
+# The rest was set on benchmarks/problems/tuning and the bundled flows.
+_DIFFUSIVE_TAU = (0.5, 2.0)  # for Adam and SOAP with no flow: in time, and steady
+_PASSING = 0.8  # of the obstacles' extent, is the length that sets τ in a flow around them
+_NEWTON_EFFORT, _OBSTACLE_EFFORT = 90, 60  # seconds; the second for each obstacle of a flow
+_FLOW_EFFORT = {356: 22.0, 146_000: 600.0}  # seconds by Reynolds number: as Re^0.55
+_FASTEST_CORE = 3  # over the nominal one
+_LOOSEST, _UNDER_TOLERANCE = 1e-2, 300  # the target lies so far under the tolerance, or under this
+_CONDITION_WEIGHT = {"newton": 100.0, "obstacles": 20.0, "plain": 10.0}  # far above 1 / τ
+_RATE = {"adam": 2e-3, "obstacles": 1e-2, "plain": 4e-3}
+_POINTS, _MANY_POINTS, _MOST_THREADS = 512, 900, 4  # fewer points gain little from threads
+_LAYER_CLUSTER, _REGION_CLUSTER, _FOLLOW = 0.8, 0.6, 0.5
+_LEAST_REYNOLDS = 400  # for the thickness 1/√Re of a layer, which a torn corner has too
+_STEP_SECONDS, _COMPILE_WORK, _COMPILE_CLOCK = 0.003, 12, 60  # a build takes 30 s, and gains 4×
+_DESCENT_WIDTH = 48
+_WIDTH, _FEATURES = (8, 4), (8, 8)  # Gauss-Newton's: the least, and more for each dimension
+_MOST_FIELDS, _FIELD_POWER = 8, 0.2  # fields share most of what the layers learn
 
 
 def reynolds(plan: Plan) -> float:
@@ -45,10 +59,16 @@ def _network(plan: Plan) -> dict[str, Any]:
     if any(phase.optimizer != "gauss-newton" for phase in plan.phases):
         lively = {"multiplier": 1.0, "output_gain": 1.0} if plan.training.layer else {}
         lively |= {"output_gain": 1.0} if plan.landmarks[0] else {}
-        return {"features": 48, "hidden": [48] * 3, "activation": "silu", **lively}
+        return {
+            "features": _DESCENT_WIDTH,
+            "hidden": [_DESCENT_WIDTH] * 3,
+            "activation": "silu",
+            **lively,
+        }
     dimensions = min(len(plan.problem.coordinates), 3)
-    width = round((8 + 4 * dimensions) * min(len(plan.problem.fields), 8) ** 0.2)
-    return {"features": 8 + 8 * dimensions, "hidden": [width] * (2 if dimensions == 1 else 3)}
+    width, features = (least + each * dimensions for least, each in (_WIDTH, _FEATURES))
+    width = round(width * min(len(plan.problem.fields), _MOST_FIELDS) ** _FIELD_POWER)
+    return {"features": features, "hidden": [width] * (2 if dimensions == 1 else 3)}
 
 
 def make_plan(
@@ -80,47 +100,48 @@ def _training(plan: Plan, seconds: float | None) -> TrainingSettings:
     )
     names = (optimizer,) if isinstance(optimizer, str) else optimizer
     newton = set(names) == {"gauss-newton"}
-    points = tuple(0 if name == "gauss-newton" else 512 for name in names)
+    points = tuple(0 if name == "gauss-newton" else _POINTS for name in names)
     # Around obstacles the thin layers are theirs, and they have inputs of their own.
     layered = (inertial and not plan.landmarks[0]) or bool(torn_corners(problem, plan.scales))
     inverse = bool(problem.data)
     marching = problem.domain.timed and "t" not in problem.domain.periodic and not inverse
-    weight = 100.0 if newton else 20.0 if plan.landmarks[0] else 10.0
-    usual = min(max(16 * (number / 200) ** 0.55, 22), 600) if inertial else 90
-    usual = max(usual, 60 * len(plan.landmarks[0]) * inertial)
-    if seconds and not given.steps:  # the clock decides, on cores up to three times the nominal
-        given = attrs.evolve(given, effort=3 * seconds)
+    region = "obstacles" if plan.landmarks[0] else "plain"
+    usual: float = _NEWTON_EFFORT
+    if inertial:
+        usual = math.exp(np.interp(math.log(number), *np.log([*_FLOW_EFFORT.items()]).T))
+        usual = max(usual, _OBSTACLE_EFFORT * len(plan.landmarks[0]))
+    if seconds and not given.steps:  # the clock decides
+        given = attrs.evolve(given, effort=_FASTEST_CORE * seconds)
     highest = max(len(s.axes) for e in problem.equations for s in partials(e.residual))
     training = filled(
         given,
         optimizer=optimizer,
         effort=0.0 if given.steps else float(round(usual)),
-        target=min(problem.tolerance, 1e-2) / 300,
+        target=min(problem.tolerance, _LOOSEST) / _UNDER_TOLERANCE,
         shares=(1.0,) * len(names),
         points=points if len(points) > 1 else (*points, 0)[0],
-        rate=2e-3 if "adam" in names else 1e-2 if plan.landmarks[0] else 4e-3,
-        cluster=0.8 if layered else 0.0 if problem.domain.is_box else 0.6,
-        follow=0.5 if newton and given.sampling == "fresh" and not given.lattice else 0.0,
+        rate=_RATE["adam" if "adam" in names else region],
+        cluster=_LAYER_CLUSTER if layered else 0.0 if problem.domain.is_box else _REGION_CLUSTER,
+        follow=_FOLLOW if newton and given.sampling == "fresh" and not given.lattice else 0.0,
         windows=0 if marching and newton and "initial" not in (given.exact or ()) else 1,
         grow=newton,
-        layer=float(f"{max(number, 400) ** -0.5:.2g}") if layered else 0.0,
+        layer=float(f"{max(number, _LEAST_REYNOLDS) ** -0.5:.2g}") if layered else 0.0,
         seam_order=max(highest - 1, 0),
         precision="float64" if plan.materials.levels else "float32",
     )
+    weight = _CONDITION_WEIGHT["newton" if newton else region]
     weights = {**dict.fromkeys(WEIGHT_KINDS, weight), "equations": 1.0}
-    # A cold build takes about 30 s, and then steps run about four times faster.
-    work = min(training.effort or math.inf, (training.steps or math.inf) * 0.003)
-    pays = not newton and work >= 12 and (seconds or math.inf) >= 60 and training.device == "cpu"
+    work = min(training.effort or math.inf, (training.steps or math.inf) * _STEP_SECONDS)
+    pays = not newton and work >= _COMPILE_WORK and (seconds or math.inf) >= _COMPILE_CLOCK
     training = attrs.evolve(training, weights=weights | (given.weights or {}))
     # With a second condition on a wall, or a start to meet, a blend would only be in the way.
     walls = highest == 2 and not problem.domain.timed and _can_blend_walls(plan, training.layer)
-    # More threads gain little on small batches, and lose much when another process wants a core.
-    large = not newton and isinstance(training.points, int) and training.points >= 900
+    large = not newton and isinstance(training.points, int) and training.points >= _MANY_POINTS
     return filled(
         training,
-        compile=pays and compiling.available(),
-        exact=("walls",) * walls,
-        threads=min(torch.get_num_threads(), 4) if large else 1,
+        compile=pays and training.device == "cpu" and compiling.available(),
+        exact=("walls",) if walls else (),
+        threads=min(torch.get_num_threads(), _MOST_THREADS) if large else 1,
     )
 
 
@@ -165,10 +186,10 @@ def _correction(plan: Plan) -> CorrectionSettings:
     if flow or optimizer == "gauss-newton":
         tau = _TAU[optimizer]
     else:  # with no wrong minima to lead past, a short step would only slow diffusion down
-        tau = 0.5 if problem.domain.timed else 2.0
+        tau = _DIFFUSIVE_TAU[0 if problem.domain.timed else 1]
     tau *= time_scale(problem, plan.scales)
     if flow and optimizer != "gauss-newton" and (holes := plan.landmarks[0]):
         # What counts is the time to pass the obstacles, and not to cross the box.
         edges = [hole.centre + side * hole.extent for hole in holes for side in (-1, 1)]
-        tau *= 0.8 * float(np.ptp(edges, axis=0).max()) / problem.domain.body.size
+        tau *= _PASSING * float(np.ptp(edges, axis=0).max()) / problem.domain.body.size
     return attrs.evolve(filled(given, strength=1.0, tau=tau, tau_alpha=1.0), gamma=gamma)

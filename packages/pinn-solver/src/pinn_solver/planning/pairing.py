@@ -99,7 +99,7 @@ def _sign(problem: Problem, scales: Scales, expression: sympy.Expr) -> int:
     """1 or -1 if `expression` keeps that sign, and 0 otherwise."""
     values = Probe(problem)([expression], scales)[0]
     values = values[values.isfinite()]
-    return int((values > 0).all()) - int((values < 0).all())
+    return 0 if not len(values) else 1 if (values > 0).all() else -1 if (values < 0).all() else 0
 
 
 def _pair(

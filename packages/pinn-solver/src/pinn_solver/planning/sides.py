@@ -4,30 +4,24 @@ import itertools
 
 import sympy
 
+from pde_core.analysis.given import prescribes, side_of
 from pde_core.problem import Condition, Problem
 from pde_core.scaling import Probe, Scales
-from pde_core.symbols import coordinate, partials
+from pde_core.symbols import coordinate
 
-NOTICEABLE = 1e-3
-"""A jump counts from this share of the field's size."""
+NOTICEABLE = 1e-3  # a jump counts from this share of the field's size
 
 
 def prescribed(condition: Condition) -> tuple[str, sympy.Expr] | None:
     """The field and its value, if the condition just sets one."""
-    symbol, *others = partials(condition.residual)
-    slope = condition.residual.diff(symbol)
-    if others or symbol.axes or partials(slope):
-        return None
-    value = -condition.residual.xreplace({symbol: sympy.S.Zero}) / slope
-    known = set(map(coordinate, condition.place.domain.coordinates))
-    return (symbol.field, value) if value.free_symbols <= known else None
+    setting, known = prescribes(condition), map(coordinate, condition.place.domain.coordinates)
+    return setting if setting and setting[1].free_symbols <= set(known) else None
 
 
 def on(problem: Problem, *sides: str) -> dict[sympy.Symbol, sympy.Expr]:
     """The substitution that moves an expression onto `sides`, such as "x_min" or "initial"."""
-    ends = [("t_min" if side == "initial" else side).split("_") for side in sides]
-    bounds = problem.domain.bounds
-    return {coordinate(axis): sympy.Float(bounds[axis][end == "max"]) for axis, end in ends}
+    planes = filter(None, (side_of(problem.domain, side) for side in sides))
+    return {coordinate(axis): sympy.Float(position) for axis, position in planes}
 
 
 def largest(problem: Problem, scales: Scales, expression: sympy.Expr) -> float:
