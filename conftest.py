@@ -1,6 +1,9 @@
-"""What every test suite shares: the device under test, and quick, repeatable properties."""
+"""What every test suite shares: the device under test, quick properties, and READMEs as tests."""
 
+import contextlib
 import os
+import re
+import tempfile
 
 # Set before torch and NumPy load, and inherited by the commands that tests start.
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -26,6 +29,29 @@ hypothesis.settings.load_profile("quick")
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="the torch device that properties run on")
+
+
+def pytest_collect_file(file_path, parent):
+    if file_path.match("packages/*/README.md"):
+        return Readme.from_parent(parent, path=file_path)
+    return None
+
+
+class Readme(pytest.File):
+    def collect(self):
+        yield Examples.from_parent(self, name="examples")
+
+
+class Examples(pytest.Item):
+    """The Python blocks of a README run as one program, and their assertions hold."""
+
+    def runtest(self):
+        text = self.path.read_text(encoding="utf-8")
+        code = "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
+        assert "assert" in code
+        torch.manual_seed(0)
+        with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+            exec(code, {})
 
 
 @pytest.fixture(scope="session")

@@ -23,6 +23,13 @@ def project(folder: Path) -> dict[str, Any]:
     return dict(tomllib.loads((folder / "pyproject.toml").read_text(encoding="utf-8"))["project"])
 
 
+def with_siblings(member: Path) -> set[Path]:
+    """`member`, and every member that it needs, directly or through another."""
+    required = {line.partition("==")[0] for line in project(member)["dependencies"]}
+    siblings = (other for other in MEMBERS if project(other)["name"] in required)
+    return {member}.union(*map(with_siblings, siblings))
+
+
 def install(session: nox.Session, *arguments: str) -> None:
     session.install("--constraint", str(ROOT / "constraints.txt"), *arguments)
 
@@ -77,11 +84,11 @@ def benchmarks(session: nox.Session) -> None:
 @nox.session(python=PYTHONS, reuse_venv=False)
 @nox.parametrize("member", MEMBERS, ids=[member.name for member in MEMBERS])
 def alone(session: nox.Session, member: Path) -> None:
-    """One package with only what it declares passes its own tests, which run its README."""
-    required = {line.partition("==")[0] for line in project(member)["dependencies"]}
-    siblings = [other for other in MEMBERS if project(other)["name"] in required]
-    install(session, *map(str, [member, *siblings]), "pytest", "hypothesis")
-    session.run("pytest", str(member / "tests"), *session.posargs)
+    """One package with only what it declares passes its tests, its doctests and its README."""
+    install(session, *map(str, sorted(with_siblings(member))), "pytest", "hypothesis")
+    (package,) = (path.parent.name for path in member.glob("src/*/__init__.py"))
+    own = str(member), f"--ignore={member / 'src'}"
+    session.run("pytest", *own, "--pyargs", package, *session.posargs)
 
 
 @nox.session(python=PYTHONS, reuse_venv=False)

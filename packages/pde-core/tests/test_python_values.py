@@ -1,14 +1,11 @@
 """A problem from Python values means what the same problem from files does."""
 
-import doctest
-
 import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-import pde_core
 from pde_core import ProblemError, evaluate, make_problem
 
 PLATE = {
@@ -17,11 +14,6 @@ PLATE = {
     "domain": {"x": (0, 1), "y": np.array([0, 1])},
     "conditions": {"boundary": "u = 0"},
 }
-
-
-def test_the_example_of_the_package_holds():
-    failed, attempted = doctest.testmod(pde_core)
-    assert attempted and not failed
 
 
 @settings(max_examples=10, deadline=None)

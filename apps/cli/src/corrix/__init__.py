@@ -1,4 +1,15 @@
-"""Solve partial differential equations written in one small file, or in one call."""
+"""Solve partial differential equations written in one small file, or in one call.
+
+>>> import corrix
+>>> result = corrix.simulate(
+...     fields=["u"],
+...     equations=["-u_xx = 2"],
+...     domain={"x": (0, 1)},
+...     conditions={"boundary": "u = 0"},
+... )
+>>> result.verdict, round(result([[0.5]]).item(), 3)
+('trusted', 0.25)
+"""
 
 import lazy_loader
 

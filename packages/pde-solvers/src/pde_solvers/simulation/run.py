@@ -296,3 +296,8 @@ class Simulation:
 
     def _dt(self, level: Level) -> float:
         return self._features["t"].length / sum(level.counts)
+
+
+def simulate(problem: Problem) -> Simulation:
+    """A finished run, with the settings in `[simulate]`. It prints and writes nothing."""
+    return Simulation(problem).run()

@@ -6,18 +6,15 @@ import math
 import tomllib
 from pathlib import Path
 
-import numpy as np
-import tomli_w
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from affine_fourier import parse_affine
 from pde_core.errors import ProblemError
 from pde_core.formulas import Formulas
 from pde_core.geometry import Stream, read_domain
 from pde_core.language.expressions import Scope
-from pde_core.problem import read_problem
+from pde_core.problem import make_problem, read_problem
 from pde_core.symbols import partial
 
 many = settings(max_examples=200)
@@ -71,13 +68,6 @@ def test_an_expression_is_refused_or_can_be_evaluated(text):
         assert (value.shape, value.dtype) == ((), torch.float64)
 
 
-@many
-@given(st.lists(expressions, max_size=3).map(";".join))
-def test_affine_inputs_are_refused_or_finite(text):
-    with contextlib.suppress(ProblemError):
-        assert np.abs(parse_affine(text, ("x", "y"))).max() <= 1e6
-
-
 def joined(parts):
     return st.builds("({}{}{})".format, parts, st.sampled_from("+-&"), parts)
 
@@ -94,12 +84,9 @@ def test_a_region_is_refused_or_holds_its_own_points(text):
         assert domain.contains(domain.interior(16, Stream(0))).all()
 
 
-ROOT = Path(__file__).parents[1]
-NAMED = ["typical/bracket", "typical/foil", "typical/two-materials", "tuning/triangular-duct"]
-DOCUMENTS = [
-    tomllib.loads((ROOT / "benchmarks" / "problems" / f"{name}.toml").read_text(encoding="utf-8"))
-    for name in [*NAMED, "tuning/quenched-ball", "tuning/decay-chain", "hard/fast-advection"]
-]
+FILES = sorted(Path(__file__).with_name("problems").glob("*.toml"))
+TEXTS = [path.read_text(encoding="utf-8") for path in FILES]
+DOCUMENTS = [*map(tomllib.loads, TEXTS)]
 KEYS = [
     "x",
     "y",
@@ -165,14 +152,24 @@ def damaged_files(draw):
         del parent[key]
     else:
         parent[draw(keys) if action == "add" and isinstance(parent, dict) else key] = draw(values)
-    return tomli_w.dumps(document)
+    return document
+
+
+def assert_can_be_sampled(problem):
+    assert problem.domain.interior(4, Stream(0)).isfinite().all()
+    for condition in problem.conditions:
+        assert condition.place.sample(4, Stream(0))[0].isfinite().all()
 
 
 @many
-@given(damaged_files(), st.dictionaries(keys, expressions, max_size=1) | st.just({}))
-def test_a_damaged_file_is_refused_or_can_be_sampled(text, overrides):
+@given(damaged_files())
+def test_a_damaged_problem_is_refused_or_can_be_sampled(document):
     with contextlib.suppress(ProblemError):
-        problem = read_problem(text, overrides)
-        assert problem.domain.interior(4, Stream(0)).isfinite().all()
-        for condition in problem.conditions:
-            assert condition.place.sample(4, Stream(0))[0].isfinite().all()
+        assert_can_be_sampled(make_problem(document))
+
+
+@settings(max_examples=100)
+@given(st.sampled_from(TEXTS), keys, expressions | st.just("2020-01-01"))
+def test_an_override_is_refused_or_can_be_sampled(text, key, value):
+    with contextlib.suppress(ProblemError):
+        assert_can_be_sampled(read_problem(text, {key: value}))
