@@ -127,7 +127,7 @@ def _faces(
     panels, faces = _PANELS[dimensions], {}
     if rough:
         panels = _Panels(
-            round(0.7 * panels.least), 1.15 * panels.growth, panels.order, 30 * panels.depth
+            round(0.7 * panels.least), 1.15 * panels.growth, panels.order, panels.depth**0.5
         )
     for axis in axes:
         own = features[axis]

@@ -83,6 +83,7 @@ class VolumeFamily:
         self.orders: tuple[int, ...] = (2, 1, 4) if self.diffusive else (4, 1)
         self._stiffness = functools.lru_cache(maxsize=8)(self._initial_stiffness)
         self._latest: tuple[Tensor, SteadyBalance] | None = None
+        self._kept: dict[object, tuple[Rates, Options]] = {}
         self._refuse_bare_walls()
 
     @property
@@ -103,6 +104,15 @@ class VolumeFamily:
 
     def rates(self, cells: Cells, options: Options) -> Rates:
         return Rates(self.balance, self.grid(cells), options)
+
+    def kept_rates(self, cells: Cells, options: Options) -> Rates:
+        """The same, for reading one run's states over and over. It keeps the last two."""
+        key = cells, options.dtype, options.device, id(options.draws)
+        if key not in self._kept:
+            self._kept = dict(list(self._kept.items())[-1:]) | {
+                key: (self.rates(cells, options), options)
+            }
+        return self._kept[key][0]
 
     def grid(self, cells: Cells) -> Grid:
         return layered_grid(self.problem, self.breaks, cells)
@@ -125,7 +135,7 @@ class VolumeFamily:
         return state.expand(max(map(len, [state, *options.draws.values()])), -1, *cells).clone()
 
     def stable_dt(self, state: Tensor, time: float, options: Options) -> float:
-        rates = self.rates(tuple(state.shape[2:]), options)
+        rates = self.kept_rates(tuple(state.shape[2:]), options)
         slopes = self.slopes(rates, options)(state, time)
         order = options.order or self.orders[0]
         if order != 2:
@@ -204,7 +214,7 @@ class VolumeFamily:
 
     def short_of_poles(self, start: Tensor, time: float, options: Options) -> Rate:
         """The right-hand side, but NaN once a denominator has another sign than at `start`."""
-        rates = self.rates(tuple(start.shape[2:]), options)
+        rates = self.kept_rates(tuple(start.shape[2:]), options)
         if not self._denominators:
             return rates
         centres = [axis.centres for axis in rates.grid.axes]
@@ -232,7 +242,7 @@ class VolumeFamily:
 
     def _guess(self, cells: Cells, coarser: Tensor | None, options: Options) -> Tensor:
         """The result on another grid, the file's guess, or else the mean of the walls' values."""
-        rates, floating = self.rates(cells, options), self.problem.floating_fields
+        rates, floating = self.kept_rates(cells, options), self.problem.floating_fields
         centres = [axis.centres for axis in rates.grid.axes]
         start = torch.zeros(1, len(self.channels), *cells, dtype=torch.float64)
         for channel, field in enumerate(self.channels):
@@ -262,7 +272,7 @@ class VolumeFamily:
 
     def _pseudo_time(self, state: Tensor, options: Options) -> PseudoTime | None:
         """None unless every field diffuses, which says which way time would run."""
-        rates, sizes = self.rates(tuple(state.shape[2:]), options), self.sizes
+        rates, sizes = self.kept_rates(tuple(state.shape[2:]), options), self.sizes
         # A diffusivity may vanish at the start itself.
         shifted = state + torch.from_numpy(1e-2 * sizes).view(-1, *[1] * len(rates.lines))
         spreading = np.zeros((2, len(self.channels)))

@@ -14,7 +14,6 @@ from pde_core.symbols import SPACE, coordinate, partials
 from pde_solvers.grids.derived import WithDefinitions
 from pde_solvers.grids.grid import Axis, Grid
 from pde_solvers.stepping import Cells, Options, Rate, Unfit
-from pde_solvers.volumes.balance import Rates
 from pde_solvers.volumes.family import LEAST_CELLS, MAX_UNKNOWNS, VolumeFamily
 from pde_solvers.volumes.solution import VolumeSolution
 
@@ -37,7 +36,6 @@ class GradedFamily(VolumeFamily):
             Grading(features[axis], LEAST_CELLS[len(space)], _GROWTH[len(space)]) for axis in space
         ]
         self._grid = functools.lru_cache(maxsize=8)(self._new_grid)
-        self._kept: dict[Cells, Rates] = {}
         super().__init__(problem)
         slopes = any(symbol.axes for _, _, symbol in self.linearisation.entries)
         if problem.domain.timed and slopes and not self.diffusive:
@@ -53,14 +51,6 @@ class GradedFamily(VolumeFamily):
 
     def grid(self, cells: Cells) -> Grid:
         return self._grid(tuple(cells))
-
-    def rates(self, cells: Cells, options: Options) -> Rates:
-        """The last two are kept, as every reading of a state needs one."""
-        if cells not in self._kept:
-            self._kept = dict(list(self._kept.items())[-1:]) | {
-                cells: super().rates(cells, options)
-            }
-        return self._kept[cells]
 
     def rate(self, start: Tensor, time: float, options: Options) -> Rate:
         return self.short_of_poles(start, time, options)
@@ -81,7 +71,9 @@ class GradedFamily(VolumeFamily):
         return 0.1 + (5e-6 * size if self._separates else self._solving(cells))
 
     def solution(self, state: Tensor, time: float, options: Options) -> Solution:
-        base = VolumeSolution(self.rates(tuple(state.shape[2:]), options).differences(state, time))
+        base = VolumeSolution(
+            self.kept_rates(tuple(state.shape[2:]), options).differences(state, time)
+        )
         return WithDefinitions(base, self.evolution.defined, self.problem, time, options)
 
     def _solving(self, cells: Cells) -> float:

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
+from typing import cast
 
 import attrs
 import sympy
@@ -139,7 +140,7 @@ class ShockFamily(VolumeFamily):
         return len(cells) * (6e-4 + 1.5e-7 * math.prod(cells) * len(self.channels))
 
     def stable_dt(self, state: Tensor, time: float, options: Options) -> float:
-        rates = self.rates(tuple(state.shape[2:]), options)
+        rates = cast(ShockRates, self.kept_rates(tuple(state.shape[2:]), options))
         decay = self.radius(rates.grid, largest(self.slopes(rates, options)(state, time)))
         crossings = sum(
             float(rates.face_flux(state, time, line)[1].max() * line.per_width.max())
@@ -155,7 +156,7 @@ class ShockFamily(VolumeFamily):
 
     def solution(self, state: Tensor, time: float, options: Options) -> Solution:
         """Point values at the centres, from the means and WENO's face values by Simpson's rule."""
-        rates = self.rates(tuple(state.shape[2:]), options)
+        rates = cast(ShockRates, self.kept_rates(tuple(state.shape[2:]), options))
         values = state
         for line in rates.lines.values():
             lower, upper = rates.faces(state, time, line)
