@@ -45,7 +45,8 @@ def growing(
         return []
 
     def cayley(scaled: np.ndarray) -> np.ndarray:
-        return 2 * shift * (solve(torch.tensor(scaled) / weights) * weights).numpy() - scaled
+        given = torch.tensor(scaled)
+        return (2 * shift * solve(given / weights) * weights - given).numpy()
 
     operator, first = LinearOperator((count, count), cayley, dtype=float), (start * weights).numpy()
     try:

@@ -161,6 +161,7 @@ class FlowFamily:
         scheme, scales = self._scheme(cells, options), self._scales
         _require_passage(scheme)
         newton = Newton(scheme)
+        near: Tensor | None
         if guess is not None:
             coarse = self.solution(guess, 0.0, options)
             near = start = newton.unknowns.gather(sampled(coarse, scheme.layout))

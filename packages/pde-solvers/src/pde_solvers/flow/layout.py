@@ -55,7 +55,7 @@ class Layout:
         channels = range(len(equations.channels))
         following = [
             [
-                Line.following(axis, faces, features and features[axis.name], cast)
+                Line.following(axis, faces, (features or {}).get(axis.name), cast)
                 for faces in (False, True)
             ]
             for axis in grid.axes

@@ -83,7 +83,7 @@ class StokesFit:
         units = self._reach * widths_at(self._grid, points)
         terms = self._bases[field]((points - self._centres[own]) / units, orders)
         values = (terms * fitted.split(self._sizes, 1)[field][inverse]).sum(1)
-        return values / (units ** torch.tensor(orders)).prod(1)
+        return values.div((units ** torch.tensor(orders)).prod(1))
 
     def _fit(self, centres: Tensor) -> Tensor:
         fitted = centres.new_full((len(centres), sum(self._sizes)), torch.nan)
