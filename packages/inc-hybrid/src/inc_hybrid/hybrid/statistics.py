@@ -80,7 +80,8 @@ def stated_profiles(testbed: Testbed, cells: tuple[int, ...]) -> dict[tuple[int,
                 expression = problem.parse(str(table[key]))
             elif others and np.shape(table[others[0]]) == np.shape(table[key]):
                 columns = {name: np.array(table[name]) for name in (others[0], key)}
-                expression = read_table(key, columns, others)[1](problem.parse(others[0]))
+                profile = read_table(key, columns, others, limited=True)[1]
+                expression = profile(problem.parse(others[0]))
             else:
                 raise ProblemError("a list needs one as long that says where, such as y = [...]")
             lines = testbed.nodes(cells, places[key][1])
