@@ -8,19 +8,25 @@
 """
 
 from affine_fourier.affine import parse_affine
+from affine_fourier.box_features import BoxFeatures
+from affine_fourier.box_tree import BoxTree
 from affine_fourier.continuing import continue_from
 from affine_fourier.features import GaussianFeatures, SineFeatures
 from affine_fourier.inputs import Inputs
 from affine_fourier.network import NetworkSettings, build_network
+from affine_fourier.patchwork import Patchwork
 from affine_fourier.trunks import Branched, Concatenated, Plain
 
 __version__ = "0.2.0"
 __all__ = [
+    "BoxFeatures",
+    "BoxTree",
     "Branched",
     "Concatenated",
     "GaussianFeatures",
     "Inputs",
     "NetworkSettings",
+    "Patchwork",
     "Plain",
     "SineFeatures",
     "build_network",

@@ -15,14 +15,20 @@ from scale_correction.correction import Memory, SequentialCorrection, corrected_
 from scale_correction.flat import Flat
 from scale_correction.gauss_newton import GaussNewton, Term
 from scale_correction.soap import Soap
+from scale_correction.sparse_gauss_newton import SparseModel, sparse_gauss_newton
+from scale_correction.sparse_jacobian import Rows, SparseJacobian
 
 __version__ = "0.3.0"
 __all__ = [
     "Flat",
     "GaussNewton",
     "Memory",
+    "Rows",
     "SequentialCorrection",
     "Soap",
+    "SparseJacobian",
+    "SparseModel",
     "Term",
     "corrected_term",
+    "sparse_gauss_newton",
 ]

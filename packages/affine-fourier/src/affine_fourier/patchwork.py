@@ -1,0 +1,123 @@
+"""The patchwork network: a small sine network in each box of a tree. Only its last layer trains."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from affine_fourier.box_features import FREQUENCY, BoxFeatures
+from affine_fourier.box_tree import BoxTree
+from pde_core.geometry.arrays import Flags, lattice
+
+_CHUNK = 4096
+_STEP = 1e-9
+"""The share of an empty box by which a point steps over its side, to find a box with a network."""
+
+
+class Patchwork(nn.Module):
+    """Points `(n, d)` to fields `(n, outputs)`, in float64. Nothing joins the boxes but training.
+
+    Boxes that `filled` leaves out have no network, and hand their points to the nearest neighbour.
+
+    >>> network = Patchwork(BoxTree.over([0], [2]).split([0], [0], [1]), outputs=1, degree=4)
+    >>> network.weight.data[:, 0, 0] = torch.tensor([3.0, 5.0])
+    >>> network(torch.tensor([[0.5], [1.5]])).tolist()
+    [[3.0], [5.0]]
+    """
+
+    lows: Tensor
+    highs: Tensor
+    branches: Tensor
+    axes: Tensor
+    cuts: Tensor
+    rows: Tensor
+    """For each node, its row of `weight`, or −1."""
+    corners: Tensor
+
+    def __init__(
+        self,
+        tree: BoxTree,
+        outputs: int,
+        degree: int = 8,
+        filled: Flags | None = None,
+        frequency: float = FREQUENCY,
+    ) -> None:
+        super().__init__()
+        self.tree, dimensions = tree, tree.lows.shape[1]
+        self.filled = np.ones(len(tree), bool) if filled is None else filled
+        self.features = BoxFeatures(dimensions, degree, frequency)
+        shape = (int(self.filled.sum()), outputs, self.features.width)
+        self.weight = nn.Parameter(torch.zeros(shape, dtype=torch.float64))
+        self._has_gaps, self._depth = len(tree) > shape[0], _depth(tree)
+        rows, axes = np.full(len(tree.children), -1), tree.axes
+        rows[tree.leaves[self.filled]] = np.arange(shape[0])
+        arrays = {
+            "lows": tree.lows,
+            "highs": tree.highs,
+            "branches": tree.children,
+            "axes": axes,
+            "cuts": tree.highs[tree.children[:, 0], axes],
+            "rows": rows,
+            "corners": lattice(*[np.array([0.0, 1.0])] * dimensions),
+        }
+        for name, array in arrays.items():
+            self.register_buffer(name, torch.tensor(array))
+
+    def forward(self, points: Tensor) -> Tensor:
+        exact = points.to(self.weight.dtype)
+        nodes = self._descend(exact.detach())
+        if self._has_gaps:
+            nodes = self._nearest_filled(exact.detach(), nodes)
+        return self._at(exact, nodes, [(0,) * len(self.lows[0])])[0].to(points.dtype)
+
+    @torch.no_grad()
+    def derivatives(self, points: Tensor, wanted: Sequence[Sequence[int]]) -> Tensor:
+        """`(len(wanted), n, outputs)`, faster than autograd. Each gives an order for each axis."""
+        chunks = zip(points.split(_CHUNK), self._leaves(points).split(_CHUNK), strict=True)
+        return torch.cat([self._at(*chunk, wanted) for chunk in chunks], 1)
+
+    def boxes(self, points: Tensor) -> Tensor:
+        """For each of `points` `(n, d)`, its row of `weight`."""
+        return self.rows[self._leaves(points)]
+
+    def _leaves(self, points: Tensor) -> Tensor:
+        nodes = self._descend(points)
+        if (lost := self.rows[nodes] < 0).any():
+            nodes[lost] = self._nearest_filled(points[lost], nodes[lost])
+        return nodes
+
+    def _at(self, points: Tensor, nodes: Tensor, wanted: Sequence[Sequence[int]]) -> Tensor:
+        low, high = self.lows[nodes], self.highs[nodes]
+        half, weight = (high - low) / 2, self.weight[self.rows[nodes]]
+        features = self.features.derivatives((points - low) / half - 1, wanted)
+        values = [
+            (weight * each[:, None]).sum(-1) / (half ** half.new_tensor(orders)).prod(1, True)
+            for each, orders in zip(features, wanted, strict=True)
+        ]
+        return torch.stack(values)
+
+    def _descend(self, points: Tensor) -> Tensor:
+        """The leaf of each point `(..., d)`. One on a cut belongs to the box below it."""
+        nodes = torch.zeros_like(points[..., 0], dtype=torch.long)
+        for _ in range(self._depth):
+            above = points.gather(-1, self.axes.take(nodes)[..., None])[..., 0] > self.cuts.take(nodes)
+            nodes = self.branches.take(2 * nodes + above)
+        return nodes
+
+    def _nearest_filled(self, points: Tensor, nodes: Tensor) -> Tensor:
+        """Among each point's own leaf and those around the nearest corner of it."""
+        low, high = self.lows[nodes], self.highs[nodes]
+        step = _STEP * (high - low)
+        steps = torch.where(2 * points < low + high, low - step, high + step) - points
+        moves = steps[:, None] * self.corners
+        around = self._descend(points[:, None] + moves)
+        distances = moves.square().sum(-1).masked_fill(self.rows[around] < 0, torch.inf)
+        return around.gather(1, distances.argmin(1, keepdim=True))[:, 0]
+
+
+def _depth(tree: BoxTree) -> int:
+    depth, nodes = 0, np.zeros(1, np.intp)
+    while len(nodes := nodes[tree.children[nodes, 0] != nodes]):
+        depth, nodes = depth + 1, tree.children[nodes].ravel()
+    return depth
