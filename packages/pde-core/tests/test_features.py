@@ -70,6 +70,12 @@ def test_a_narrow_bump_is_found_whatever_lies_beside_it(bump, a, w, exponent):
     assert size_at(features, 0) > 0.05
 
 
+@given(widths)
+def test_a_low_bump_is_found_beside_a_high_one_that_holds_no_more(w):
+    both = f"max(exp(-((x - 0.3)/{w / 1000})^2), 1e-3*exp(-((x - 0.7)/{w})^2))"
+    assert size_at(find_features(heated(both))["x"], 0.7) < 3 * w
+
+
 @given(places, places, widths)
 def test_a_small_disk_is_found_along_both_axes(a, b, w):
     stated = heated(f"where(hypot(x - {a}, y - {b}) < {w}, 1, 0)", "x = [0, 1]\ny = [0, 1]")

@@ -35,6 +35,10 @@ _BOXES_ACROSS, _CELLS_ACROSS = 12, 4
 _NARROW = 1 / 4
 """What shows in cells of this share of an axis is no feature."""
 
+_SEARCHES, _NEAR, _NEGLIGIBLE = 3, 1 / 200, 1e-4
+"""A further search leaves out boxes under the share `_NEAR` of an axis, which lie on what was
+found, and whatever holds a negligible share of that."""
+
 _AT_A_POLE = 1e-4
 """The share of an axis that cells take where a function is infinite."""
 
@@ -177,7 +181,31 @@ class _Boxes:
 
 
 def _bumps(boxes: _Boxes) -> Iterator[tuple[str, Span]]:
-    """Split until no box may hold much of the function's range, and read off its slopes."""
+    """The highest first. A lower one elsewhere may hold as much, so the rest is searched again."""
+    negligible = 0.0
+    for _ in range(_SEARCHES):
+        (low, high, changes), sizes = _resolved(boxes, negligible)
+        for column, axis in enumerate(boxes.axes):
+            own = sizes[:, column]
+            octaves = np.floor(np.log2(own))
+            for octave in np.unique(octaves[own < _NARROW * boxes.lengths[column]]):
+                alike = octaves == octave
+                size = float(own[alike].min())
+                for start, stop in _runs(low[alike, column], high[alike, column], size):
+                    yield axis, Span(start, stop, size)
+        shares = (high - low) / boxes.lengths
+        near = (shares < _NEAR).any(axis=1)
+        if near.all() or not (sizes < _NEAR * boxes.lengths).any():
+            return
+        negligible = max(negligible, _NEGLIGIBLE * changes[near].max(1) @ shares[near].prod(1))
+        boxes.low, boxes.high = low[~near], high[~near]
+
+
+def _resolved(boxes: _Boxes, negligible: float) -> tuple[Floats, Floats]:
+    """Split until no box may hold much of the function's range, or more than a `negligible` mean.
+
+    Returns their corners and the changes across them `(3, m, d)`, and the cells that they ask for.
+    """
     count = len(boxes.axes)
     ends = np.vstack([(1 + sign * np.eye(count)) / 2 for sign in (-1, 1)])
     leaves, least, most, pole = [], np.inf, -np.inf, False
@@ -186,9 +214,11 @@ def _bumps(boxes: _Boxes) -> Iterator[tuple[str, Span]]:
         least = np.fmin.reduce(values, None, initial=least)
         most = np.fmax.reduce(values, None, initial=most)
         variation = boxes.variation(boxes.low, boxes.high)
-        steep = variation > _STEEP * (most - least) + COINCIDENT * abs(most)
+        weighty = variation * ((boxes.high - boxes.low) / boxes.lengths).prod(1) > negligible
+        steep = weighty & (variation > _STEEP * (most - least) + COINCIDENT * abs(most))
         last = depth == _HALVINGS or steep.sum() > _MOST_BOXES
         changes = np.nan_to_num(abs(values[:, count:] - values[:, :count]))
+        changes[~weighty & (depth == 0)] = 0  # the tail of a bump that was found before
         leaves.append(np.stack([boxes.low, boxes.high, changes])[:, ~steep | last])
         if last or not steep.any():
             pole = depth == _HALVINGS and steep.any()
@@ -201,17 +231,11 @@ def _bumps(boxes: _Boxes) -> Iterator[tuple[str, Span]]:
             gains.append(variation[steep] - boxes.variation(*narrowed))
         gain = np.column_stack(gains)
         boxes.halve(~(gain < gain.max(axis=1, keepdims=True) / 2))
-    low, high, changes = np.concatenate(leaves, axis=1)
-    sizes = _CHANGE_PER_CELL * (most - least) / changes * (high - low)
-    sizes = np.maximum(sizes, _AT_A_POLE * boxes.lengths) if pole else sizes
-    for column, axis in enumerate(boxes.axes):
-        rows = (changes[:, column] > 0) & (sizes[:, column] < _NARROW * boxes.lengths[column])
-        octaves = np.floor(np.log2(sizes[:, column]))
-        for octave in np.unique(octaves[rows]):
-            alike = rows & (octaves == octave)
-            size = float(sizes[alike, column].min())
-            for start, stop in _runs(low[alike, column], high[alike, column], size):
-                yield axis, Span(start, stop, size)
+    low, high, changes = found = np.concatenate(leaves, axis=1)
+    sizes = np.where(
+        changes > 0, _CHANGE_PER_CELL * (most - least) / changes * (high - low), np.inf
+    )
+    return found, np.maximum(sizes, _AT_A_POLE * boxes.lengths) if pole else sizes
 
 
 def _interface(level: sympy.Expr, boxes: _Boxes) -> Iterator[tuple[str, Span]]:

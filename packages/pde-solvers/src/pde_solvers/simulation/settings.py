@@ -27,7 +27,9 @@ class SimulateSettings:
     dt: float | None = setting(None, "The time step, shortened to divide the interval.", positive)
     order: int | None = setting(None, "The order in time, among those that the solver has.")
     frames: int | None = setting(
-        None, "Intervals between stored states: 100, 50 in 2D and 20 in 3D.", between(1, 10_000)
+        None,
+        "Intervals between stored states of explicit steps: 100, 50 in 2D and 20 in 3D.",
+        between(1, 10_000),
     )
     target: float | None = setting(
         None, "The error to refine towards: 1e-6 with Fourier modes, else 1e-3.", positive
@@ -35,7 +37,7 @@ class SimulateSettings:
     effort: float = setting(
         300.0,
         "The most that one resolution may cost, in nominal seconds. Once the error is under"
-        " `tolerance`, a third of it.",
+        " `tolerance`, a share of it.",
         positive,
     )
     stretch: float | None = setting(
