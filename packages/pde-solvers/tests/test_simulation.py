@@ -229,7 +229,7 @@ REFUSED = {
 
 @pytest.mark.parametrize("reason", REFUSED)
 def test_what_no_solver_fits_is_refused_with_the_reason(reason):
-    with pytest.raises(ProblemError, match=f"{reason}.*`corrix solve`"):
+    with pytest.raises(ProblemError, match=reason):
         Simulation(problem(*REFUSED[reason]))
 
 

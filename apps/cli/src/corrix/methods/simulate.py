@@ -13,6 +13,7 @@ from pde_core.errors import ProblemError
 from pde_core.problem import Problem
 from pde_core.runtime.settings import as_table
 from pde_solvers.simulation.run import Simulation
+from pde_solvers.stepping import Unfit
 
 FRAME = ArchiveFormat("frame")
 
@@ -54,8 +55,17 @@ def frames_in(folder: Path | None) -> MutableMapping[str, Tensor]:
 
 
 def expand(problem: Problem, seconds: float | None) -> dict[str, dict[str, Any]]:
-    return {"simulate": as_table(Simulation(problem).filled_settings)}
+    return {"simulate": as_table(start(problem, None).filled_settings)}
 
 
 def start(problem: Problem, folder: Path | None) -> Simulation:
-    return Simulation(problem, frames_in(folder))
+    try:
+        return Simulation(problem, frames_in(folder))
+    except Unfit as reason:
+        from corrix.methods import solve  # slow to import, and only a refusal needs it
+
+        try:
+            solve.expand(problem, None)
+        except ProblemError:
+            raise reason from None
+        raise Unfit(f"{reason} Use `corrix solve` for it.") from None

@@ -66,7 +66,7 @@ def choose_family(
         raise Unfit("; ".join(dict.fromkeys(reasons)))
     except Unfit as reason:
         subject = "no classical solver fits" if solver == "auto" else f"'{solver}' does not fit"
-        raise Unfit(f"{subject} this problem: {reason}. Use `corrix solve` for it.") from None
+        raise Unfit(f"{subject} this problem: {reason}.") from None
 
 
 def _refuse_what_none_does(problem: Problem) -> None:
