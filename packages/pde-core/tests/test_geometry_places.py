@@ -8,14 +8,14 @@ from hypothesis import strategies as st
 from pde_core.errors import ProblemError
 from pde_core.geometry import Stream, places_for, read_domain, uncovered
 from pde_core.language.expressions import Scope
-from pde_core.language.predicates import predicate_in
+from pde_core.language.predicates import WhereTests
 
 SQUARE = {"x": [0, 1], "y": [0, 1]}
 
 
 def places(table, *keys, **shapes):
     domain = read_domain(table, shapes, float, None)
-    return domain, [p for _, p in places_for(keys, domain, predicate_in(Scope(domain.coordinates)))]
+    return domain, [p for _, p in places_for(keys, domain, WhereTests(Scope(domain.coordinates)))]
 
 
 @given(st.integers(0, 2**63), st.integers(0, 10**9))

@@ -1,7 +1,7 @@
 """The two ways in which a run can go wrong: bad input, and divergence."""
 
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
 
@@ -19,6 +19,12 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     if nearest := difflib.get_close_matches(name.lower(), names, n=1):
         return f"Did you mean '{names[nearest[0]]}'?"
     return f"Known: {', '.join(list(names.values())[:24]) or 'none'}."
+
+
+def refuse_unknown(keys: Iterable[str], known: Collection[str]) -> None:
+    for key in keys:
+        if key not in known:
+            raise ProblemError(f"unknown key '{key}'. {suggestion(key, known)}")
 
 
 @contextmanager

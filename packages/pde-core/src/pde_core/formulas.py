@@ -13,7 +13,7 @@ from pde_core.errors import ProblemError
 from pde_core.language.algebra import SMOOTH
 from pde_core.language.tables import Interpolated
 from pde_core.running import Solution, variables_of
-from pde_core.symbols import Exp, Where, coordinate, normal, partials
+from pde_core.symbols import Exp, Where, coordinate, label, normal, partials
 
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **{getattr(sympy, name): getattr(torch, name) for name in (*SMOOTH, "atan2", "sign")},
@@ -133,6 +133,5 @@ def evaluate(
             values[symbol] = points.new_tensor(value)
     formulas = Formulas(expressions)
     if missing := [symbol for symbol in formulas.symbols if symbol not in values]:
-        name = getattr(missing[0], "label", missing[0].name.translate(dict.fromkeys(b"[]{}")))
-        raise ProblemError(f"'{name}' has no value here")
+        raise ProblemError(f"'{label(missing[0])}' has no value here")
     return torch.stack(formulas(values), -1)

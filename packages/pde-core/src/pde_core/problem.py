@@ -14,7 +14,7 @@ from pde_core.language.draws import read_draw
 from pde_core.language.expressions import Scope
 from pde_core.language.measurements import read_measurements, read_points
 from pde_core.language.operators import expanded
-from pde_core.language.predicates import predicate_in
+from pde_core.language.predicates import WhereTests
 from pde_core.language.quantities import read_quantities
 from pde_core.language.syntax import NAME
 from pde_core.language.tables import read_table
@@ -195,7 +195,7 @@ def _equations(document: Mapping[str, Any], scope: Scope) -> tuple[Equation, ...
 
 def _conditions(table: Mapping[str, Any], scope: Scope, domain: Domain) -> tuple[Condition, ...]:
     with located("conditions"):
-        places = places_for(list(table), domain, predicate_in(scope))
+        places = places_for(list(table), domain, WhereTests(scope))
     conditions = []
     for key, place in places:
         for text in _texts(table[key], f"conditions.{key}"):

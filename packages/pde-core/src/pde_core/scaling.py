@@ -118,7 +118,7 @@ def find_scales(problem: Problem, seed: int = 0) -> Scales:
         axis: (high - low) / (2 if axis == "t" else np.pi)
         for axis, (low, high) in problem.domain.bounds.items()
     }
-    drawn = problem.drawn(torch.Generator().manual_seed(seed), 1)
+    drawn = problem.one_draw(seed)
     variables = {symbol: float(value) for symbol, value in drawn.items()}
     variables |= {variable(name): guess for name, guess in problem.unknowns.items()}
     scales = Scales(dict.fromkeys(problem.fields, 0.0), {}, lengths, variables)

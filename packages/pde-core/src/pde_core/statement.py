@@ -93,6 +93,10 @@ class Problem:
     def number(self, value: object) -> float:
         return self.scope.number(value)
 
+    def one_draw(self, seed: int = 0) -> dict[sympy.Symbol, Tensor]:
+        """One value `(1,)` of every symbol of `[random]`."""
+        return self.drawn(torch.Generator().manual_seed(seed), 1)
+
     def drawn(self, generator: torch.Generator, batch: int) -> dict[sympy.Symbol, Tensor]:
         """`batch` values of every symbol of `[random]`."""
         samples = [draw.sample(generator, batch) for draw in self.random.values()]

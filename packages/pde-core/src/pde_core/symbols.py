@@ -1,5 +1,6 @@
 """The symbols that expressions are made of, and their total derivative."""
 
+import re
 from collections.abc import Iterable
 
 import sympy
@@ -45,6 +46,11 @@ def normal(axis: str) -> sympy.Symbol:
 def variable(name: str) -> sympy.Symbol:
     """A number that is constant in space and time but not yet known: unknown, parameter or draw."""
     return sympy.Symbol(f"{{{name}}}", real=True)
+
+
+def label(symbol: sympy.Symbol) -> str:
+    """The name of any of these symbols, as a problem file writes it."""
+    return symbol.label if isinstance(symbol, Partial) else re.sub(r"[][{}]", "", symbol.name)
 
 
 def partials(*expressions: sympy.Expr) -> list[Partial]:

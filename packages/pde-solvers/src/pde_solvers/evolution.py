@@ -7,6 +7,7 @@ import sympy
 
 from pde_core.language.operators import Slope, expanded
 from pde_core.problem import Problem
+from pde_core.structure import time_orders
 from pde_core.symbols import Partial, partial, partials
 from pde_core.terms import substituted
 from pde_solvers.stepping import Unfit
@@ -35,9 +36,7 @@ class Evolution:
 
 def read_evolution(problem: Problem) -> Evolution:
     residuals = [equation.written for equation in problem.equations]
-    orders = dict.fromkeys(problem.fields, 0)
-    for symbol in partials(*residuals):
-        orders[symbol.field] = max(orders[symbol.field], symbol.axes.count("t"))
+    orders = dict.fromkeys(problem.fields, 0) | time_orders(residuals)
     channels = [_channel(field, lower) for field in orders for lower in range(orders[field])]
     if not channels:
         raise Unfit("the domain has a time interval, but no equation has a derivative in time")

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from corrix.report.lattices import frame_times, nodes, sample, ticks
 from corrix.runs.folder import EXPORT, SERIES, TABLE, Folder
 from corrix.runs.job import result_in
 from io_archive.atomic import replacing
@@ -15,6 +14,7 @@ from io_archive.tables import csv_header, csv_rows
 from pde_core.errors import ProblemError
 from pde_core.geometry import Domain
 from pde_core.running import OnGrid
+from pde_core.runtime.lattices import frame_times, nodes, sample, ticks
 from pde_core.symbols import partial
 from pde_solvers.simulation.settings import read_counts
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import attrs
 
+from corrix.runs.driver import SPARE
 from corrix.runs.folder import ARCHIVE, SUMMARY, Folder
 from corrix.runs.job import reopen
 from corrix.runs.launch import Request, rehearse
@@ -33,7 +34,7 @@ def begin_seeds(request: Request, count: int, started: float) -> str:
     seconds = request.seconds
     if seconds is not None:
         # Comparing the runs takes about as long again as starting did.
-        left = max(0.97 * seconds - 2 * (time.monotonic() - started), seconds / 2)
+        left = max((1 - SPARE) * seconds - 2 * (time.monotonic() - started), seconds / 2)
         seconds = left / math.ceil(count / _cores())
     one = attrs.evolve(request, overrides={"training.threads": "1", **request.overrides})
     problem = one.record().source.read({})

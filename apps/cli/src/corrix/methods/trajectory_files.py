@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+import io_archive  # loads vtk only when a series is read
 from inc_hybrid.hybrid.settings import MAX_BYTES
 from inc_hybrid.hybrid.testbed import Testbed
 from inc_hybrid.hybrid.user_data import adopted, from_frames, on_the_grid
@@ -18,9 +19,7 @@ def read_trajectories(testbed: Testbed, source: Path | Tensor) -> Tensor:
     """`(starts, times, channels, *cells)` on the coarse grid."""
     if isinstance(source, Tensor) or source.suffix.lower() != ".pvd":
         return adopted(testbed, _array(source))
-    from io_archive.paraview import read_series
-
-    frames = (attrs.astuple(frame, recurse=False) for frame in read_series(source))
+    frames = (attrs.astuple(frame, recurse=False) for frame in io_archive.read_series(source))
     return from_frames(testbed, frames)
 
 
@@ -30,9 +29,7 @@ def read_start(testbed: Testbed, source: Path | Tensor) -> Tensor:
         state = _array(source)
         state = state[None] if state.ndim == len(testbed.cells) else state
         return adopted(testbed, state[None, None])[0]
-    from io_archive.paraview import read_series
-
-    last = next(read_series(source, backwards=True))
+    last = next(io_archive.read_series(source, backwards=True))
     return on_the_grid(testbed, last.axes, last.fields)
 
 

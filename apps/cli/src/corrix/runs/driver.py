@@ -19,6 +19,8 @@ from pde_core.ranks import Ranks
 CHECKPOINT_SECONDS = 2.0
 CHECKPOINT_SHARE = 0.01
 """Large states are saved less often, so that saving takes at most this share of the time."""
+SPARE = 0.03
+"""Of a budget, for a last step that runs over."""
 
 
 def drive(job: Job, started: float, quiet: bool = False) -> None:
@@ -105,6 +107,6 @@ def _schedule(record: Record, now: float) -> Callable[[float], float]:
     if record.budget is None:
         return lambda _: 0.0
     # Judging, drawing and exiting take under twice as long as starting did, on any machine.
-    reserve = min(2 * (now - record.seconds) + 0.03 * record.budget, record.budget / 3)
+    reserve = min(2 * (now - record.seconds) + SPARE * record.budget, record.budget / 3)
     spent, span = record.spent, record.budget - reserve - now
     return lambda seconds: min(spent + (1 - spent) * (seconds - now) / span, 1) if span > 0 else 1

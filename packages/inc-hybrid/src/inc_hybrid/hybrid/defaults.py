@@ -3,7 +3,6 @@
 import math
 
 import attrs
-import torch
 
 from inc_hybrid.hybrid.settings import MAX_BYTES, HybridSettings
 from pde_core import compiling
@@ -58,7 +57,7 @@ def filled_settings(
 
 
 def _stable(problem: Problem, family: Family, cells: Cells, order: int | None) -> float:
-    options = Options(order, problem.drawn(torch.Generator().manual_seed(0), 1))
+    options = Options(order, problem.one_draw())
     return family.stable_dt(family.initial(cells, options), problem.domain.bounds["t"][0], options)
 
 

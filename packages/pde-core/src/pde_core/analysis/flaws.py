@@ -9,7 +9,7 @@ from pde_core.analysis.steps import Step, lost_steps
 from pde_core.errors import ProblemError
 from pde_core.geometry import Domain, Place, read_place, uncovered
 from pde_core.language.notation import as_text
-from pde_core.language.predicates import predicate_in
+from pde_core.language.predicates import WhereTests
 from pde_core.statement import Condition, Problem
 from pde_core.structure import Flow
 from pde_core.symbols import partial, partials
@@ -53,7 +53,7 @@ def _as_written(problem: Problem) -> Iterator[tuple[str, sympy.Expr, Place | Non
         text = entry.get("integral", entry.get("mean")) if isinstance(entry, Mapping) else None
         if text and "at" not in entry:
             over = entry.get("over", "domain")
-            test = predicate_in(problem.scope)
+            test = WhereTests(problem.scope)
             place = None if over == "domain" else read_place(over, problem.domain, test)
             yield f"quantities.{name}", scope.written(text), place
 

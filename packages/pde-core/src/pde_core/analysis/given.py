@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 
 import sympy
-import torch
 
 from pde_core.geometry import Domain
 from pde_core.statement import Condition, Problem
@@ -15,7 +14,7 @@ Variables = Mapping[sympy.Symbol, float]
 
 def typical_variables(problem: Problem) -> dict[sympy.Symbol, float]:
     """The guesses of the unknowns, and the draws of seed 0."""
-    drawn = problem.drawn(torch.Generator().manual_seed(0), 1)
+    drawn = problem.one_draw()
     guesses = {variable(name): guess for name, guess in problem.unknowns.items()}
     return {symbol: float(value) for symbol, value in drawn.items()} | guesses
 

@@ -47,7 +47,7 @@ def _trials(
 ) -> Tensor:
     """The values `(expressions, trials, n)` for several arbitrary values of the fields."""
     values = located_values(problem.coordinates, points, normals)
-    values |= problem.drawn(torch.Generator().manual_seed(0), 1)
+    values |= problem.one_draw()
     values |= {variable(name): points.new_tensor(guess) for name, guess in problem.unknowns.items()}
     trials = points.new_tensor(_TRIAL_VALUES)[:, None]
     values |= {symbol: trials * (1 + n / 9) for n, symbol in enumerate(partials(*expressions))}

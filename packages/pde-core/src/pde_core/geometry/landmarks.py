@@ -67,7 +67,8 @@ def _corner(body: Body, tip: Floats, radius: float) -> Corner | None:
         return None
     walls = angles[[changes.argmax(), changes.argmin()]]
     for halving in range(1, 30):
-        walls += step / 2**halving * (solid(walls + step / 2**halving) == [0, 1])
+        further = walls + step / 2**halving
+        walls = np.where(solid(further) == [0, 1], further, walls)
     wedge = (walls[1] - walls[0]) % (2 * math.pi)
     if 2 * math.pi - wedge < _LEAST_ANGLE:
         return None

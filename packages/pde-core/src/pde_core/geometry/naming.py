@@ -151,7 +151,7 @@ def _named(name: str, domain: Domain) -> list[_Claim]:
     if name == "initial" and not domain.timed:
         raise ProblemError("the domain has no time; add `t = [0, 1]` to it, or remove `initial`")
     if name not in ("initial", "boundary", *sides, *shapes):
-        known = ["initial"] * domain.timed + ["boundary", *sides, *shapes]
+        known = [*(["initial"] if domain.timed else []), "boundary", *sides, *shapes]
         hint = "The start is `initial`." if name == "t_min" else suggestion(name, known)
         raise ProblemError(f"there is no place '{name[:40]}'. {hint}")
     if name == "box":

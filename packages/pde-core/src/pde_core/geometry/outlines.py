@@ -79,7 +79,7 @@ def naca(digits: object, angle: float, chord: float, nose: Floats) -> Mesh:
     profile = 0.2969 * np.sqrt(x) + np.polyval([-0.1036, 0.2843, -0.3516, -0.1260, 0], x)
     bend = camber / np.where(x < crest, crest, 1 - crest) ** 2
     # Points of the plane as complex numbers, so that a product turns them.
-    mean_line = x + 1j * (camber - bend * (x - crest) ** 2) * (camber > 0)
+    mean_line = x + 1j * (camber - bend * (x - crest) ** 2)
     across = 5j * thickness * profile * np.exp(1j * np.arctan(2 * bend * (crest - x)))
     outline = np.concatenate([(mean_line + across)[:-1], (mean_line - across)[:0:-1]])
     outline = outline * chord * np.exp(-1j * np.radians(angle))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pde_core.errors import ProblemError, located, suggestion
+from pde_core.errors import ProblemError, located, refuse_unknown
 from pde_core.geometry import outlines
 from pde_core.geometry.arrays import Floats
 from pde_core.geometry.body import Body
@@ -39,7 +39,7 @@ def read_domain(
 ) -> Domain:
     """`number` evaluates a constant expression, and `loader` fetches the files that shapes name."""
     with located("domain"):
-        _refuse_unknown(domain, (*AXES, "periodic", "region", "axisymmetric"))
+        refuse_unknown(domain, (*AXES, "periodic", "region", "axisymmetric"))
     intervals = {}
     for axis in (axis for axis in AXES if axis in domain):
         with located(f"domain.{axis}"):
@@ -103,12 +103,6 @@ def read_domain(
     return Domain(space, bounds, periodic, axisymmetric, body, walls)
 
 
-def _refuse_unknown(table: Mapping[str, Any], known: Sequence[str]) -> None:
-    for key in table:
-        if key not in known:
-            raise ProblemError(f"unknown key '{key}'. {suggestion(key, known)}")
-
-
 def _numbers(value: object, number: Number, counts: Sequence[int], form: str) -> Floats:
     if not isinstance(value, list | tuple) or len(value) not in counts:
         raise ProblemError(f"must have the form {form}")
@@ -145,7 +139,7 @@ def _shape(table: object, number: Number, loader: Loader | None) -> Shape:
     if not isinstance(table, Mapping) or not table:
         raise ProblemError("must be a table such as { center = [0, 0], radius = 1 }")
     kind = next((key for key in _KEYS if key in table), "")
-    _refuse_unknown(table, _KEYS.get(kind, tuple(_KEYS)))
+    refuse_unknown(table, _KEYS.get(kind, tuple(_KEYS)))
     if kind in SPACE:
         return _box([_interval(table[axis], number) for axis in SPACE if axis in table])
     if kind == "naca":

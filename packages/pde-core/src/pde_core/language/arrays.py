@@ -1,8 +1,8 @@
 """A problem given as Python values: arrays stand where a file would be named."""
 
 import os
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, Protocol, runtime_checkable
 
 import attrs
 import numpy as np
@@ -13,6 +13,20 @@ from pde_core.geometry.arrays import Floats
 
 Columns = dict[str, Floats]
 _OPTIONS = ("beyond", "overshoot")
+
+
+@runtime_checkable
+class _Labelled(Protocol):
+    """Columns by name: a dict, a data frame or an `.npz` file."""
+
+    def keys(self) -> Iterable[Any]: ...
+
+
+@runtime_checkable
+class _Listable(Protocol):
+    """An array or a number of NumPy, torch or pandas."""
+
+    def tolist(self) -> Any: ...
 
 
 @attrs.frozen
@@ -30,7 +44,7 @@ class Arrays:
 
     def named(self, key: str, columns: Any) -> Any:
         """A name for `columns`, which now belong to it. The name of a file stays."""
-        if not hasattr(columns, "keys"):
+        if not isinstance(columns, _Labelled):
             return columns
         with located(key):
             self.tables[f"{key}.array.csv"] = _columns(columns)
@@ -58,7 +72,7 @@ def plain(value: Any) -> Any:
             with located(str(key)):
                 entries[str(key)] = plain(value[key])
         return entries
-    value = value.tolist() if hasattr(value, "tolist") else value
+    value = value.tolist() if isinstance(value, _Listable) else value
     if isinstance(value, list | tuple):
         return [*map(plain, value)]
     if isinstance(value, os.PathLike):
@@ -88,7 +102,7 @@ def _table(name: str, entry: Any, arrays: Arrays) -> Any:
 
 def _shape(name: str, entry: Any, arrays: Arrays) -> Any:
     for kind, shape in (("polygon", (2,)), ("stl", (3, 3))):
-        if not (isinstance(entry, Mapping) and hasattr(entry.get(kind), "shape")):
+        if not (isinstance(entry, Mapping) and isinstance(entry.get(kind), _Listable | _Labelled)):
             continue
         with located(f"shapes.{name}.{kind}"):
             if (array := as_array(entry[kind])).shape[1:] != shape:

@@ -7,7 +7,7 @@ import tomllib
 from collections.abc import Mapping
 from typing import Any
 
-from pde_core.errors import ProblemError, suggestion
+from pde_core.errors import ProblemError, refuse_unknown, suggestion
 
 MAX_CHARACTERS = 200_000
 METHOD_TABLES = ("network", "correction", "training", "simulate", "hybrid")
@@ -63,9 +63,8 @@ def listed_fields(document: Mapping[str, Any]) -> list[Any]:
 
 
 def _check_keys(document: Mapping[str, Any], known: tuple[str, ...]) -> None:
+    refuse_unknown(document, known)
     for key, value in document.items():
-        if key not in known:
-            raise ProblemError(f"unknown key '{key}'. {suggestion(key, known)}")
         if key in TABLES and not isinstance(value, dict):
             raise ProblemError(f"'{key}' must be a table, written [{key}]")
 

@@ -1,14 +1,14 @@
 """An expression, written back in the notation of problem files."""
 
-import re
-
 import sympy
 from sympy.printing.str import StrPrinter
+
+from pde_core.symbols import label
 
 
 class _Printer(StrPrinter):  # type: ignore[misc]
     def _print_Symbol(self, symbol: sympy.Symbol) -> str:
-        return str(getattr(symbol, "label", re.sub(r"[][{}]", "", symbol.name)))
+        return label(symbol)
 
     def _print_Exp(self, call: sympy.Expr) -> str:
         return f"exp({self._print(call.args[0])})"

@@ -9,19 +9,17 @@ from torch import Tensor
 from pde_core.analysis.locating import locate
 from pde_core.errors import ProblemError
 from pde_core.formulas import Formulas, located_values
-from pde_core.geometry import Domain, Predicate
+from pde_core.geometry import Domain
 from pde_core.language.expressions import Scope
 from pde_core.symbols import coordinate
 
 _CUTS_PER_SPAN = 9
 
 
-def predicate_in(scope: Scope) -> Predicate:
-    return _Tests(scope)
-
-
 @attrs.frozen
-class _Tests:
+class WhereTests:
+    """A `Predicate` with the names of a problem."""
+
     scope: Scope
 
     def test(self, text: str) -> Callable[[Tensor], Tensor]:

@@ -12,9 +12,9 @@ from typing import Any
 import attrs
 import sympy
 
-from pde_core.errors import ProblemError, located, suggestion
+from pde_core.errors import ProblemError, located, refuse_unknown
 from pde_core.geometry import Place, read_place
-from pde_core.language.predicates import predicate_in
+from pde_core.language.predicates import WhereTests
 from pde_core.statement import Problem
 from pde_core.symbols import SPACE, coordinate, normal, partials
 
@@ -71,9 +71,7 @@ def _derived(problem: Problem, text: str, earlier: list[str]) -> Quantity:
 def _measured(problem: Problem, entry: object) -> Quantity:
     if not isinstance(entry, Mapping):
         raise ProblemError('must be a table such as { mean = "u" }, or an expression in quotes')
-    known = (*KINDS, "at", "over")
-    if unknown := [key for key in entry if key not in known]:
-        raise ProblemError(f"unknown key '{unknown[0]}'. {suggestion(unknown[0], known)}")
+    refuse_unknown(entry, (*KINDS, "at", "over"))
     kinds = [kind for kind in KINDS if kind in entry]
     if len(kinds) != 1 or not isinstance(entry[kinds[0]], str):
         raise ProblemError(f"needs exactly one of {', '.join(KINDS)}, with an expression in quotes")
@@ -92,7 +90,7 @@ def _measured(problem: Problem, entry: object) -> Quantity:
         with located("over"):
             if not isinstance(entry["over"], str) or len(free) < len(domain.space):
                 raise ProblemError("names a place, in quotes; `at` may then fix only the time")
-            over = read_place(entry["over"], domain, predicate_in(problem.scope))
+            over = read_place(entry["over"], domain, WhereTests(problem.scope))
     elif expression.has(*map(normal, SPACE)):
         raise ProblemError("normals (u_n, nx, ny, nz) exist only on a boundary; name it in `over`")
     elif len(free) < len(domain.space) and not domain.meets(at):

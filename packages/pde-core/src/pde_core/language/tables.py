@@ -10,12 +10,10 @@ import numpy as np
 import sympy
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
 from torch import Tensor
 
 from pde_core.errors import ProblemError
-
-Floats = NDArray[np.float64]
+from pde_core.geometry.arrays import Floats
 
 MAX_COEFFICIENTS = 1 << 24
 _EVEN_BEND = 4

@@ -1,1 +1,1 @@
-"""What every method needs while it runs: settings, memory and parameters."""
+"""What every method needs while it runs: settings, memory, parameters and lattices."""

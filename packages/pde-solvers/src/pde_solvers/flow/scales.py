@@ -28,7 +28,7 @@ def flow_scales(
 ) -> Scales:
     problem, dimensions = surfaces.problem, len(surfaces.low)
     located = located_values(problem.coordinates, problem.domain.interior(512, Stream(0, 0)))
-    located |= problem.drawn(torch.Generator().manual_seed(0), 1)
+    located |= problem.one_draw()
     initial = Formulas(starts)(located) or [torch.zeros(0)] * len(equations.channels)
     known = [
         torch.cat([surfaces.extremes(c), start]).nan_to_num() for c, start in enumerate(initial)

@@ -143,7 +143,7 @@ class Surfaces:
         times = torch.as_tensor(time, dtype=torch.float64).expand(len(part.points))
         points = torch.column_stack([part.points, times])[:, : len(self.domain.coordinates)]
         values = located_values(self.domain.coordinates, points)
-        values |= draws or self.problem.drawn(torch.Generator().manual_seed(0), 1)
+        values |= draws or self.problem.one_draw()
         return Formulas([expression])(values)[0]
 
     def extremes(self, channel: int) -> Tensor:

@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 
 ORDERS = (1, 2, 4)
+_TAYLOR_RADIUS, _TAYLOR_TERMS = 0.5, 16
+"""Within this radius, so many terms give the φ functions to round-off."""
 
 
 class Weight(Protocol):
@@ -70,12 +72,13 @@ def phi_functions(matrix: Tensor) -> list[Tensor]:
 def _scalar_phis(z: Tensor) -> list[Tensor]:
     # Upwards the recurrence cancels near zero, so there it runs downwards from a Taylor series.
     series = [torch.zeros_like(z)]
-    for index in reversed(range(16)):
+    for index in reversed(range(_TAYLOR_TERMS)):
         series = [1 / math.factorial(index) + z * series[0], *series[:3]]
     direct = [z.exp()]
     for index in range(3):
         direct.append((direct[-1] - 1 / math.factorial(index)) / z)
-    return [torch.where(z.abs() < 0.5, near, far) for near, far in zip(series, direct, strict=True)]
+    small = z.abs() < _TAYLOR_RADIUS
+    return [torch.where(small, near, far) for near, far in zip(series, direct, strict=True)]
 
 
 def _balancing(matrix: Tensor) -> Tensor:

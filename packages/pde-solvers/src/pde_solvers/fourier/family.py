@@ -33,6 +33,24 @@ from pde_solvers.stepping import Cells, Options, Unfit
 _MAX_ENTRIES = 1 << 25
 """Cells × channels²: the matrices of the modes take about 160 bytes for each."""
 
+_LEAST_CELLS = {1: 32, 2: 16, 3: 8}
+"""Along each axis of a first grid, by the number of dimensions."""
+
+_STEP_SECONDS, _SECONDS_PER_POINT = 1e-4, 2.5e-8
+"""Nominal: a step's overhead, and each transform of one padded point. A linear step counts half."""
+
+_MOST_OVERSAMPLED, _MOST_SAMPLES = 32, 1 << 20
+"""Given functions are sampled up to this many times finer, on up to this many points."""
+
+_INTERPOLATION = {1: (4, 256, 10), 2: (2, 128, 10), 3: (2, 48, 8)}
+"""By dimensions: how many times finer a series is tabulated, the least nodes, and the stencil."""
+
+_MEAN_WEIGHT = 1e-14
+"""Of the mean's power in the variance, so that round-off on a constant does not look rough."""
+
+_UNBALANCED = 1e-4
+"""A constraint's mean may miss zero by this share of its terms, as sampling leaves some."""
+
 
 class FourierFamily:
     description = "de-aliased Fourier modes with exponential time differencing"
@@ -60,8 +78,8 @@ class FourierFamily:
 
     def first_cells(self) -> Cells:
         space = self._problem.domain.space
-        least = {1: 32, 2: 16, 3: 8}[len(space)]
-        return tuple(resolving(self._problem, dict.fromkeys(space, least)).values())
+        least = dict.fromkeys(space, _LEAST_CELLS[len(space)])
+        return tuple(resolving(self._problem, least).values())
 
     def grid(self, cells: Cells) -> Grid:
         return Grid.uniform(self._problem.domain, cells)
@@ -71,7 +89,7 @@ class FourierFamily:
             return math.inf
         transforms = len(partials(*self._splitting.products)) + len(self._splitting.products)
         points = math.prod(cells) * ((self._splitting.degree + 1) / 2) ** len(cells)
-        return 1e-4 + 2.5e-8 * points * max(transforms, 0.5)
+        return _STEP_SECONDS + _SECONDS_PER_POINT * points * max(transforms, 0.5)
 
     def initial(self, cells: Cells, options: Options) -> Tensor:
         operators = self._operators(cells)
@@ -124,11 +142,9 @@ class FourierFamily:
         return modes.synthesise(modes.project(state), cells)
 
     def roughness(self, state: Tensor) -> Tensor:
-        """`(2, channels)`: the variance in the upper half of the modes, and that in all of them."""
         modes = self._operators(tuple(state.shape[2:])).modes
-        power = modes.analyse(state).abs().square().sum(0)
-        power = power.contiguous()
-        power.flatten(1)[:, 0] *= 1e-14
+        power = modes.analyse(state).abs().square().sum(0).contiguous()
+        power.flatten(1)[:, 0] *= _MEAN_WEIGHT
         upper = torch.zeros(modes.shape, dtype=torch.bool)
         for wavenumber in modes.wavenumbers.values():
             upper |= wavenumber.abs() > wavenumber.max() / 2
@@ -171,10 +187,11 @@ class FourierFamily:
     ) -> Tensor:
         """Sampled on a finer grid, so that a kink or a jump does not alias onto the low modes."""
         cells = modes.grid.cells
-        factor = max(1, min(32, int((2**20 / math.prod(cells)) ** (1 / len(cells)))))
+        room = int((_MOST_SAMPLES / math.prod(cells)) ** (1 / len(cells)))
+        factor = max(1, min(_MOST_OVERSAMPLED, room))
         fine = self.grid(tuple(factor * count for count in cells))
         exact = attrs.evolve(options, dtype=torch.float64, device="cpu")
-        evaluation = Pointwise(expressions).on(fine, [axis.centres for axis in fine.axes], exact)
+        evaluation = Pointwise(expressions).on(fine, fine.centres, exact)
         values = stacked(evaluation({}, self._problem.domain.bounds["t"][0]), fine.cells)
         return modes.project(values).to(complex_like(options))
 
@@ -192,7 +209,7 @@ class FourierFamily:
         left = matrix @ spectrum[0].flatten(1)[:, 0].to(matrix)
         size = operators.constraints[zero][:, : len(self.channels)].abs().max()
         mismatch = left + torch.tensor(self._splitting.offsets)
-        if (mismatch.abs() > 1e-4 * size * float(spectrum.abs().max())).any():
+        if (mismatch.abs() > _UNBALANCED * size * float(spectrum.abs().max())).any():
             raise ProblemError(
                 f"conditions.initial: the equation for {', '.join(self._evolution.slaved)} has no"
                 " periodic solution unless its other terms have a mean of zero"
@@ -208,7 +225,7 @@ class _Series:
 
     def partials(self, points: Tensor, wanted: Sequence[Partial]) -> dict[Partial, Tensor]:
         axes = self.modes.grid.axes
-        factor, least, width = {1: (4, 256, 10), 2: (2, 128, 10), 3: (2, 48, 8)}[len(axes)]
+        factor, least, width = _INTERPOLATION[len(axes)]
         counts = [max(factor * axis.cells, least) for axis in axes]
         nodes = [
             Nodes(a.name, a.centres[0] + torch.arange(n).double() * (a.length / n), a.length)

@@ -11,6 +11,9 @@ from torch import Tensor
 from pde_solvers.compilation.adjoint import linear
 from pde_solvers.grids.grid import Grid
 
+_LONG = 4096
+"""torch plans each transform afresh, which from this length takes longer than SciPy's whole."""
+
 
 class Modes:
     """A spectrum is complex `(..., *shape)`, in the order of a real FFT, with the mean first.
@@ -100,5 +103,4 @@ class Modes:
 
 
 def _is_long(tensor: Tensor, points: int) -> bool:
-    """torch plans each transform afresh, which for long ones takes longer than SciPy's whole."""
-    return points >= 4096 and tensor.is_cpu
+    return points >= _LONG and tensor.is_cpu

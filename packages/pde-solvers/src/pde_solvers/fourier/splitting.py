@@ -16,6 +16,9 @@ from pde_solvers.evolution import Evolution
 from pde_solvers.grids.pointwise import Pointwise, is_static
 from pde_solvers.stepping import Unfit
 
+_HIGHEST_DEGREE = 5
+"""Products of more factors may alias, as padding for them would over triple each axis."""
+
 
 @attrs.frozen
 class Entry:
@@ -60,7 +63,8 @@ def split(problem: Problem, evolution: Evolution, up_to_gradients: bool = False)
         forcing.append(sympy.S.Zero)
         remainder.append(sympy.S.Zero)
         for term in divergence_form(_transported(rate, channel, flow, space), space):
-            body, axes = term.body, term.axes + getattr(term.body, "axes", "")
+            body = term.body
+            axes = term.axes + body.axes if isinstance(body, Partial) else term.axes
             if isinstance(body, Partial) and body.field == channel and "t" in axes:
                 inertia.append(Entry(row, row, term.factor, axes.replace("t", "")))
             elif any("t" in symbol.axes for symbol in partials(body)):
@@ -96,7 +100,7 @@ def split(problem: Problem, evolution: Evolution, up_to_gradients: bool = False)
         constraints=tuple(constraints),
         offsets=tuple(offsets),
         flow=flow,
-        degree=min(max(map(_degree, products), default=1), 5),
+        degree=min(max(map(_degree, products), default=1), _HIGHEST_DEGREE),
     )
 
 

@@ -79,6 +79,10 @@ class Grid:
         return tuple(axis.cells for axis in self.axes)
 
     @property
+    def centres(self) -> list[Tensor]:
+        return [axis.centres for axis in self.axes]
+
+    @property
     def volumes(self) -> Tensor:
         """`(*cells)`"""
         widths = (self.along(index, axis.widths) for index, axis in enumerate(self.axes))

@@ -19,7 +19,7 @@ _AT_FIRST = 2
 def sampled(problem: Problem, expressions: list[sympy.Expr], points: Tensor) -> Tensor:
     """Field-free `expressions` at `points` `(n, d)`, as `(n, k)`, for one typical random draw."""
     values = located_values(problem.coordinates, points)
-    values |= problem.drawn(torch.Generator().manual_seed(0), 1)
+    values |= problem.one_draw()
     return torch.stack(Formulas(expressions)(values), -1).nan_to_num(0, 0, 0)
 
 

@@ -17,6 +17,8 @@ Method = Callable[[Rate, Tensor, float | Tensor, float], Tensor]
 
 _DAMPING = 1.0
 """More than the customary 2/13: it costs few stages, and a rough start then fades quickly."""
+_REACH = 0.55
+"""With that damping, s stages are stable up to about this times s² on the negative axis."""
 
 
 @attrs.frozen
@@ -73,7 +75,7 @@ def ssp_rk3(rate: Rate, u: Tensor, time: float | Tensor, dt: float) -> Tensor:
 
 def chebyshev_stages(stiffness: float) -> int:
     """The stages that make `chebyshev` stable for decay rates up to `stiffness` / dt."""
-    return 2 + int(math.sqrt(1 + stiffness / 0.55))
+    return 2 + int(math.sqrt(1 + stiffness / _REACH))
 
 
 def chebyshev(rate: Rate, u: Tensor, time: float | Tensor, dt: float, stages: int) -> Tensor:

@@ -6,7 +6,6 @@ from collections.abc import Mapping, MutableMapping, Sequence
 from typing import Any
 
 import attrs
-import torch
 from torch import Tensor
 
 from pde_core.analysis.features import find_features
@@ -50,7 +49,7 @@ class Simulation:
             SimulateSettings, "simulate", problem.settings["simulate"]
         )
         check_device(given.device, "simulate.device")
-        draws = problem.drawn(torch.Generator().manual_seed(given.seed), 1)
+        draws = problem.one_draw(given.seed)
         self._features = find_features(problem, draws)
         explicit = domain.timed and (given.dt or given.order or given.device != "cpu")
         followed = self._features if given.graded else None

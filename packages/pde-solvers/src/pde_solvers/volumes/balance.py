@@ -21,6 +21,7 @@ from pde_solvers.volumes.sources import Sources
 from pde_solvers.volumes.walls import Rule, Side, Wall
 
 _POINTS = (1, 4, 4, 2)
+"""Gauss points along each axis of a cell, by the number of dimensions."""
 
 FaceValues = Callable[[Differences], Tensor]
 
@@ -144,8 +145,7 @@ class Rates:
         self.walls = {
             side: Wall(side, rules, grid, options) for side, rules in balance.rules.items()
         }
-        centres, widths = [a.centres for a in grid.axes], [a.widths for a in grid.axes]
-        self._local = balance.local.on(grid, centres, options, widths)
+        self._local = balance.local.on(grid, grid.centres, options, [a.widths for a in grid.axes])
         self._fluxes = [
             (name, self.lines[flux.axis], flux.on(grid, self.lines[flux.axis], options))
             for name, flux in balance.fluxes.items()

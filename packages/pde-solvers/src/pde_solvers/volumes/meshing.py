@@ -15,6 +15,9 @@ from pde_solvers.grids.grid import Axis, Grid
 from pde_solvers.stepping import Cells
 
 _THINNEST = 2.0**-16
+"""Of the axis: a thinner layer gets no cells."""
+_EVENLY = 0.1
+"""This share of the spare cells goes to the layers in equal parts, and the rest by thickness."""
 
 
 def find_breaks(problem: Problem) -> dict[str, tuple[float, ...]]:
@@ -42,7 +45,7 @@ def layered_grid(problem: Problem, breaks: dict[str, tuple[float, ...]], cells: 
         spare = axis.cells - CELLS_PER_LAYER * (len(ends) - 1)
         if breaks[axis.name] and spare >= 0:
             even = torch.linspace(0, 1, len(ends), dtype=torch.float64)
-            shares = torch.lerp((ends - ends[0]) / axis.length, even, 0.1)
+            shares = torch.lerp((ends - ends[0]) / axis.length, even, _EVENLY)
             counts = (spare * shares).round().long().diff() + CELLS_PER_LAYER
             layers = [
                 torch.linspace(low, high, count + 1, dtype=torch.float64)[1:]

@@ -14,15 +14,16 @@ from pde_solvers.grids.pointwise import TIME, Evaluation, Pointwise, stacked
 from pde_solvers.stepping import Options
 
 _SPACE = tuple(map(coordinate, SPACE))
+_MOST_POINTS, _MOST_SAMPLES = 8, 1 << 20
+"""Of a Gauss rule: along each axis of a cell, and on the whole grid."""
 
 
 def cell_means(
     expressions: Pointwise, grid: Grid, options: Options, points: int | None = None
 ) -> Evaluation:
     """By a Gauss rule with `points` per axis: by default as many as are cheap if used once."""
-    points = points or max(
-        2, min(8, int((2**20 / math.prod(grid.cells)) ** (1 / max(len(grid.axes), 1))))
-    )
+    room = int((_MOST_SAMPLES / math.prod(grid.cells)) ** (1 / max(len(grid.axes), 1)))
+    points = points or max(2, min(_MOST_POINTS, room))
     nodes, weights = map(torch.from_numpy, np.polynomial.legendre.leggauss(points))
     if expressions.blurred:  # a ramp weighs a jump rightly only from the middle of its part
         nodes = (2 * torch.arange(points, dtype=nodes.dtype) + 1) / points - 1
@@ -83,7 +84,7 @@ class Sources:
                 cell_means(self._shapes, grid, options, points or 3)({}, 0.0), grid.cells
             )
             owners = torch.eye(self._count)[:, self._rows].to(shapes)
-            weights = self._weights.on(grid, [axis.centres for axis in grid.axes], options)
+            weights = self._weights.on(grid, grid.centres, options)
 
             def weighted(time: float | Tensor) -> Tensor:
                 factors = torch.stack(torch.broadcast_tensors(*weights({}, time)), -1)

@@ -19,7 +19,8 @@ from pde_solvers.stepping import Options, Unfit
 Side = tuple[int, int]
 """The number of an axis, and −1 or 1 for its lower or upper end."""
 
-_NEWTON_STEPS = 8
+_NEWTON_STEPS, _NEWTON_STEPS_FROM_AFAR = 8, 200
+"""For a nonlinear condition: from the cell beside the wall, and from 1 in any units."""
 _SAMPLES_PER_FACE = 128
 
 
@@ -65,9 +66,8 @@ def read_rules(
             if piece not in names:
                 raise Unfit(f"'{condition.text}' holds on {piece}, which is no side of the box")
             index, sign = names[piece]
-            outwards = {
-                normal(axis): sympy.Integer(sign * (axis == space[index])) for axis in space
-            }
+            outwards = dict.fromkeys(map(normal, space), sympy.S.Zero)
+            outwards[normal(space[index])] = sympy.Integer(sign)
             residual = rewritten(condition.residual.xreplace(outwards))
             if conserving:
                 residual = blurred(on_piece(residual, problem.domain, piece))
@@ -112,7 +112,7 @@ class Wall:
 
     def __init__(self, side: Side, rules: Sequence[Rule], grid: Grid, options: Options) -> None:
         index, self.sign = side
-        positions = [axis.centres for axis in grid.axes]
+        positions = grid.centres
         positions[index] = grid.axes[index].faces[[0 if self.sign < 0 else -1]]
         widths = [axis.widths for axis in grid.axes]
         widths[index] = torch.zeros(1, dtype=torch.float64)
@@ -178,7 +178,7 @@ class Wall:
         for rule, share, terms in self._bound.get(field, ()):
             if rule.residual.has(rule.value) and not rule.others:
                 wall = torch.ones(self.shape, dtype=torch.float64)
-                for _ in range(1 if rule.linear else 200):
+                for _ in range(1 if rule.linear else _NEWTON_STEPS_FROM_AFAR):
                     residual, slope, _ = terms({rule.value: wall, rule.slope: 0 * wall}, time)
                     wall = wall - residual / slope
                 levels.append(wall[(share > 0) & wall.isfinite()])

@@ -10,11 +10,14 @@ from torch import Tensor
 
 from pde_core.formulas import evaluate
 from pde_core.geometry import Domain, arrays
-from pde_core.problem import Problem
 from pde_core.running import Solution, frames_of
+from pde_core.statement import Problem
 
 Lattice = Mapping[str, np.ndarray]
 """The ticks along each coordinate, in the problem's order."""
+
+_THINNEST, _MOST_TICKS = 1 / 8, 1024
+"""A short axis gets at least this share of the ticks of the longest, and that one so many."""
 
 
 def frame_times(domain: Domain, solution: Solution, count: int) -> np.ndarray:
@@ -29,9 +32,9 @@ def frame_times(domain: Domain, solution: Solution, count: int) -> np.ndarray:
 def ticks(domain: Domain, axes: Sequence[str], points: int) -> dict[str, np.ndarray]:
     """About `points` nodes over the bounds of `axes`, in cells as near to square as is useful."""
     lengths = {axis: domain.bounds[axis][1] - domain.bounds[axis][0] for axis in axes}
-    shares = {axis: max(length / max(lengths.values()), 1 / 8) for axis, length in lengths.items()}
+    shares = {a: max(length / max(lengths.values()), _THINNEST) for a, length in lengths.items()}
     longest = (points / math.prod(shares.values())) ** (1 / max(len(axes), 1))
-    counts = {axis: 2 * round(min(longest * share, 1024) / 2) + 1 for axis, share in shares.items()}
+    counts = {a: 2 * round(min(longest * s, _MOST_TICKS) / 2) + 1 for a, s in shares.items()}
     return {axis: np.linspace(*domain.bounds[axis], count) for axis, count in counts.items()}
 
 
