@@ -44,20 +44,20 @@ class BoxFeatures(nn.Module):
 
     def derivatives(self, points: Tensor, wanted: Sequence[Sequence[int]]) -> list[Tensor]:
         """For each of `wanted`, which says how often to differentiate along each axis."""
-        angles = self.frequency * points
-        sines = angles.sin() / math.sin(self.frequency) if self.frequency else points
+        columns = points.movedim(-1, 0).flatten(1) if points.ndim > 1 else points[:, None]
+        angles = self.frequency * columns
+        sines = angles.sin() / math.sin(self.frequency) if self.frequency else columns
         rising = [torch.ones_like(sines)]
         for _ in range(self.degree):
             rising.append(rising[-1] * sines)
-        powers, found = torch.stack(rising, -1), []
+        powers, found = torch.stack(rising, 1), []
         for orders in wanted:
-            product = points.new_ones(*points.shape[:-1], 1)
+            lines = []
             for axis, order in enumerate(orders):
-                line = powers[..., axis, :]
-                if order % 2:
-                    line = line * angles[..., axis, None].cos()
-                product = product * (line @ self.mixing[axis, order])
-            found.append(product)
+                line = powers[axis] * angles[axis].cos() if order % 2 else powers[axis]
+                lines.append(line.T @ self.mixing[axis, order])
+            product = functools.reduce(torch.mul, lines or [points.new_ones(points.shape[:-1])])
+            found.append(product.view(*points.shape[:-1], self.width))
         return found
 
 
@@ -65,7 +65,7 @@ class BoxFeatures(nn.Module):
 def _mixing(degree: int, frequency: float) -> Floats:
     """`(order, power, feature)`: each derivative in powers of s, but for cos ωz if it is odd."""
     rate = frequency / math.sin(frequency) if frequency else 1.0
-    squared_cosine = Polynomial([1, 0, -math.sin(frequency) ** 2])
+    squared_cosine = Polynomial([1, 0, -(math.sin(frequency) ** 2)])
     mixing = np.zeros((MAX_ORDER + 1, degree + 1, degree + 1))
     for feature in range(degree + 1):
         line = math.sqrt(2 * feature + 1) * Legendre.basis(feature).convert(kind=Polynomial)

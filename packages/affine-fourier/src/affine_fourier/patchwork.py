@@ -8,9 +8,12 @@ from torch import Tensor, nn
 
 from affine_fourier.box_features import FREQUENCY, BoxFeatures
 from affine_fourier.box_tree import BoxTree
-from pde_core.geometry.arrays import Flags, lattice
+from pde_core.geometry.arrays import Flags, Floats, lattice
 
 _CHUNK = 4096
+_BEYOND = 1.5
+"""Past this many half widths from the middle of its frame, a box's network stays as it is."""
+
 _STEP = 1e-9
 """The share of an empty box by which a point steps over its side, to find a box with a network."""
 
@@ -33,6 +36,7 @@ class Patchwork(nn.Module):
     cuts: Tensor
     rows: Tensor
     """For each node, its row of `weight`, or −1."""
+    frames: Tensor
     corners: Tensor
 
     def __init__(
@@ -42,7 +46,9 @@ class Patchwork(nn.Module):
         degree: int = 8,
         filled: Flags | None = None,
         frequency: float = FREQUENCY,
+        frames: Floats | None = None,
     ) -> None:
+        """`frames` `(2, filled boxes, d)` are the corners that the features span, if not the box's."""
         super().__init__()
         self.tree, dimensions = tree, tree.lows.shape[1]
         self.filled = np.ones(len(tree), bool) if filled is None else filled
@@ -59,6 +65,7 @@ class Patchwork(nn.Module):
             "axes": axes,
             "cuts": tree.highs[tree.children[:, 0], axes],
             "rows": rows,
+            "frames": np.stack([tree.low, tree.high])[:, self.filled] if frames is None else frames,
             "corners": lattice(*[np.array([0.0, 1.0])] * dimensions),
         }
         for name, array in arrays.items():
@@ -88,9 +95,11 @@ class Patchwork(nn.Module):
         return nodes
 
     def _at(self, points: Tensor, nodes: Tensor, wanted: Sequence[Sequence[int]]) -> Tensor:
-        low, high = self.lows[nodes], self.highs[nodes]
-        half, weight = (high - low) / 2, self.weight[self.rows[nodes]]
-        features = self.features.derivatives((points - low) / half - 1, wanted)
+        rows = self.rows[nodes]
+        low, high = self.frames[:, rows].unbind()
+        half, weight = (high - low) / 2, self.weight[rows]
+        local = ((points - low) / half - 1).clamp(-_BEYOND, _BEYOND)
+        features = self.features.derivatives(local, wanted)
         values = [
             (weight * each[:, None]).sum(-1) / (half ** half.new_tensor(orders)).prod(1, True)
             for each, orders in zip(features, wanted, strict=True)
@@ -101,7 +110,9 @@ class Patchwork(nn.Module):
         """The leaf of each point `(..., d)`. One on a cut belongs to the box below it."""
         nodes = torch.zeros_like(points[..., 0], dtype=torch.long)
         for _ in range(self._depth):
-            above = points.gather(-1, self.axes.take(nodes)[..., None])[..., 0] > self.cuts.take(nodes)
+            above = points.gather(-1, self.axes.take(nodes)[..., None])[..., 0] > self.cuts.take(
+                nodes
+            )
             nodes = self.branches.take(2 * nodes + above)
         return nodes
 

@@ -37,6 +37,15 @@ class OnGrid(Protocol):
         """Of the frames; none for a steady problem."""
 
 
+@runtime_checkable
+class InBoxes(Protocol):
+    """A solution that is made of pieces."""
+
+    @property
+    def boxes(self) -> Tensor:
+        """`(2, n, coordinates)`: the low corners, and the high ones."""
+
+
 def variables_of(solution: Solution | None) -> dict[sympy.Symbol, float]:
     if not isinstance(solution, WithVariables):
         return {}

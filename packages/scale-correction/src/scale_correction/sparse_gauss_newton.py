@@ -13,7 +13,7 @@ from torch import Tensor
 from scale_correction.sparse_jacobian import SparseJacobian
 
 _LENGTHS = (1.0, 0.5, 0.2, 0.05, 0.01)
-_FADE, _FADED = 4.0, 1e-3
+_FADE, _FADED = 4.0, 0.03
 """The factor by which the rate changes, and the share of its start below which it is dropped."""
 
 _SPEEDING = 1.1

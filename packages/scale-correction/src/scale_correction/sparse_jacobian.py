@@ -1,27 +1,34 @@
 """Least squares for weights that come in blocks, when each row touches one block or two.
 
-A row a + b that links two blocks costs (a + b)² = min over λ of 2 (a − λ)² + 2 (b + λ)². With λ
-as further unknowns each block is eliminated alone, and nested dissection factorises what is left.
-Conjugate gradients then win back the soft modes that the normal equations round away.
+A row a + b that links two blocks costs (a + b)² = 2a² + 2b² − (a − b)². In a basis for each block
+that makes its own part the identity, the normal matrix is therefore I − GᵀG, where G holds a − b.
+Nested dissection factorises that, or I − G Gᵀ if the links are the narrower. Conjugate gradients
+then win back the soft modes that the normal equations round away.
 """
 
 import functools
-import math
 from collections.abc import Sequence
 
 import attrs
+import numpy as np
 import torch
 from torch import Tensor
 
 from pde_core.errors import Diverged
-from scale_correction.dissection import Front, LinkFactors, cost, dissect
+from scale_correction.dissection import Dissection, Factors
 
 _ROUND_OFF = 1e-15
 _DAMPING = 1e-22
 """Of each weight, over its column's square: for those on which no row has a hold."""
 
+_POOR = 1e-4
+"""A block is whitened a second time if round-off may have moved some mode by this share."""
+
 _SHIFTS = (1, 1e2, 1e4, 1e7)
 """Factors on both, in turn, until the factorisation succeeds."""
+
+_TRAFFIC = 100
+"""The operations that take as long as moving a number through a front."""
 
 _SWEEPS, _SETTLED = 25, 1e-6
 """Conjugate gradients stop when a sweep removes less than this share of what is left."""
@@ -76,17 +83,24 @@ class SparseJacobian:
         return torch.stack(responses).flatten(1), torch.stack(remainders)
 
     @functools.cached_property
-    def fronts(self) -> list[Front]:
-        positions = self.positions.cpu().numpy()
-        return dissect(self._pairs.cpu().numpy(), positions, self.links[0].slopes.shape[1])
+    def plan(self) -> Dissection:
+        """Over the blocks or over the links, whichever takes less work."""
+        blocks, positions = self._pairs.flatten().cpu().numpy(), self.positions.cpu().numpy()
+        count, width, size = self.links[0].slopes.shape
+        links = np.arange(count).repeat(2)
+        plans = [Dissection(links, blocks, positions, width)]
+        if count * width > len(positions) * size:
+            plans.append(Dissection(blocks, links, positions[blocks[::2]], size))
+        return min(plans, key=lambda plan: plan.operations + _TRAFFIC * plan.traffic)
 
-    @functools.cached_property
-    def cost(self) -> tuple[float, float]:
-        """The operations that a factorisation takes, and the most numbers held at once."""
-        _, width, size = self.links[0].slopes.shape
-        entries = sum(part.slopes.numel() for part in (*self.rows, *self.links))
-        operations, held = cost(self.fronts, width)
-        return operations + size**2 * (6 * entries / size + 5 * len(self.positions)), held + 3 * entries
+    @property
+    def entries(self) -> int:
+        return sum(part.slopes.numel() for part in (*self.rows, *self.links))
+
+    @property
+    def held(self) -> float:
+        """About the most numbers that are in memory at once."""
+        return self.plan.kept + 3 * self.plan.largest + 3 * self.entries
 
     def image(self, step: Tensor) -> Tensor:
         """J step, for the weights `(blocks, m)` alone."""
@@ -127,48 +141,64 @@ class SparseJacobian:
         """(JᵀJ)⁻¹ gradient, but for round-off and damping."""
         whitening, ends, factors = self._factors
         blocks, white = self._pairs.flatten(), gradient[:, None] @ whitening
-        pulls = (white[blocks] @ ends.mT).view(-1, 2, ends.shape[1]).sum(1)
-        shared = factors.solve(pulls).repeat_interleave(2, 0)
-        solution: Tensor = white.index_add(0, blocks, shared[:, None] @ ends) @ whitening.mT
+        if self._over_links:  # (I − GᵀG)⁻¹ = I + Gᵀ (I − G Gᵀ)⁻¹ G
+            pulls = (white[blocks] @ ends.mT).view(-1, 2, ends.shape[1]).sum(1)
+            shared = factors.solve(pulls).repeat_interleave(2, 0)
+            white = white.index_add(0, blocks, shared[:, None] @ ends)
+        else:
+            white = factors.solve(white)
+        solution: Tensor = white @ whitening.mT
         return solution[:, 0]
+
+    @functools.cached_property
+    def _over_links(self) -> bool:
+        return np.array_equal(self.plan.nodes[::2], self.plan.nodes[1::2])
 
     @functools.cached_property
     def _pairs(self) -> Tensor:
         return torch.stack([part.blocks for part in self.links], 1)
 
     @functools.cached_property
-    def _factors(self) -> tuple[Tensor, Tensor, LinkFactors]:
+    def _factors(self) -> tuple[Tensor, Tensor, Factors]:
         for shift in _SHIFTS:
             try:
                 whitening, ends = self._whitened(shift)
-                pairs = self._pairs.cpu().numpy()
-                return whitening, ends, LinkFactors(self.fronts, pairs, ends, shift * _ROUND_OFF)
+                blocks = ends if self._over_links else ends.mT
+                return whitening, ends, Factors(self.plan, blocks, shift * _ROUND_OFF)
             except torch.linalg.LinAlgError:
                 continue
         raise Diverged("The linearised equations are not finite.")
 
     def _whitened(self, shift: float) -> tuple[Tensor, Tensor]:
-        """A basis for each block in which its columns are orthonormal, and the links' ends in it.
+        """For each block a basis in which its columns are orthonormal, and G in those bases.
 
-        Cholesky's method is applied twice, which is as accurate as a QR factorisation.
+        A second Cholesky factorisation makes that of a poor block as accurate as one by QR.
         """
         first, second = (part.slopes for part in self.links)
-        ends = math.sqrt(2) * torch.stack([first, -second], 1).flatten(0, 1)
-        parts = [*self.rows, Rows(self._pairs.flatten(), ends)]
-        size = ends.shape[2]
-        gram = ends.new_zeros(len(self.positions), size, size)
-        for part in parts:
-            _accumulate(gram, part, None)
+        ends = Rows(self._pairs.flatten(), torch.stack([first, -second], 1).flatten(0, 1))
+        gram = first.new_zeros(len(self.positions), first.shape[2], first.shape[2])
+        for part in (*self.rows, ends):
+            _accumulate(gram, part, 2 if part is ends else 1)
         diagonal = gram.diagonal(dim1=1, dim2=2)
         squares = torch.where(diagonal > 0, diagonal, 1.0)
-        diagonal += shift * size * _ROUND_OFF * squares
-        rough = _inverse_root(gram)
-        gram = rough.mT @ (shift * _DAMPING * squares[..., None] * rough)
-        parts[-1] = Rows(parts[-1].blocks, _times(parts[-1], rough))
-        for part in parts:
-            _accumulate(gram, part, None if part is parts[-1] else rough)
-        fine = _inverse_root(gram)
-        return rough @ fine, _times(parts[-1], fine)
+        diagonal += 10 * shift * _ROUND_OFF * squares
+        basis = _inverse_root(gram)
+        ends = _turned(ends, basis)
+        poor = (basis.square().sum(2) * squares).amax(1) * 10 * shift * _ROUND_OFF > _POOR
+        if poor.any():
+            rough, numbers = basis[poor], poor.cumsum(0) - 1
+
+            def chosen(part: Rows) -> Rows:
+                return Rows(numbers[part.blocks[poor[part.blocks]]], part.slopes[poor[part.blocks]])
+
+            gram = rough.mT @ (shift * _DAMPING * squares[poor, :, None] * rough)
+            for part in self.rows:
+                _accumulate(gram, _turned(chosen(part), rough), 1)
+            _accumulate(gram, chosen(ends), 2)
+            fine = _inverse_root(gram)
+            ends.slopes[poor[ends.blocks]] = _turned(chosen(ends), fine).slopes
+            basis[poor] = rough @ fine
+        return basis, ends.slopes
 
 
 _CHUNK = 1 << 18
@@ -181,14 +211,13 @@ def _chunks(part: Rows) -> list[tuple[Tensor, Tensor]]:
     return list(zip(part.blocks.split(groups), part.slopes.split(groups), strict=True))
 
 
-def _times(part: Rows, basis: Tensor) -> Tensor:
-    return torch.cat([slopes @ basis[blocks] for blocks, slopes in _chunks(part)])
+def _turned(part: Rows, basis: Tensor) -> Rows:
+    return Rows(part.blocks, torch.cat([each @ basis[blocks] for blocks, each in _chunks(part)]))
 
 
-def _accumulate(gram: Tensor, part: Rows, basis: Tensor | None) -> None:
+def _accumulate(gram: Tensor, part: Rows, weight: int) -> None:
     for blocks, slopes in _chunks(part):
-        turned = slopes if basis is None else slopes @ basis[blocks]
-        gram.index_add_(0, blocks, turned.mT @ turned)
+        gram.index_add_(0, blocks, slopes.mT @ slopes, alpha=weight)
 
 
 def _inverse_root(gram: Tensor) -> Tensor:

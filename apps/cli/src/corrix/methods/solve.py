@@ -1,4 +1,4 @@
-"""`corrix solve`: Scale-PINN's trainer on affine Fourier networks."""
+"""`corrix solve`: the patchwork network, or Scale-PINN's trainer on a deep one."""
 
 from pathlib import Path
 from typing import Any
@@ -9,11 +9,21 @@ from corrix.runs.threads import threads
 from pde_core.problem import Problem
 from pde_core.ranks import Ranks
 from pde_core.runtime.settings import as_table
-from pinn_solver import Plan, Trainer, check_problem, make_plan
+from pinn_solver import (
+    PatchworkRun,
+    Plan,
+    Trainer,
+    check_problem,
+    is_patchwork,
+    make_plan,
+    make_task,
+)
 
 
 def expand(problem: Problem, seconds: float | None) -> dict[str, dict[str, Any]]:
     check_problem(problem)
+    if is_patchwork(problem):
+        return make_task(problem, seconds).tables()
     plan = make_plan(problem, seconds=seconds)
     training = plan.training
     # Under --time the clock decides anyway, so the state of the cache may too.
@@ -24,7 +34,9 @@ def expand(problem: Problem, seconds: float | None) -> dict[str, dict[str, Any]]
     return {name: as_table(settings) for name, settings in tables.items()}
 
 
-def start(problem: Problem, folder: Path | None) -> Trainer:
+def start(problem: Problem, folder: Path | None) -> Trainer | PatchworkRun:
+    if is_patchwork(problem):
+        return PatchworkRun(make_task(problem))
     return _trainer(make_plan(problem))
 
 

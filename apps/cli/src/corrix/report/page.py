@@ -13,17 +13,20 @@ from corrix.report import animation
 from corrix.report.canvas import png, style
 from corrix.report.notation import settings_text, understood
 from corrix.report.pictures import draw_fields, draw_history
+from corrix.report.tree_picture import draw_tree
 from corrix.runs.folder import (
     ERRORS_PICTURE,
     FIELDS_PICTURE,
     HISTORY_PICTURE,
     REPORT,
     RESIDUAL_PICTURE,
+    TREE_PICTURE,
 )
 from corrix.runs.job import Job
 from corrix.runs.summary import figures
 from io_archive.atomic import write_file
 from pde_core.errors import Diverged, ProblemError
+from pde_core.running import InBoxes
 from pde_core.symbols import partial
 from pde_core.verdict.judgement import EstimatedErrors
 
@@ -38,6 +41,7 @@ def write_report(job: Job, summary: Mapping[str, Any]) -> None:
             ("animation", _animation),
             ("errors", _errors),
             ("residual", _residual),
+            ("tree", _tree),
             ("history", _history),
         ):
             try:
@@ -95,6 +99,13 @@ def _residual(job: Job) -> str:
     }
     figure = draw_fields(problem, solution, shown, _RESIDUAL_POINTS, logarithmic=True)
     return _kept(job, RESIDUAL_PICTURE, figure)
+
+
+def _tree(job: Job) -> str:
+    problem, solution = job.pinned()
+    if not isinstance(solution, InBoxes):
+        return ""
+    return "<h2>The tree</h2>" + _kept(job, TREE_PICTURE, draw_tree(problem.domain, solution))
 
 
 def _history(job: Job) -> str:

@@ -12,7 +12,6 @@ from torch import nn
 from pde_core.derivatives import Pointwise
 from pde_core.errors import ProblemError
 from pde_core.geometry import Domain
-from pde_core.problem import Problem
 from pde_core.running import Assessment
 from pde_core.scaling import Scales
 from pinn_solver.deep import adaptation
@@ -31,10 +30,8 @@ from pinn_solver.deep.solution import NetworkSolution
 from pinn_solver.deep.stability import growth
 from pinn_solver.deep.stage import Stage
 from pinn_solver.loss.formulation import Formulation
-from pinn_solver.planning.automatic import make_plan
 from pinn_solver.planning.description import describe
 from pinn_solver.planning.plan import Plan
-from pinn_solver.planning.refusals import check_problem
 from scale_correction.lag import restore
 
 _MOST_DEPARTURES = 4  # each species of a system may need one
@@ -295,15 +292,6 @@ class Trainer:
             self.stage.load_state_dict(state["stage"])
         except KeyError as error:
             raise ProblemError(f"the saved state is missing its {error.args[0]}") from None
-
-
-def train(problem: Problem) -> Trainer:
-    """A finished run, with the settings in the problem's tables. It prints and writes nothing."""
-    check_problem(problem)
-    run = Trainer(make_plan(problem))
-    while not run.done:
-        run.step()
-    return run
 
 
 def _learned(ansatz: Ansatz) -> list[torch.Tensor]:

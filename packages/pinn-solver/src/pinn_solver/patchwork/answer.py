@@ -1,0 +1,102 @@
+"""A patchwork beside its companion: the same tree with features of two degrees fewer.
+
+Their difference is the companion's error. The ratio of their residuals scales it to the answer's.
+"""
+
+import contextlib
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+import torch
+from torch import Tensor
+
+from affine_fourier import Patchwork
+from pde_core.errors import ProblemError
+from pde_core.running import Companion
+from pde_core.verdict.judgement import companion_errors
+from pde_core.verdict.quantities import amounts
+from pinn_solver.patchwork.solution import network_state, restored_network
+from pinn_solver.patchwork.task import Task
+
+COMPANION = 2
+"""The degrees that a companion lacks."""
+
+_SAFETY, _FACTORS = 2.0, (0.2, 3.0)
+"""On the sum of a geometric series, and the limits of the result."""
+
+_NOISE = 1e-7
+"""A field that varies by under this share of the size expected of it is constant."""
+
+
+@attrs.frozen(eq=False)
+class Answer:
+    network: Patchwork
+    companion: Patchwork
+    unknowns: Tensor
+    """`(2, unknowns)`: those of each."""
+    gain: float
+    """The answer's residual over the companion's."""
+    worst: list[float]
+    """Where the residual is largest."""
+    errors: list[float] = attrs.field(factory=list)
+    units: list[float] = attrs.field(factory=list)
+    """By field: the relative error, and what it is relative to."""
+    bars: dict[str, float] | None = None
+    """The errors of the quantities, once they are measured."""
+    excess: float = 0.0
+    """The largest of those, and of the unknowns', over what passes."""
+    deviations: list[float] = attrs.field(factory=list)
+    """The standard errors of the unknowns."""
+    doubts: list[str] = attrs.field(factory=list)
+
+    @property
+    def factor(self) -> float:
+        remaining = _SAFETY * self.gain / max(1 - self.gain, 1e-9)
+        return min(max(remaining, _FACTORS[0]), _FACTORS[1])
+
+    def error(self, tolerance: float) -> float:
+        """The worst of the fields and quantities, on the scale of the fields' errors."""
+        return max(*self.errors, self.excess * tolerance)
+
+    def companions(self, task: Task) -> tuple[Companion, ...]:
+        return (Companion(task.solution(self.companion, self.unknowns[1]), self.factor),)
+
+    def with_errors(self, task: Task) -> "Answer":
+        fields, norm = task.problem.fields, task.norm
+        ours, theirs = (
+            norm.probes.read(task.solution(network, unknowns), fields)
+            for network, unknowns in zip((self.network, self.companion), self.unknowns)
+        )
+        errors, units = [], norm.units(ours)
+        for field in fields:
+            error = self.factor * norm.size(field, ours[field] - theirs[field])
+            expected = task.scales.sizes[field]
+            if not units[field] > min(_NOISE * expected, 100 * error):
+                units[field] = expected
+            errors.append(error / units[field] if math.isfinite(error) else math.inf)
+        shares = (self.unknowns.diff(dim=0)[0] / self.unknowns[0]).abs().nan_to_num(0).tolist()
+        excess = self.factor * max(shares, default=0.0) / task.problem.tolerance
+        return attrs.evolve(self, errors=errors, units=[units[f] for f in fields], excess=excess)
+
+    def with_quantities(self, task: Task) -> "Answer":
+        problem = task.problem
+        with contextlib.suppress(ProblemError):  # the verdict says why they cannot be measured
+            found = amounts(problem, task.solution(self.network, self.unknowns[0]))
+            bars = companion_errors(problem, self.companions(task), found)
+            excesses = (found[name].excess(bars[name], problem.tolerance) for name in found)
+            return attrs.evolve(self, bars=dict(bars), excess=max([self.excess, *excesses]))
+        return self
+
+    def as_state(self) -> dict[str, Any]:
+        networks = {name: network_state(getattr(self, name)) for name in ("network", "companion")}
+        return attrs.asdict(self, recurse=False) | networks
+
+    @classmethod
+    def restored(cls, state: Mapping[str, Any]) -> "Answer":
+        networks = {name: restored_network(state[name]) for name in ("network", "companion")}
+        return cls(**{**state, **networks})
+
+    def sizes(self) -> Tensor:
+        return torch.tensor(self.units, dtype=torch.float64)

@@ -1,0 +1,66 @@
+"""Which problems the patchwork takes, which it is the default for, and its settings."""
+
+from collections.abc import Iterator
+
+import attrs
+import sympy
+
+from pde_core.errors import ProblemError
+from pde_core.language.operators import Slope, interfaces, jumping_flux
+from pde_core.problem import Problem
+from pde_core.runtime.settings import check_device, filled, read_settings
+from pde_core.scaling import find_scales
+from pde_core.structure import space_order
+from pde_core.symbols import Where
+from pinn_solver.patchwork.budget import EFFORT, TARGET
+from pinn_solver.patchwork.settings import SHARED_KEYS, PatchworkSettings
+from pinn_solver.patchwork.task import Task
+from pinn_solver.settings import CorrectionSettings, TrainingSettings
+
+
+def obstacles(problem: Problem) -> Iterator[str]:
+    """What the problem or its tables hold that only the deep network takes."""
+    if problem.domain.parameters:
+        yield "[parameters]"
+    if problem.unknown_fields:
+        yield "an unknown that varies"
+    for equation in problem.equations:
+        fluxes = [slope.args[0] for slope in equation.written.atoms(Slope)]
+        levels = {branch.args[0] for flux in fluxes for branch in flux.atoms(Where)}
+        planes = {
+            level for flux in fluxes for level in interfaces(flux) if len(level.free_symbols) == 1
+        }
+        if any(level.free_symbols - {sympy.Symbol("t", real=True)} for level in levels - planes):
+            yield "a flux that jumps on a curved, slanted or moving surface"
+        if space_order(equation.residual) > 2 and jumping_flux(equation.written):
+            yield "a flux that jumps in an equation of more than second order"
+    own = {"network": attrs.fields_dict(PatchworkSettings), "training": SHARED_KEYS}
+    for table, keys in own.items():
+        yield from (f"{table}.{key}" for key in problem.settings[table] if key not in keys)
+
+
+def is_patchwork(problem: Problem) -> bool:
+    """Whether `solve` takes the patchwork: because the file names it, or else by the structure."""
+    return str(problem.settings["network"].get("kind")).lower() == "patchwork"
+
+
+def make_task(problem: Problem, seconds: float | None = None) -> Task:
+    """With no setting left open. `seconds` is a limit on the clock."""
+    if obstacle := next(obstacles(problem), None):
+        raise ProblemError(
+            f"network.kind: the patchwork does not take {obstacle}."
+            ' Leave the kind out, or write "sine".'
+        )
+    network, correction, training = (
+        read_settings(kind, table, problem.settings[table])
+        for kind, table in (
+            (PatchworkSettings, "network"),
+            (CorrectionSettings, "correction"),
+            (TrainingSettings, "training"),
+        )
+    )
+    check_device(training.device, "training.device")
+    if seconds:  # the clock decides, on cores up to three times the nominal
+        training = attrs.evolve(training, effort=3 * seconds)
+    training = filled(training, effort=EFFORT, target=TARGET, threads=1)
+    return Task(problem, network, correction, training, find_scales(problem, training.seed))

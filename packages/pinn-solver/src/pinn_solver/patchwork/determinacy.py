@@ -1,0 +1,132 @@
+"""Is this the only answer? Modes that are free or that grow, and loose unknowns."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pde_core.verdict.judgement import with_error
+from pinn_solver.patchwork.fitting import Fit
+from pinn_solver.patchwork.model import DATA, Model
+from pinn_solver.patchwork.relations import RATE
+from pinn_solver.patchwork.task import Task
+
+_FREE, _SOFTENING = 1e-7, 10
+"""A mode is free if its residual is under the first, or falls by the second with two degrees."""
+
+_KRYLOV, _MARGIN = 12, 1.25
+"""Arnoldi's steps, and their shift over the fastest local growth."""
+
+_RESOLVED = 0.3
+"""A mode counts if what it leaves of its equation is under this share of its growth."""
+
+_UNDETERMINED = 300
+"""An unknown is undetermined if it would magnify the data's relative noise this many times."""
+
+
+def _noise(model: Model) -> Tensor:
+    generator = torch.Generator().manual_seed(0)
+    weights = torch.zeros(model.shape, dtype=torch.float64)
+    weights[..., :3] = torch.randn(weights[..., :3].shape, generator=generator, dtype=torch.float64)
+    weights[..., 0] += 1
+    return weights.to(model.device) * model.field_units[:, None]
+
+
+def _softness(model: Model) -> float:
+    """The least residual that a change of size 1 can have, by inverse iteration."""
+    mode, jacobian = _noise(model).flatten(1), model.jacobians[0]
+    for _ in range(3):
+        mode = jacobian.inverse(model.mass(mode))
+        mode = mode / model.samples(mode.flatten()).norm()
+    return float(jacobian.image(mode).norm())
+
+
+def free_modes(fine: Fit, coarse: Fit) -> Iterator[str]:
+    """The residual of a free mode is only the network's error, and so falls with the degree."""
+    if _softness(fine.model) < max(_FREE, _softness(coarse.model) / _SOFTENING):
+        yield (
+            "The fields can change with next to no change in any equation or condition, so this"
+            " answer may be one of a whole family. Look for a resonance or a missing condition."
+        )
+
+
+def growing_mode(task: Task, fitted: Fit) -> tuple[float, Tensor] | None:
+    """The rate and the weights of the real mode that grows fastest in pseudo-time, if any does.
+
+    With J φ = −λ M φ, the leading modes of (J + σ M)⁺ M have the values 1 / (σ − λ).
+    """
+    model = fitted.model
+    shift = 0.0 if model.system.pressure is not None else _MARGIN * _local_growth(task, fitted)
+    jacobian = model.linearise(fitted.vector, shift)
+    basis, samples, reduced = [_noise(model).flatten()], [], np.zeros((_KRYLOV + 1, _KRYLOV))
+    for step in range(_KRYLOV + 1):
+        vector = jacobian.solve(-model.memory(basis.pop() if step == 0 else basis[-1]))[0]
+        sample = model.samples(vector)
+        for row, (earlier, its_sample) in enumerate(zip(basis, samples, strict=True)):
+            reduced[row, step - 1] = share = float(its_sample @ sample)
+            vector, sample = vector - share * earlier, sample - share * its_sample
+        if not (size := float(sample.norm())) > 1e-10 * abs(reduced).max():
+            break
+        if step:
+            reduced[step, step - 1] = size
+        basis, samples = [*basis, vector / size], [*samples, sample / size]
+    count = min(len(basis), _KRYLOV)
+    values, vectors = np.linalg.eig(reduced[:count, :count])
+    modes = [
+        (shift - 1 / v.real, mix.real) for v, mix in zip(values, vectors.T) if v and not v.imag
+    ]
+    for rate, mix in sorted(modes, key=lambda mode: -mode[0]):
+        mode = torch.from_numpy(mix.copy()).to(model.device) @ torch.stack(basis[:count])
+        memory = model.memory(mode)
+        left = jacobian.image(mode.view(model.shape[0], -1)) + (rate - shift) * memory
+        if left.norm() < _RESOLVED * rate * memory.norm():
+            return rate, mode
+    return None
+
+
+def _local_growth(task: Task, fitted: Fit) -> float:
+    """The fastest growth of the reactions alone. Diffusion can only slow it."""
+    model, relations, fastest = fitted.model, task.system.equations, 0.0
+    state, count = model.weights(fitted.vector), model.shape[1]
+    for sampled in model.inside:
+        plain, corrected = (
+            sampled.evaluate(
+                relations.slopes,
+                state,
+                {**model.variables(fitted.vector), RATE: state.new_tensor(rate)},
+            )
+            for rate in (0.0, 1.0)
+        )
+        reaction, mass = state.new_zeros(2, *sampled.weights.shape, count, count)
+        for term, (row, symbol) in enumerate(relations.terms):
+            if not symbol.axes:
+                reaction[..., row, relations.columns[symbol]] = -plain[:, term]
+                mass[..., row, relations.columns[symbol]] = (corrected - plain)[:, term]
+        rates = torch.linalg.eigvals(torch.linalg.solve_ex(mass, reaction)[0].nan_to_num(0, 0, 0))
+        fastest = max(fastest, float(rates.real.max()))
+    return fastest
+
+
+def standard_errors(task: Task, fitted: Fit) -> tuple[list[float], list[str]]:
+    """Of the unknowns, from the scatter of the data about the fit, with any doubts."""
+    problem, model = task.problem, fitted.model
+    values = fitted.unknowns.abs()
+    remainders = model.jacobians[0].sensitivities[1].cpu() * values[:, None]
+    _, sizes, directions = torch.linalg.svd(remainders.T, full_matrices=False)
+    reach = (directions / sizes.clamp(min=1e-300)[:, None]).norm(dim=0)
+    count = sum(len(measured.values) for measured in problem.data)
+    noise = float(model.misfit(fitted.vector)) / math.sqrt(max(count - len(values), 1))
+    deviations, doubts = (values * reach * noise).tolist(), []
+    loose = [name for name, r in zip(problem.unknowns, reach) if not r * DATA < _UNDETERMINED]
+    if loose:
+        fault = f"tell {' and '.join(loose)} apart" if loose[1:] else f"determine {loose[0]}"
+        doubts.append(f"The data cannot {fault}. Fix a value, or measure something else.")
+    for name, value, deviation in zip(problem.unknowns, fitted.unknowns.tolist(), deviations):
+        if name not in loose and not deviation < problem.tolerance * abs(value):
+            doubts.append(
+                f"{name} = {with_error(value, deviation)} is not within the tolerance."
+                " That counts the data's noise, so it may take more data or a larger tolerance."
+            )
+    return deviations, doubts

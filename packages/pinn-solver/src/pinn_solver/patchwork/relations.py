@@ -1,0 +1,132 @@
+"""What a patchwork must satisfy, as formulas: in its boxes, on walls, and from box to box."""
+
+import functools
+from collections.abc import Mapping, Sequence
+
+import sympy
+import torch
+
+from pde_core.formulas import Formulas
+from pde_core.language.operators import Slope, expanded, jumping_flux
+from pde_core.problem import Equation, Problem
+from pde_core.structure import find_flow, floating_fields, space_order
+from pde_core.symbols import Partial, Where, coordinate, partial, partials, variable
+
+RATE = sympy.Symbol("[rate]", real=True)
+"""The factor on the sequential correction."""
+
+
+def given(number: int) -> sympy.Symbol:
+    """A value that comes with each point: a measurement, or the end of the window before."""
+    return sympy.Symbol(f"given[{number}]", real=True)
+
+
+def behind(axis: str) -> sympy.Symbol:
+    """A coordinate just inside a box, which tells a `where` on a face what side it is on."""
+    return sympy.Symbol(f"behind[{axis}]", real=True)
+
+
+class Relations:
+    """Some residuals. Each pair of one of them and a derivative that it holds is a term."""
+
+    def __init__(
+        self, problem: Problem, residuals: Sequence[sympy.Expr], memory: Sequence[sympy.Expr] = ()
+    ) -> None:
+        self.count, unknowns = len(residuals), [*map(variable, problem.unknowns)]
+        corrected = [r + RATE * m for r, m in zip(residuals, memory)] or residuals
+        self.terms = [(row, s) for row, each in enumerate(corrected) for s in partials(each)]
+        self.symbols = partials(*corrected)
+        self.orders = {s: tuple(map(s.axes.count, problem.coordinates)) for s in self.symbols}
+        self.columns = {s: problem.fields.index(s.field) for s in self.symbols}
+        slopes = [corrected[row].diff(symbol) for row, symbol in self.terms]
+        self.values, self.slopes = Formulas(residuals), Formulas(slopes)
+        self.memory = Formulas(memory)
+        self.by_unknowns = Formulas([r.diff(name) for name in unknowns for r in residuals])
+        self.guards = Formulas(_guards(residuals, unknowns))
+        self.linear = not any(each.has(Partial, *unknowns) for each in slopes)
+        self.autonomous = not any(each.has(coordinate("t")) for each in slopes)
+        self.term_rows = torch.tensor([row for row, _ in self.terms])
+        self.term_fields = torch.tensor([self.columns[s] for _, s in self.terms])
+        self.term_orders = torch.tensor([self.orders[s] for _, s in self.terms])
+
+
+def _guards(residuals: Sequence[sympy.Expr], unknowns: Sequence[sympy.Symbol]) -> list[sympy.Expr]:
+    """What a step must not take through zero: denominators, and unknown diffusivities."""
+    powers = (power for each in residuals for power in each.atoms(sympy.Pow))
+    guards = {p.base for p in powers if p.exp.is_negative and p.base.has(Partial, *unknowns)}
+    leading = (r.diff(s) for r in residuals for s in partials(r) if len(s.axes) > 1)
+    guards |= {each for each in leading if unknowns and each.has(*unknowns)}
+    return sorted(guards, key=sympy.default_sort_key)
+
+
+class System:
+    """All the relations of a problem. `memory` is M for each equation, or empty."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        variables: Mapping[sympy.Symbol, float],
+        memory: Sequence[sympy.Expr] = (),
+    ) -> None:
+        self.problem, self.variables, self.corrected = problem, variables, bool(memory)
+        residuals = [equation.residual for equation in problem.equations]
+        self.equations = Relations(problem, residuals, memory)
+        self.conditions = {
+            place: Relations(problem, [c.residual for c in problem.conditions if c.place is place])
+            for place in dict.fromkeys(condition.place for condition in problem.conditions)
+        }
+        joins = [continuous_across(problem, axis) for axis in problem.coordinates]
+        self.joins = [Relations(problem, each) if each else None for each in joins]
+        self.handed: list[Partial] = joins[-1] if problem.domain.timed else []
+        """What one window in time takes from the one before."""
+        self.floating, flow = floating_fields(problem), find_flow(problem)
+        viscous = flow and space_order(residuals[flow.momentum[0]]) == 2
+        self.pressure = problem.fields.index(flow.pressure) if flow and viscous else None
+        self.velocity = [*map(problem.fields.index, flow.velocity)] if flow else []
+        parts = [self.equations, *self.conditions.values(), *filter(None, self.joins)]
+        self.linear = not problem.unknowns and all(part.linear for part in parts)
+        self.autonomous = all(part.autonomous for part in parts)
+
+    @functools.cache  # noqa: B019
+    def pinning(self, *symbols: Partial) -> Relations:
+        """That each of `symbols` has its `given` value."""
+        return Relations(self.problem, [s - given(number) for number, s in enumerate(symbols)])
+
+
+def continuous_across(problem: Problem, axis: str) -> list[sympy.Expr]:
+    """The derivatives below the equations' highest, with a written flux in place of a slope."""
+    symbols = partials(*(equation.residual for equation in problem.equations))
+    joins: dict[Partial, sympy.Expr] = {}
+    for symbol in symbols:
+        lower = (partial(symbol.field, axis * order) for order in range(symbol.axes.count(axis)))
+        joins |= {each: each for each in lower}
+    for equation in problem.equations if axis != "t" else ():
+        if (flux := _flux(equation, axis)) is not None:
+            depth = axis * (space_order(equation.residual) - 1)
+            held = (s for s in partials(flux) if s.axes == depth and joins.get(s) is s)
+            if replaced := next(held, None):
+                joins[replaced] = _one_sided(flux, axis)
+    return list(joins.values())
+
+
+def _flux(equation: Equation, axis: str) -> sympy.Expr | None:
+    """What the equation conserves across `axis`, if it is written as the slope of something."""
+    written, order = equation.written, space_order(equation.residual)
+    slopes = sorted(
+        (s for s in written.atoms(Slope) if s.args[1].name == axis), key=sympy.default_sort_key
+    )
+    conserved = order == 2 and any(s.axes == axis for s in partials(*(s.args[0] for s in slopes)))
+    if order > 2 or not (conserved or axis in jumping_flux(written)):
+        return None
+    marks = {slope: sympy.Dummy(real=True) for slope in written.atoms(Slope)}
+    marked = written.xreplace(marks)
+    parts = [(marked.diff(marks[slope]), slope.args[0]) for slope in slopes]
+    bare = (s for s in partials(marked) if s.axes == axis * order)
+    parts += [(marked.diff(s), partial(s.field, s.axes[1:])) for s in bare]
+    flux = sum(factor / parts[0][0] * inner for factor, inner in parts)
+    return expanded(flux.xreplace({mark: slope for slope, mark in marks.items()}))
+
+
+def _one_sided(flux: sympy.Expr, axis: str) -> sympy.Expr:
+    moved = {coordinate(axis): behind(axis)}
+    return flux.replace(Where, lambda level, a, b: Where(level.xreplace(moved), a, b))

@@ -1,0 +1,126 @@
+"""A patchwork's run: answers of rising accuracy, for as long as they are worth their effort."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import attrs
+import torch
+
+from affine_fourier import Patchwork
+from pde_core.running import Assessment
+from pinn_solver.patchwork.answer import Answer
+from pinn_solver.patchwork.budget import Budget
+from pinn_solver.patchwork.marching import Marching
+from pinn_solver.patchwork.refinement import Refinement
+from pinn_solver.patchwork.solution import PatchworkSolution
+from pinn_solver.patchwork.task import Task
+
+
+class PatchworkRun:
+    """A `pde_core.running.Run`. A step fits one tree, or one window of time."""
+
+    def __init__(self, task: Task) -> None:
+        self.task, training = task, task.training
+        self.budget = Budget(
+            training.steps, training.effort or 0.0, task.problem.tolerance, training.target or 0.0
+        )
+        self._strategy = Marching(task) if task.marches else Refinement(task)
+
+    @property
+    def steps(self) -> int:
+        return self.budget.steps
+
+    @property
+    def progress(self) -> float:
+        return 1.0 if self.done else self.budget.progress
+
+    @property
+    def done(self) -> bool:
+        return self._strategy.done
+
+    @property
+    def threads(self) -> int:
+        return self.task.training.threads or 1
+
+    @property
+    def choices(self) -> Sequence[str]:
+        task, answer = self.task, self._strategy.answer
+        said = ["The network is a patchwork: a small sine network in each box of an adaptive tree."]
+        if self.done and answer:
+            network = answer.network
+            said.append(
+                f"It has {len(network.weight):,} boxes of degree {network.features.degree},"
+                f" with {network.weight.numel():,} weights."
+            )
+        said.append(
+            "Sparse Gauss-Newton fits it" + (", window by window." if task.marches else ".")
+        )
+        if task.rate:
+            said.append(
+                f"The sequential correction starts from τ = {1 / task.rate:.3g}, and fades."
+            )
+        return said
+
+    @torch.no_grad()
+    def step(self, spent: float = 0.0) -> Mapping[str, float]:
+        budget = self.budget
+        budget.steps, budget.spent, budget.before = budget.steps + 1, spent, budget.effort
+        return self._strategy.advance(budget)
+
+    def solution(self) -> PatchworkSolution:
+        task, strategy = self.task, self._strategy
+        if answer := strategy.answer:
+            return task.solution(answer.network, answer.unknowns[0])
+        if isinstance(strategy, Marching) and strategy.windows:
+            return task.solution(strategy.stacked(1), task.guesses)
+        blank = Patchwork(strategy.tree, len(task.problem.fields), 0)
+        blank.weight.data[..., 0] = torch.tensor(
+            [task.scales.offsets[f] for f in task.problem.fields]
+        )
+        return task.solution(blank, task.guesses)
+
+    def assess(self) -> Assessment:
+        task, problem, answer = self.task, self.task.problem, self._strategy.answer
+        if not (self.done and answer):
+            return Assessment(None, ("The run stopped before its end.",))
+        facts: dict[str, Any] = {"network": "patchwork", "boxes": len(answer.network.weight)}
+        if task.marches:
+            facts["windows"] = len(set(answer.network.tree.low[:, -1]))
+        if problem.unknowns:
+            facts["unknowns"] = dict(
+                zip(problem.unknowns, answer.unknowns[0].tolist(), strict=True)
+            )
+            changes = (answer.factor * answer.unknowns.diff(dim=0)[0]).tolist()
+            bars = map(math.hypot, answer.deviations or [math.inf] * len(changes), changes)
+            facts["standard_errors"] = dict(zip(problem.unknowns, bars, strict=True))
+        doubts, reasons, error = [*answer.doubts], [], max(answer.errors)
+        if not self._strategy.sees_all:
+            doubts.append("The problem has more narrow features than a patchwork has boxes for.")
+        if not answer.error(problem.tolerance) < problem.tolerance:
+            where = ", ".join(f"{a} = {v:.4g}" for a, v in zip(problem.coordinates, answer.worst))
+            reasons.append(
+                f"The residual is largest near {where}. Give it longer with --time, or look there"
+                " for a singularity or conditions that disagree."
+            )
+        estimate = error if math.isfinite(error) else None
+        return Assessment(
+            estimate, tuple(reasons), facts, answer.companions(task), answer.bars, tuple(doubts)
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        strategy = self._strategy
+        return {
+            "budget": attrs.asdict(self.budget),
+            "done": strategy.done,
+            "answer": strategy.answer and strategy.answer.as_state(),
+            "strategy": strategy.state_dict(),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        strategy, self.budget = self._strategy, Budget(**state["budget"])
+        strategy.done, strategy.answer = (
+            state["done"],
+            state["answer"] and Answer.restored(state["answer"]),
+        )
+        strategy.load_state_dict(state["strategy"])

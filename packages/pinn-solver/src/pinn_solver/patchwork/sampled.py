@@ -1,0 +1,85 @@
+"""Relations at the points of a site: their values, their sizes, and their slopes by the weights."""
+
+from collections.abc import Mapping
+
+import sympy
+import torch
+from torch import Tensor
+
+from affine_fourier import BoxFeatures
+from pde_core.formulas import Formulas, located_values
+from pde_core.symbols import coordinate
+from pinn_solver.patchwork.relations import Relations, behind
+from pinn_solver.patchwork.sites import Site, Sites
+
+Values = Mapping[sympy.Symbol, Tensor]
+
+_BEHIND = 1e-3
+"""The share of the way to its box's centre at which a point of a face takes its side."""
+
+
+class Sampled:
+    """Arrays are `(g, relations, q)`: by group, residual and point. Weights are `(boxes, F, M)`."""
+
+    def __init__(
+        self, relations: Relations, site: Site, sites: Sites, features: BoxFeatures
+    ) -> None:
+        self.relations, device = relations, features.mixing.device
+        self.boxes, self.points, self.weights, low, high = (
+            torch.from_numpy(array).to(device)
+            for array in (site.boxes, site.points, site.weights, sites.low, sites.high)
+        )
+        self.normals = None if site.normals is None else torch.from_numpy(site.normals).to(device)
+        low, self.half = low[self.boxes], (high - low)[self.boxes] / 2
+        if site.unit is None:
+            self.local = (self.points - low[:, None]) / self.half[:, None] - 1
+        else:
+            self.local = torch.from_numpy(2 * site.unit[None] - 1).to(device)
+        orders = list(dict.fromkeys([*relations.orders.values(), (0,) * low.shape[1]]))
+        self._features = dict(zip(orders, features.derivatives(self.local, orders), strict=True))
+        self.features = self._features[(0,) * low.shape[1]]
+        self._stretch = {o: (self.half ** -low.new_tensor(o)).prod(1, True) for o in orders}
+        names = sites.domain.coordinates
+        self.known = located_values(names, self.points, self.normals)
+        inwards = self.points - _BEHIND * self.local * self.half[:, None]
+        self.known |= dict(zip(map(behind, names), inwards.unbind(-1), strict=True))
+        self.measure = self.weights.sum(1)
+
+    def delay(self, start: float) -> None:
+        """Let the time of the points count from `start`."""
+        self.known[coordinate("t")] = self.points[..., -1] + start
+
+    def fields(self, weights: Tensor, orders: tuple[int, ...] | None = None) -> Tensor:
+        """`(g, F, q)`: the values, or these derivatives in the coordinates of the box."""
+        features = self.features if orders is None else self._features[orders]
+        return weights[self.boxes] @ (features[0].T if len(features) == 1 else features.mT)
+
+    def evaluate(self, formulas: Formulas, weights: Tensor, variables: Values) -> Tensor:
+        relations, values = self.relations, {**self.known, **variables}
+        needed = [symbol for symbol in relations.symbols if symbol in formulas.symbols]
+        found = {o: self.fields(weights, o) for o in {relations.orders[s] for s in needed}}
+        for symbol in needed:
+            orders = relations.orders[symbol]
+            values[symbol] = found[orders][:, relations.columns[symbol]] * self._stretch[orders]
+        results = formulas.apply(values, self.weights.new_tensor(formulas.constants))
+        return torch.stack([each.expand_as(self.weights) for each in results], 1)
+
+    def strengths(self, slopes: Tensor) -> Tensor:
+        """`(g, terms)`: the mean size of each term's coefficient."""
+        return (slopes.abs() @ self.weights[..., None])[..., 0] / self.measure[:, None]
+
+    def jacobian(self, slopes: Tensor, scales: Tensor, out: Tensor) -> None:
+        """Add the slopes by the weights, times `scales`, to `out` `(g, relations, q, F, M)`."""
+        relations = self.relations
+        for slope, (row, symbol) in zip(slopes.unbind(1), relations.terms, strict=True):
+            orders = relations.orders[symbol]
+            factor = slope * scales[:, row] * self._stretch[orders]
+            out[:, row, :, relations.columns[symbol]].addcmul_(
+                factor[..., None], self._features[orders]
+            )
+
+    def moments(self) -> Tensor:
+        """`(g, 1 + d, q)`: what takes the mean and first moments of rows that hold √weight."""
+        shares = (self.weights / self.measure[:, None])[..., None]
+        centred = self.local - (shares * self.local).sum(1, keepdim=True)
+        return (torch.cat([torch.ones_like(shares), centred], 2) * shares.sqrt()).mT
