@@ -10,7 +10,8 @@ from pde_core.problem import Problem
 from pde_solvers.fourier.family import FourierFamily
 from pde_solvers.simulation.settings import Solver
 from pde_solvers.stepping import Family, Unfit
-from pde_solvers.volumes.family import LEAST_CELLS, VolumeFamily
+from pde_solvers.volumes.discretisation import LEAST_CELLS
+from pde_solvers.volumes.family import VolumeFamily
 from pde_solvers.volumes.graded import GradedFamily, Travelling
 from pde_solvers.volumes.shocks import ShockFamily, expects_shocks
 

@@ -14,7 +14,9 @@ from pde_core.symbols import SPACE, coordinate, partials
 from pde_solvers.grids.derived import WithDefinitions
 from pde_solvers.grids.grid import Axis, Grid
 from pde_solvers.stepping import Cells, Options, Rate, Unfit
-from pde_solvers.volumes.family import LEAST_CELLS, MAX_UNKNOWNS, VolumeFamily
+from pde_solvers.volumes import costs
+from pde_solvers.volumes.discretisation import LEAST_CELLS, MAX_UNKNOWNS
+from pde_solvers.volumes.family import VolumeFamily
 from pde_solvers.volumes.solution import VolumeSolution
 
 _GROWTH = (1, 0.25, 0.5, 0.9)
@@ -57,10 +59,12 @@ class GradedFamily(VolumeFamily):
 
     def step_cost(self, cells: Cells) -> float:
         size = math.prod(cells) * len(self.channels)
-        overhead = (
-            4e-4 * (1 + len(cells) * len(self.channels)) * (1 if self.problem.is_linear else 3)
-        )
-        return overhead + (4e-7 * size if self._separates else self._solving(cells) / 8)
+        overhead = costs.EVALUATION * (1 + len(cells) * len(self.channels))
+        if not self.problem.is_linear:
+            overhead *= costs.NONLINEAR_EVALUATIONS
+        if self._separates:
+            return overhead + costs.SEPARATED_STEP(size)
+        return overhead + costs.GRADED[len(cells)](size) / costs.STEPS_PER_SOLVE
 
     def cost(self, cells: Cells, dt: float | None) -> float:
         if dt is not None:
@@ -68,17 +72,12 @@ class GradedFamily(VolumeFamily):
         size = math.prod(cells) * len(self.channels)
         if size > MAX_UNKNOWNS * (2 if self._separates else 1):
             return math.inf
-        return 0.1 + (5e-6 * size if self._separates else self._solving(cells))
+        solving = costs.SEPARATED if self._separates else costs.GRADED[len(cells)]
+        return costs.STEADY_START + solving(size)
 
     def solution(self, state: Tensor, time: float, options: Options) -> Solution:
-        base = VolumeSolution(
-            self.kept_rates(tuple(state.shape[2:]), options).differences(state, time)
-        )
+        base = VolumeSolution(self.rates_for(state, options).differences(state, time))
         return WithDefinitions(base, self.evolution.defined, self.problem, time, options)
-
-    def _solving(self, cells: Cells) -> float:
-        size = math.prod(cells) * len(self.channels)
-        return (1e-5 * size, 1e-5 * size, 3e-7 * size**1.3, 4e-5 * size)[len(cells)]
 
     @functools.cached_property
     def _separates(self) -> bool:

@@ -18,21 +18,22 @@ from pde_core.symbols import Partial, Where, coordinate, differentiate, partial,
 from pde_core.terms import Term, divergence_form, substituted
 from pde_solvers.evolution import Evolution, read_evolution
 from pde_solvers.grids import runge_kutta
-from pde_solvers.grids.derived import WithDefinitions
 from pde_solvers.grids.grid import Grid
-from pde_solvers.grids.interpolation import GridSolution
 from pde_solvers.grids.pointwise import Pointwise, stacked
 from pde_solvers.grids.resolution import sampled
 from pde_solvers.grids.runge_kutta import ExplicitStepper
 from pde_solvers.grids.stiffness import Linearisation, largest
 from pde_solvers.stepping import Cells, Options, Unfit
-from pde_solvers.volumes import weno
+from pde_solvers.volumes import costs, weno
 from pde_solvers.volumes.balance import Balance, Rates
 from pde_solvers.volumes.differences import Line
 from pde_solvers.volumes.family import VolumeFamily
 
 _THIN_SHOCKS = {True: 1000, False: 100}
 """The Péclet number from which viscous shocks are captured, by whether the box is periodic."""
+
+_COURANT, _DECAY = {1: 0.2, 3: 0.7}, 1.8
+"""The cells that a wave may cross in a step, by order in time; and the largest Δt |λ| of decay."""
 
 
 @attrs.frozen
@@ -137,16 +138,17 @@ class ShockFamily(VolumeFamily):
         return tuple(2 * count for count in super().first_cells())
 
     def cost(self, cells: Cells, dt: float | None) -> float:
-        return len(cells) * (6e-4 + 1.5e-7 * math.prod(cells) * len(self.channels))
+        values = costs.WENO_VALUE * math.prod(cells) * len(self.channels)
+        return len(cells) * (costs.WENO_SWEEP + values)
 
     def stable_dt(self, state: Tensor, time: float, options: Options) -> float:
-        rates = cast(ShockRates, self.kept_rates(tuple(state.shape[2:]), options))
+        rates = cast(ShockRates, self.rates_for(state, options))
         decay = self.radius(rates.grid, largest(self.slopes(rates, options)(state, time)))
         crossings = sum(
             float(rates.face_flux(state, time, line)[1].max() * line.per_width.max())
             for line in rates.swept
         )
-        fastest = crossings / (0.2 if options.order == 1 else 0.7) + decay / 1.8
+        fastest = crossings / _COURANT[options.order or 3] + decay / _DECAY
         return 1 / fastest if fastest else math.inf
 
     def stepper(self, cells: Cells, dt: float, options: Options) -> ExplicitStepper:
@@ -156,16 +158,12 @@ class ShockFamily(VolumeFamily):
 
     def solution(self, state: Tensor, time: float, options: Options) -> Solution:
         """Point values at the centres, from the means and WENO's face values by Simpson's rule."""
-        rates = cast(ShockRates, self.kept_rates(tuple(state.shape[2:]), options))
+        rates = cast(ShockRates, self.rates_for(state, options))
         values = state
         for line in rates.lines.values():
             lower, upper = rates.faces(state, time, line)
             values = values + (2 * state - (lower + upper).narrow(line.dim, 1, line.axis.cells)) / 4
-        nodes = [axis.nodes(axis.centres) for axis in rates.grid.axes]
-        base = GridSolution(
-            {name: (nodes, each) for name, each in zip(self.channels, values[0])}, 4
-        )
-        return WithDefinitions(base, self.evolution.defined, self.problem, time, options)
+        return super().solution(values, time, options)
 
     def rates(self, cells: Cells, options: Options) -> "ShockRates":
         return ShockRates(self.balance, self._fluxes, self.grid(cells), options)
