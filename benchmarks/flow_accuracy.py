@@ -50,7 +50,7 @@ def cylinder(card: Scorecard, folder: Path) -> None:
         scalar("cylinder_2d1", "Re=20", q)[0] for q in ("cd", "cl", "pressure_drop")
     )
     near(card, "cylinder: drag coefficient", found["drag_coefficient"], drag, 0.02)
-    card.note(f"cylinder: lift coefficient (published {lift})", found["lift_coefficient"])
+    near(card, "cylinder: lift coefficient", found["lift_coefficient"], lift, 0.01)
     difference = found["front_pressure"] - found["back_pressure"]
     card.note(f"cylinder: pressure drop (published {drop})", f"{difference:.5f}")
 
