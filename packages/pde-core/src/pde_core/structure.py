@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 import attrs
 import sympy
@@ -82,10 +82,6 @@ def same(a: sympy.Expr, b: sympy.Expr) -> bool:
 def expanded_terms(expression: sympy.Expr) -> int:
     counts = [*map(expanded_terms, expression.args)] or [1]
     return sum(counts) if expression.is_Add else math.prod(counts)
-
-
-def floating_fields(problem: Any) -> tuple[str, ...]:
-    return tuple(problem.floating_fields)
 
 
 def time_orders(residuals: Iterable[sympy.Expr]) -> dict[str, int]:

@@ -9,7 +9,7 @@ import torch
 from pde_core.formulas import Formulas
 from pde_core.language.operators import Slope, expanded, jumping_flux
 from pde_core.problem import Equation, Problem
-from pde_core.structure import find_flow, floating_fields, space_order
+from pde_core.structure import space_order
 from pde_core.symbols import Partial, Where, coordinate, partial, partials, variable
 
 RATE = sympy.Symbol("[rate]", real=True)
@@ -79,7 +79,7 @@ class System:
         self.joins = [Relations(problem, each) if each else None for each in joins]
         self.handed: list[Partial] = joins[-1] if problem.domain.timed else []
         """What one window in time takes from the one before."""
-        self.floating, flow = floating_fields(problem), find_flow(problem)
+        self.floating, flow = problem.floating_fields, problem.flow
         viscous = flow and space_order(residuals[flow.momentum[0]]) == 2
         self.pressure = problem.fields.index(flow.pressure) if flow and viscous else None
         self.velocity = [*map(problem.fields.index, flow.velocity)] if flow else []
