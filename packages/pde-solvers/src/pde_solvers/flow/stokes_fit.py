@@ -82,7 +82,7 @@ class StokesFit:
         fitted = torch.stack([self._fitted[cell] for cell in cells.tolist()])
         units = self._reach * widths_at(self._grid, points)
         terms = self._bases[field]((points - self._centres[own]) / units, orders)
-        values = (terms * fitted.split(self._sizes, 1)[field][inverse]).sum(1)
+        values: Tensor = (terms * fitted.split(self._sizes, 1)[field][inverse]).sum(1)
         return values.div((units ** torch.tensor(orders)).prod(1))
 
     def _fit(self, centres: Tensor) -> Tensor:
