@@ -18,7 +18,7 @@ from corrix.runs.job import Job, result_in
 from corrix.runs.launch import Request, begin, compute
 from corrix.runs.sources import Source, find_source
 from corrix.runs.summary import as_saved, read_summary
-from pde_core.errors import Diverged
+from pde_core import Diverged
 from pde_core.language.arrays import plain
 
 Location = str | os.PathLike[str]

@@ -12,7 +12,7 @@ from corrix.api import Location, Out, Stated, as_overrides, carry_out, request_f
 from corrix.methods.registry import HYBRID
 from corrix.result import Result
 from corrix.runs.rollouts import rollout_request, trained_in
-from pde_core.errors import located
+from pde_core import located
 from pde_core.language.arrays import as_array
 
 
@@ -40,7 +40,8 @@ def train(
     names = [_name(f"data {number}", each, given) for number, each in enumerate(sets, 1)]
     flags = {"seed": seed, "steps": steps, "data": names or None, "device": device}
     settings = {f"hybrid.{key}": value for key, value in flags.items()}
-    request = request_for(attrs.evolve(HYBRID, given=given), problem, keys, overrides, settings)
+    method = attrs.evolve(HYBRID, keywords={"given": given})
+    request = request_for(method, problem, keys, overrides, settings)
     request = attrs.evolve(request, seconds=time, overwrite=overwrite)
     return carry_out(request, wanted_folder(problem, out), quiet)
 
@@ -69,8 +70,8 @@ def run(
     }
     folder = Path(out) if out else None
     request = rollout_request(training, as_overrides(overrides, flags), until, folder)
-    request = attrs.evolve(request, method=attrs.evolve(HYBRID, given=given), overwrite=overwrite)
-    return carry_out(request, out or False, quiet)
+    method = attrs.evolve(HYBRID, keywords={"given": given})
+    return carry_out(attrs.evolve(request, method=method, overwrite=overwrite), out or False, quiet)
 
 
 def _name(role: str, source: Any, given: dict[str, Any]) -> str:

@@ -10,7 +10,7 @@ import torch
 
 from corrix.runs.job import Computation, Job
 from corrix.runs.summary import describe
-from pde_core.errors import ProblemError, located
+from pde_core import ProblemError, located
 from pde_core.runtime.confinement import Confined
 
 if TYPE_CHECKING:

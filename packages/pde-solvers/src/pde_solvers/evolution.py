@@ -5,10 +5,9 @@ from collections.abc import Mapping, Sequence
 import attrs
 import sympy
 
+from pde_core import Partial, Problem, partial, partials
 from pde_core.language.operators import Slope, expanded
-from pde_core.problem import Problem
 from pde_core.structure import time_orders
-from pde_core.symbols import Partial, partial, partials
 from pde_core.terms import substituted
 from pde_solvers.stepping import Unfit
 

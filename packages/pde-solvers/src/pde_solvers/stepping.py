@@ -8,9 +8,8 @@ import sympy
 import torch
 from torch import Tensor
 
-from pde_core.errors import ProblemError
+from pde_core import ProblemError, Solution
 from pde_core.geometry.arrays import Floats
-from pde_core.running import Solution
 from pde_solvers.grids.grid import Grid
 
 Cells = tuple[int, ...]
@@ -158,7 +157,7 @@ class Implicit(Protocol):
     def sizes(self) -> Floats:
         """About how far each channel will move."""
 
-    def rate(self, start: Tensor, time: float, options: Options) -> Rate:
+    def short_of_poles(self, start: Tensor, time: float, options: Options) -> Rate:
         """uₜ on the grid of `start`. It is NaN where a pole lies between a state and that one."""
 
     def step_cost(self, cells: Cells) -> float:

@@ -10,8 +10,7 @@ from corrix.methods.registry import HYBRID, SIMULATE, SOLVE, Method
 from corrix.report.notation import understood
 from corrix.runs.launch import rehearse
 from corrix.runs.sources import expanded, find_source
-from pde_core.errors import ProblemError, located
-from pde_core.problem import Problem
+from pde_core import Problem, ProblemError, located
 
 
 @attrs.frozen

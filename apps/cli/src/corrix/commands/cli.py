@@ -15,8 +15,8 @@ from corrix.commands import options
 from corrix.commands.exits import BAD_INPUT, FAILED, SYSTEM_FAULT, exit_if
 from corrix.runs.messages import say
 from corrix.version import __version__
-from io_archive.errors import FormatError
-from pde_core.errors import Diverged, ProblemError
+from io_archive import FormatError
+from pde_core import Diverged, ProblemError
 
 _ON_A_FULL_DISK = " What was saved before is intact: free some space, and resume or repeat."
 

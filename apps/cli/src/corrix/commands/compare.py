@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from corrix.runs.job import Job, result_in
-from pde_core.errors import located
+from pde_core import located
 from pde_core.verdict.differences import compare
 
 

@@ -9,11 +9,9 @@ import torch
 from corrix.runs.csv_files import converted
 from corrix.runs.job import result_in
 from corrix.runs.sources import contents, reading
-from io_archive.tables import csv_header, csv_rows, read_csv_with_units
-from pde_core.errors import ProblemError, located
-from pde_core.formulas import evaluate
+from io_archive import csv_header, csv_rows, read_csv_with_units
+from pde_core import ProblemError, evaluate, located, partial
 from pde_core.language.measurements import points_in
-from pde_core.symbols import partial
 from pde_core.verdict.judgement import value_errors
 
 _ROWS_AT_ONCE = 1 << 16

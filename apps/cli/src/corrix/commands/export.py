@@ -8,14 +8,10 @@ import numpy as np
 
 from corrix.runs.folder import EXPORT, SERIES, TABLE, Folder
 from corrix.runs.job import result_in
-from io_archive.atomic import replacing
-from io_archive.paraview import Frame, write_series
-from io_archive.tables import csv_header, csv_rows
-from pde_core.errors import ProblemError
-from pde_core.geometry import Domain
+from io_archive import Frame, csv_header, csv_rows, replacing, write_series
+from pde_core import Domain, ProblemError, partial
 from pde_core.running import OnGrid
 from pde_core.runtime.lattices import frame_times, nodes, sample, ticks
-from pde_core.symbols import partial
 from pde_solvers.simulation.settings import read_counts
 
 MAX_POINTS = 10_000_000

@@ -9,7 +9,7 @@ from typer import Context, Option
 
 from corrix.commands import options
 from corrix.commands.exits import exit_if
-from pde_core.errors import located
+from pde_core import located
 
 app = typer.Typer(
     help="A coarse solver with a learned source term (INC).",

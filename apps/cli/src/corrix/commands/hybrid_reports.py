@@ -17,8 +17,8 @@ from inc_hybrid.hybrid.comparison import Comparison, compare
 from inc_hybrid.hybrid.noise import study
 from inc_hybrid.hybrid.scores import Score, StatisticsScore
 from inc_hybrid.hybrid.testbed import Testbed
-from io_archive.atomic import write_file
-from pde_core.problem import Problem
+from io_archive import write_file
+from pde_core import Problem
 
 
 def compare_modes(path: Path, seed: int, starts: int | None, device: str | None) -> str:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from pde_core.errors import ProblemError
+from pde_core import ProblemError
 
 ProblemName = Annotated[
     str, Argument(metavar="PROBLEM", help="A problem file, or the name of a bundled example.")

@@ -17,7 +17,7 @@ from corrix.runs.launch import Request, rehearse
 from corrix.runs.messages import say
 from corrix.runs.signals import deferred_signals, stop
 from corrix.runs.summary import VERDICTS, describe, read_summary, write_summary
-from pde_core.errors import ProblemError, located
+from pde_core import ProblemError, located
 from pde_core.verdict.differences import compare
 
 _REPORTED = ("verdict", "estimated_error", "error", "unknowns", "quantities")

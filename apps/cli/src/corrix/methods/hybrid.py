@@ -16,10 +16,8 @@ from inc_hybrid.hybrid.rollout import Rollout
 from inc_hybrid.hybrid.testbed import Testbed
 from inc_hybrid.hybrid.trained import Trained
 from inc_hybrid.hybrid.training import DEFAULT_STEPS, Training
-from pde_core.errors import ProblemError, located
-from pde_core.problem import Problem
+from pde_core import Problem, ProblemError, Run, located
 from pde_core.ranks import Ranks
-from pde_core.running import Run
 from pde_core.runtime.settings import as_table, read_settings, setting
 from scale_correction.soap import Soap
 

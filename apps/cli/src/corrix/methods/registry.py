@@ -3,13 +3,11 @@
 from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import attrs
 
-from pde_core.errors import ProblemError
-from pde_core.problem import Problem
-from pde_core.running import Run
+from pde_core import Problem, ProblemError, Run
 
 
 @attrs.frozen
@@ -18,25 +16,18 @@ class Method:
     module: str
     tables: tuple[str, ...]
     """Its tables in the problem file. The first has the key `device`."""
-    given: Mapping[str, Any] | None = attrs.field(default=None, eq=False)
-    """Objects from Python, by the names that stand in for their files in those tables."""
+    keywords: Mapping[str, Any] = attrs.field(factory=dict, eq=False)
+    """For the module's two functions: what Python gave in place of files."""
 
     def expand(self, problem: Problem, seconds: float | None) -> dict[str, dict[str, Any]]:
         """Its tables, checked and with every default filled in."""
-        return dict(
-            import_module(self.module).expand(_without_answers(problem), seconds, **self._keywords)
-        )
+        module = import_module(self.module)
+        return dict(module.expand(_without_answers(problem), seconds, **self.keywords))
 
     def start(self, problem: Problem, folder: Path | None) -> Run:
         """A run at step 0. `folder` is its own and need not exist; None keeps all in memory."""
-        run: Run = import_module(self.module).start(
-            _without_answers(problem), folder, **self._keywords
-        )
-        return run
-
-    @property
-    def _keywords(self) -> dict[str, Any]:
-        return {"given": self.given} if self.given else {}
+        module = import_module(self.module)
+        return cast(Run, module.start(_without_answers(problem), folder, **self.keywords))
 
     def on_device(self, device: str) -> dict[str, str]:
         return {f"{self.tables[0]}.device": device}

@@ -7,10 +7,8 @@ from typing import Any
 import attrs
 from torch import Tensor
 
-from io_archive.archive import ArchiveFormat
-from io_archive.errors import FormatError
-from pde_core.errors import ProblemError
-from pde_core.problem import Problem
+from io_archive import ArchiveFormat, FormatError
+from pde_core import Problem, ProblemError
 from pde_core.runtime.settings import as_table
 from pde_solvers.simulation.run import Simulation
 from pde_solvers.stepping import Unfit

@@ -6,7 +6,7 @@ from typing import Any
 import attrs
 
 from corrix.runs.threads import threads
-from pde_core.problem import Problem
+from pde_core import Problem
 from pde_core.ranks import Ranks
 from pde_core.runtime.settings import as_table
 from pinn_solver import (

@@ -12,7 +12,7 @@ import io_archive  # loads vtk only when a series is read
 from inc_hybrid.hybrid.settings import MAX_BYTES
 from inc_hybrid.hybrid.testbed import Testbed
 from inc_hybrid.hybrid.user_data import adopted, from_frames, on_the_grid
-from pde_core.errors import ProblemError
+from pde_core import ProblemError
 
 
 def read_trajectories(testbed: Testbed, source: Path | Tensor) -> Tensor:

@@ -8,10 +8,8 @@ import numpy as np
 from matplotlib.image import imsave
 
 from corrix.report.pictures import View, colour_scale, views
-from pde_core.problem import Problem
-from pde_core.running import Solution
+from pde_core import Problem, Solution, partial
 from pde_core.runtime.lattices import frame_times
-from pde_core.symbols import partial
 
 FRAMES = 21
 _POINTS = 96**2

@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from corrix.report.canvas import png, style
-from io_archive.atomic import write_file
+from io_archive import write_file
+from pde_core import Problem
 from pde_core.geometry import Place, Stream, uncovered
-from pde_core.problem import Problem
 
 _DOTS, _ARROWS = 1500, 24
 

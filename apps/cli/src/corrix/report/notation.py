@@ -6,8 +6,8 @@ import sympy
 import tomli_w
 
 from corrix.runs.job import Computation
+from pde_core import Problem
 from pde_core.language.notation import as_text
-from pde_core.problem import Problem
 
 _LONGEST = 400
 

@@ -24,10 +24,9 @@ from corrix.runs.folder import (
 )
 from corrix.runs.job import Job
 from corrix.runs.summary import figures
-from io_archive.atomic import write_file
-from pde_core.errors import Diverged, ProblemError
+from io_archive import write_file
+from pde_core import Diverged, ProblemError, partial
 from pde_core.running import InBoxes
-from pde_core.symbols import partial
 from pde_core.verdict.judgement import EstimatedErrors
 
 _FIELD_POINTS, _RESIDUAL_POINTS = 200**2, 90**2

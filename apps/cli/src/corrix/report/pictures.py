@@ -12,9 +12,7 @@ from matplotlib.ticker import FormatStrFormatter, NullLocator
 
 from corrix.report.canvas import panels
 from corrix.runs.history import History
-from pde_core.geometry import Domain, Stream
-from pde_core.problem import Problem
-from pde_core.running import Solution
+from pde_core import Domain, Problem, Solution, Stream
 from pde_core.runtime.lattices import frame_times, sample, ticks
 
 MOST_SHOWN = 9

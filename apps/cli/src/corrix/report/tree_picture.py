@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 
 from corrix.report.canvas import panels
 from corrix.report.pictures import View, views
-from pde_core.geometry import Domain
+from pde_core import Domain
 from pde_core.running import InBoxes, Solution
 
 

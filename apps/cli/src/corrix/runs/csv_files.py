@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from io_archive.tables import read_csv_with_units
-from io_archive.units import to_si
-from pde_core.errors import ProblemError
+from io_archive import read_csv_with_units, to_si
+from pde_core import ProblemError
 from pde_core.language.document import listed_fields
 from pde_core.symbols import AXES
 

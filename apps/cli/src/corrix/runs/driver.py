@@ -13,7 +13,7 @@ from corrix.runs.signals import deferred_signals, stop
 from corrix.runs.summary import describe, summarise, write_summary
 from corrix.runs.threads import threads
 from corrix.runs.torchrun import invite
-from pde_core.errors import Diverged
+from pde_core import Diverged
 from pde_core.ranks import Ranks
 
 CHECKPOINT_SECONDS = 2.0

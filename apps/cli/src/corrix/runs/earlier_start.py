@@ -8,13 +8,11 @@ import numpy as np
 
 from corrix.runs.job import Computation, result_in
 from corrix.runs.sources import Source
-from io_archive.tables import csv_header, csv_rows
+from io_archive import csv_header, csv_rows
+from pde_core import ProblemError, Stream, located, partial
 from pde_core.analysis.tabulation import last_state
-from pde_core.errors import ProblemError, located
-from pde_core.geometry import Stream
 from pde_core.geometry.arrays import lattice
 from pde_core.language.document import listed_fields, read_document
-from pde_core.symbols import partial
 
 _FILE = "start-from-a-run.csv"
 

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from corrix.runs.record import Record
 from corrix.runs.sources import INPUTS, Source
 from io_archive.atomic import PARTIAL, write_file
-from pde_core.errors import ProblemError
+from pde_core import ProblemError
 
 RUNS = Path("runs")
 ARCHIVE = "run.archive"

@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from io_archive.tables import csv_header, csv_rows
+from io_archive import csv_header, csv_rows
 
 DIGITS = 4
 

@@ -10,10 +10,8 @@ from corrix.methods.registry import Method, method_named
 from corrix.runs.folder import ARCHIVE, FRAMES, HISTORY, Folder
 from corrix.runs.messages import say
 from corrix.runs.record import Record
-from io_archive.atomic import write_file
-from pde_core.errors import located
-from pde_core.problem import Problem
-from pde_core.running import Assessment, Run, Solution
+from io_archive import write_file
+from pde_core import Assessment, Problem, Run, Solution, located
 from pde_core.runtime.parameters import Pinned, middles
 
 

@@ -14,9 +14,8 @@ from corrix.runs.job import Computation, Job, reopen
 from corrix.runs.messages import say
 from corrix.runs.record import Record
 from corrix.runs.sources import Source, expanded, find_source
-from pde_core.errors import ProblemError, located
+from pde_core import Problem, ProblemError, located
 from pde_core.language.document import METHOD_TABLES
-from pde_core.problem import Problem
 
 
 @attrs.frozen

@@ -8,10 +8,8 @@ import attrs
 from corrix.runs.history import History
 from corrix.runs.migrations import MIGRATIONS
 from corrix.runs.sources import Source
-from io_archive.archive import ArchiveFormat
-from io_archive.errors import FormatError
-from pde_core.errors import ProblemError
-from pde_core.running import Run
+from io_archive import ArchiveFormat, FormatError
+from pde_core import ProblemError, Run
 
 FORMAT = ArchiveFormat("corrix run", MIGRATIONS)
 

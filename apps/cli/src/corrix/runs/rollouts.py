@@ -13,7 +13,7 @@ from corrix.runs.job import Computation, Job, reopen
 from corrix.runs.launch import Request
 from corrix.runs.sources import reading
 from inc_hybrid import Trained
-from pde_core.errors import ProblemError
+from pde_core import ProblemError
 
 
 def trained_in(path: Path, device: str | None = "cpu") -> tuple[Job, Trained]:

@@ -11,14 +11,12 @@ import tomli_w
 
 from corrix.bundled import examples
 from corrix.runs.csv_files import read_columns
-from io_archive.errors import FormatError
-from io_archive.stl import read_stl, stl_text
-from io_archive.tables import csv_header, csv_rows
+from io_archive import FormatError, csv_header, csv_rows, read_stl, stl_text
+from pde_core import Problem, read_problem
 from pde_core.analysis.flaws import refuse_flaws
 from pde_core.errors import ProblemError, located, suggestion
 from pde_core.language.arrays import without_arrays
 from pde_core.language.document import MAX_CHARACTERS, laid_over, parse_document, read_document
-from pde_core.problem import Problem, read_problem
 
 MAX_FILE_BYTES = 256 * 2**20
 INPUTS = "inputs"

@@ -9,8 +9,8 @@ import orjson
 from corrix.runs.job import Computation
 from corrix.runs.sources import reading
 from corrix.version import __version__
-from io_archive.atomic import write_file
-from pde_core.errors import Diverged, ProblemError
+from io_archive import write_file
+from pde_core import Diverged, ProblemError
 from pde_core.runtime.parameters import middles
 from pde_core.verdict.differences import error_against_exact
 from pde_core.verdict.judgement import judge, with_error

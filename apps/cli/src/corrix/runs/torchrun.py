@@ -16,7 +16,7 @@ from torch import distributed
 
 from corrix.runs.folder import ARCHIVE, FRAMES, Folder
 from corrix.runs.job import Job, reopen
-from pde_core.errors import Diverged, ProblemError
+from pde_core import Diverged, ProblemError
 from pde_core.ranks import Ranks
 
 

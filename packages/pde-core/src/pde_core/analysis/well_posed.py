@@ -6,6 +6,7 @@ import sympy
 import torch
 from torch import Tensor
 
+from pde_core.analysis.given import typical_variables
 from pde_core.errors import ProblemError
 from pde_core.formulas import Formulas, located_values
 from pde_core.geometry import Stream, uncovered
@@ -47,8 +48,7 @@ def _trials(
 ) -> Tensor:
     """The values `(expressions, trials, n)` for several arbitrary values of the fields."""
     values = located_values(problem.coordinates, points, normals)
-    values |= problem.one_draw()
-    values |= {variable(name): points.new_tensor(guess) for name, guess in problem.unknowns.items()}
+    values |= {s: points.new_tensor([value]) for s, value in typical_variables(problem).items()}
     trials = points.new_tensor(_TRIAL_VALUES)[:, None]
     values |= {symbol: trials * (1 + n / 9) for n, symbol in enumerate(partials(*expressions))}
     return torch.stack([value.expand(len(trials), -1) for value in Formulas(expressions)(values)])
@@ -138,9 +138,7 @@ def _check_walls(problem: Problem) -> None:
     sloped = any(space_order(equation.residual) for equation in problem.equations)
     if sloped and not (domain.timed or conditions or domain.periodic):
         raise ProblemError("conditions: there are none; add some, such as boundary = ...")
-    if (
-        len(domain.space) == 1 and not domain.timed
-    ):  # an ODE in x may have all its conditions at one end
+    if len(domain.space) == 1 and not domain.timed:  # an ODE may have all conditions at one end
         ends = [piece in walls.pieces for c in conditions for piece in c.place.pieces]
         count = sum(ends) + max(ends.count(False) - needed, 0)  # an axis needs its own for symmetry
         if count < needed * len(walls.pieces):

@@ -87,13 +87,7 @@ def uncovered(domain: Domain, places: Sequence[Place]) -> Place | None:
 
 def tests_in(key: str) -> list[tuple[str, str]]:
     """Each name in `key` that a `where` covers, with the text of that test."""
-    found: list[tuple[str, str]] = []
-    waiting = []
-    for name, *test in _items(key):
-        waiting.append(name)
-        if test:
-            found, waiting = found + [(each, test[0]) for each in waiting], []
-    return found
+    return [(name, text) for name, text in _tested(key) if text is not None]
 
 
 def _with_cuts(domain: Domain, keys: Sequence[str], predicate: Predicate) -> Domain:
@@ -122,16 +116,21 @@ def _place(key: str, domain: Domain, claims: Sequence[_Claim]) -> Place:
 
 
 def _claims(key: str, domain: Domain, predicate: Predicate) -> list[_Claim]:
-    """A `where` applies to the names before it, back to the previous `where`."""
     claims: list[_Claim] = []
-    waiting: list[_Claim] = []
-    for name, *test in _items(key):
-        waiting += _named(name, domain)
-        if test:
-            mask = _on_arrays(predicate.test(test[0]))
-            claims += [(piece, _both(own, mask)) for piece, own in waiting]
-            waiting = []
-    return claims + waiting
+    for name, text in _tested(key):
+        named = _named(name, domain)
+        mask = None if text is None else _on_arrays(predicate.test(text))
+        claims += [(piece, _both(own, mask)) for piece, own in named]
+    return claims
+
+
+def _tested(key: str) -> list[tuple[str, str | None]]:
+    """A `where` applies to the names before it, back to the previous `where`."""
+    found, text = [], None
+    for name, *test in reversed(_items(key)):
+        text = test[0] if test else text
+        found.append((name, text))
+    return found[::-1]
 
 
 def _items(key: str) -> list[list[str]]:

@@ -60,7 +60,7 @@ def _samples(problem: Problem, piece: str) -> Rule:
     return Rule(points[kept], points.new_ones(int(kept.sum())), normals[kept])
 
 
-def _along_normal(problem: Problem, equation: Equation, field: str, order: int) -> sympy.Expr:
+def _along_normal(equation: Equation, field: str, order: int) -> sympy.Expr:
     """The coefficient of a field's first or second derivative across the wall."""
     symbols = (s for s in partials(equation.residual) if s.field == field and "t" not in s.axes)
     terms = (
@@ -85,7 +85,7 @@ def _entering(
     if not waves or len(fields) != len(waves):
         return 0
     entries = [e.residual.diff(partial(field, "t")) for e in waves for field in fields]
-    entries += [_along_normal(problem, e, field, 1) for e in waves for field in fields]
+    entries += [_along_normal(e, field, 1) for e in waves for field in fields]
     inside = problem.domain.interior(len(rule.points), Stream(0))[:, : len(problem.domain.space)]
 
     def speeds(where: Rule) -> Tensor:
@@ -110,7 +110,7 @@ def _diffusing(
         pure = [equation.residual.diff(s) for s in seconds if s.axes[0] == s.axes[1]]
         if any(s.field != field for s in seconds) or not pure:
             continue
-        terms = [_along_normal(problem, equation, field, order) for order in (2, 1)]
+        terms = [_along_normal(equation, field, order) for order in (2, 1)]
         values = rule.values(problem, [*terms, *pure], solution, times)
         diffusion, drift, along_axes = values[..., 0], values[..., 1], values[..., 2:]
         elliptic = values.isfinite().all(-1) & (along_axes.amin(-1) * along_axes.amax(-1) >= 0)

@@ -7,7 +7,8 @@ import math
 import torch
 from torch import Tensor
 
-from pde_core.compiling import Function, available, compiled
+from pde_core import compiling
+from pde_core.compiling import Function, compiled
 from pde_solvers.compilation.compiled_loop import CompiledLoop, Keep
 from pde_solvers.fourier import exponential
 from pde_solvers.fourier.real_basis import RealBasis, RealMatrix
@@ -34,7 +35,8 @@ class CompilableStepper(FourierStepper):
         products = self.products
         if not (products and products.symbols and self.options.device.type == "cpu"):
             return self
-        pays = available() and max(products.points) <= _MAX_POINTS[len(products.points)]
+        small = max(products.points) <= _MAX_POINTS[len(products.points)]
+        pays = small and compiling.available()
         return CompiledFourierStepper(self, products, self.options) if pays else self
 
 

@@ -10,11 +10,8 @@ import sympy
 import torch
 from torch import Tensor
 
-from pde_core.errors import ProblemError
+from pde_core import Partial, Problem, ProblemError, Solution, partials
 from pde_core.language.operators import jumping_flux
-from pde_core.problem import Problem
-from pde_core.running import Solution
-from pde_core.symbols import Partial, partials
 from pde_solvers.evolution import read_evolution
 from pde_solvers.fourier import exponential
 from pde_solvers.fourier.compiled import CompilableStepper

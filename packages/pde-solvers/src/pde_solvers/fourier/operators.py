@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from pde_core.symbols import Partial
+from pde_core import Partial
 from pde_solvers.compilation.adjoint import linear
 from pde_solvers.evolution import Evolution
 from pde_solvers.fourier.modes import Modes

@@ -7,9 +7,8 @@ from collections.abc import Sequence
 import attrs
 import sympy
 
+from pde_core import Flow, Problem
 from pde_core.language.operators import expanded
-from pde_core.problem import Problem
-from pde_core.structure import Flow
 from pde_core.symbols import SPACE, Partial, coordinate, partial, partials
 from pde_core.terms import Term, divergence_form, summands
 from pde_solvers.evolution import Evolution

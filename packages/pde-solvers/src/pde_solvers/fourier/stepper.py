@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from pde_core.symbols import Partial
+from pde_core import Partial
 from pde_solvers.fourier import exponential
 from pde_solvers.fourier.operators import ModeMatrix, Operators
 from pde_solvers.grids.pointwise import Pointwise, stacked

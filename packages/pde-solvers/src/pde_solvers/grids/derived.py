@@ -6,10 +6,8 @@ import attrs
 import sympy
 from torch import Tensor
 
+from pde_core import Partial, Problem, Solution, partials
 from pde_core.formulas import Formulas, located_values
-from pde_core.problem import Problem
-from pde_core.running import Solution
-from pde_core.symbols import Partial, partials
 from pde_core.terms import substituted
 from pde_solvers.grids.pointwise import TIME
 from pde_solvers.stepping import Options

@@ -8,7 +8,7 @@ import attrs
 import torch
 from torch import Tensor
 
-from pde_core.geometry import Domain
+from pde_core import Domain
 from pde_solvers.grids.interpolation import Nodes
 
 

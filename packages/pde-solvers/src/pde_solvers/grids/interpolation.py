@@ -7,7 +7,7 @@ import attrs
 import torch
 from torch import Tensor
 
-from pde_core.symbols import Partial
+from pde_core import Partial
 
 _GATHERED_AT_ONCE = 1 << 20
 

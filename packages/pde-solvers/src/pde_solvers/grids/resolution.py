@@ -2,25 +2,13 @@
 
 from collections.abc import Mapping
 
-import sympy
-import torch
-from torch import Tensor
-
+from pde_core import Problem
 from pde_core.analysis.features import find_features
 from pde_core.analysis.grading import AxisFeatures
-from pde_core.formulas import Formulas, located_values
-from pde_core.problem import Problem
 
 _FINEST = 1 << 14
 _AT_FIRST = 2
 """A first grid may be this many times coarser than its features ask: it is refined."""
-
-
-def sampled(problem: Problem, expressions: list[sympy.Expr], points: Tensor) -> Tensor:
-    """Field-free `expressions` at `points` `(n, d)`, as `(n, k)`, for one typical random draw."""
-    values = located_values(problem.coordinates, points)
-    values |= problem.one_draw()
-    return torch.stack(Formulas(expressions)(values), -1).nan_to_num(0, 0, 0)
 
 
 def resolving(problem: Problem, least: Mapping[str, int]) -> dict[str, int]:

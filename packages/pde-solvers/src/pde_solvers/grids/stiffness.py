@@ -8,7 +8,7 @@ import sympy
 from numpy.typing import NDArray
 from torch import Tensor
 
-from pde_core.symbols import partials
+from pde_core import partials
 from pde_solvers.grids.pointwise import Pointwise
 
 

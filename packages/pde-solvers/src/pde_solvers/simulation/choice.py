@@ -3,10 +3,9 @@
 import contextlib
 from collections.abc import Callable
 
+from pde_core import Problem, ProblemError
 from pde_core.analysis.features import Features
-from pde_core.errors import ProblemError
 from pde_core.language.operators import interfaces
-from pde_core.problem import Problem
 from pde_solvers.fourier.family import FourierFamily
 from pde_solvers.simulation.settings import Solver
 from pde_solvers.stepping import Family, Unfit

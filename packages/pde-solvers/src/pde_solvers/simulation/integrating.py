@@ -10,10 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pde_core import Diverged, Solution
 from pde_core.analysis.grading import COINCIDENT, AxisFeatures
-from pde_core.errors import Diverged
 from pde_core.geometry.arrays import Floats
-from pde_core.running import Solution
 from pde_solvers.simulation.levels import Level, Stored
 from pde_solvers.simulation.trajectory import Knots, Trajectory, knot
 from pde_solvers.stepping import Family, Implicit, Options, finite_start
@@ -171,7 +170,7 @@ class ImplicitMarch:
     def _begun(self, level: Level, progress: _Progress, stop: float) -> Integrator:
         grid, start = self._family.grid(level.cells), progress.time
         margin = min(self._margin, (stop - start) / 4)
-        unclamped = self._family.rate(progress.state, start + margin, self._options)
+        unclamped = self._family.short_of_poles(progress.state, start + margin, self._options)
 
         def rate(state: Tensor, elapsed: float) -> Tensor:
             """On an edge itself, a test of the time could go either way."""

@@ -6,8 +6,7 @@ from typing import Any, Literal, Protocol
 import attrs
 from torch import Tensor
 
-from pde_core.errors import ProblemError
-from pde_core.running import Solution
+from pde_core import ProblemError, Solution
 from pde_solvers.stepping import Cells
 
 
@@ -63,6 +62,13 @@ class Frames:
     def clear(self) -> None:
         for key in [key for key in self.store if key.startswith(f"{self.number}-")]:
             del self.store[key]
+
+
+def within_run(times: Tensor, start: float, end: float, span: float) -> Tensor:
+    """`times`, of which none may miss `start` to `end` by over a millionth of the whole `span`."""
+    if times.max() > end + 1e-6 * span or times.min() < start - 1e-6 * span:
+        raise ProblemError(f"the run covers only t = {start:g} to {end:g}")
+    return times.clamp(start, end)
 
 
 Stored = tuple[Level, Frames]

@@ -10,9 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pde_core import Diverged, ProblemError, Solution
 from pde_core.analysis.grading import AxisFeatures, Grading
-from pde_core.errors import Diverged, ProblemError
-from pde_core.running import Solution
 from pde_core.runtime.memory import require_memory
 from pde_solvers.grids.interpolation import lagrange_weights
 from pde_solvers.simulation.levels import Level, Stored

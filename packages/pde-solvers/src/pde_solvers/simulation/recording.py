@@ -9,10 +9,9 @@ import sympy
 import torch
 from torch import Tensor
 
-from pde_core.errors import ProblemError
-from pde_core.running import Solution
-from pde_core.symbols import Partial, partial
+from pde_core import Partial, Solution, partial
 from pde_solvers.grids.interpolation import Nodes, lagrange_weights
+from pde_solvers.simulation.levels import within_run
 from pde_solvers.simulation.schedule import Schedule
 from pde_solvers.stepping import Cells
 
@@ -86,9 +85,7 @@ class Recording:
     def _snapped(self, times: Tensor, steps: Tensor) -> Tensor:
         """Times within round-off of a step become that step's, and then need no other."""
         span = self.schedule.end - self.schedule.start
-        if times.max() > self.end + 1e-6 * span or times.min() < self.times[0] - 1e-6 * span:
-            raise ProblemError(f"the run covers only t = {self.times[0]:g} to {self.end:g}")
-        times = times.clamp(self.times[0], self.end)
+        times = within_run(times, self.times[0], self.end, span)
         nearest = steps[torch.searchsorted(steps, times - 1e-12 * span).clamp(max=len(steps) - 1)]
         return torch.where((nearest - times).abs() <= 1e-12 * span, nearest, times)
 

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pde_core import ProblemError
 from pde_core.analysis.grading import AxisFeatures, Grading, Span
-from pde_core.errors import ProblemError
 
 MAX_STEPS = 10**8
 _TICKS = 1 << 60

@@ -6,7 +6,7 @@ from typing import Literal
 
 import attrs
 
-from pde_core.errors import ProblemError
+from pde_core import ProblemError
 from pde_core.runtime.settings import between, positive, setting
 from pde_solvers.stepping import Cells
 

@@ -7,8 +7,7 @@ import attrs
 import sympy
 from torch import Tensor
 
-from pde_core.running import Solution
-from pde_core.symbols import Partial
+from pde_core import Partial, Solution
 from pde_solvers.simulation.levels import Level, Stored
 from pde_solvers.stepping import Cells, Examining, Family, Options
 

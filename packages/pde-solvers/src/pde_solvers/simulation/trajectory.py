@@ -9,11 +9,10 @@ import sympy
 import torch
 from torch import Tensor
 
-from pde_core.errors import ProblemError
+from pde_core import Partial, Solution, partial
 from pde_core.geometry.arrays import Floats
-from pde_core.running import Solution
-from pde_core.symbols import Partial, partial
 from pde_solvers.grids.interpolation import lagrange_weights
+from pde_solvers.simulation.levels import within_run
 from pde_solvers.stepping import Cells
 
 _NODES = (1 - np.cos(np.pi * (np.arange(4) + 0.5) / 4)) / 2
@@ -85,12 +84,8 @@ class Trajectory:
         totals = {symbol: points.new_zeros(len(points)) for symbol in wanted}
         if not wanted or not len(points):
             return totals
-        (start, stop), times = self.bounds, points[:, -1].numpy()
-        if times.max() > self.end + 1e-6 * (stop - start) or times.min() < start - 1e-6 * (
-            stop - start
-        ):
-            raise ProblemError(f"the run covers only t = {start:g} to {self.end:g}")
-        times = times.clip(start, self.end)
+        start, stop = self.bounds
+        times = within_run(points[:, -1], start, self.end, stop - start).numpy()
         for number, in_frame in _groups(np.searchsorted(self.ends, times)):
             knots = self._knots(number)
             following = np.searchsorted(knots[:, 0], times[in_frame]).clip(1, len(knots) - 1)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from pde_core.symbols import Partial, partial
+from pde_core import Partial, partial
 from pde_solvers.grids.grid import Grid
 from pde_solvers.grids.interpolation import Nodes
 from pde_solvers.stepping import Options

@@ -10,12 +10,11 @@ import sympy
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
+from pde_core import Problem, Solution
 from pde_core.analysis.features import find_features
 from pde_core.analysis.grading import CELLS_PER_LAYER
 from pde_core.geometry.arrays import Floats
 from pde_core.language.operators import expanded
-from pde_core.problem import Problem
-from pde_core.running import Solution
 from pde_core.scaling import find_scales
 from pde_core.symbols import Where, coordinate, partial, partials
 from pde_solvers.evolution import Evolution, read_evolution

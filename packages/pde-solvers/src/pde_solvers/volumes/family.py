@@ -5,10 +5,8 @@ import math
 
 from torch import Tensor
 
+from pde_core import Problem, ProblemError, partial
 from pde_core.analysis.blurring import blurred
-from pde_core.errors import ProblemError
-from pde_core.problem import Problem
-from pde_core.symbols import partial
 from pde_solvers.grids import runge_kutta
 from pde_solvers.grids.pointwise import Pointwise, stacked
 from pde_solvers.grids.runge_kutta import TABLEAUS, ExplicitStepper, Method

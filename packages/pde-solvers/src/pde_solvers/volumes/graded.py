@@ -6,14 +6,13 @@ import math
 import torch
 from torch import Tensor
 
+from pde_core import Problem, Solution
 from pde_core.analysis.features import Features
 from pde_core.analysis.grading import Grading
-from pde_core.problem import Problem
-from pde_core.running import Solution
 from pde_core.symbols import SPACE, coordinate, partials
 from pde_solvers.grids.derived import WithDefinitions
 from pde_solvers.grids.grid import Axis, Grid
-from pde_solvers.stepping import Cells, Options, Rate, Unfit
+from pde_solvers.stepping import Cells, Options, Unfit
 from pde_solvers.volumes import costs
 from pde_solvers.volumes.discretisation import LEAST_CELLS, MAX_UNKNOWNS
 from pde_solvers.volumes.family import VolumeFamily
@@ -53,9 +52,6 @@ class GradedFamily(VolumeFamily):
 
     def grid(self, cells: Cells) -> Grid:
         return self._grid(tuple(cells))
-
-    def rate(self, start: Tensor, time: float, options: Options) -> Rate:
-        return self.short_of_poles(start, time, options)
 
     def step_cost(self, cells: Cells) -> float:
         size = math.prod(cells) * len(self.channels)

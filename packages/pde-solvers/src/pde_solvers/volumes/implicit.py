@@ -9,7 +9,7 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
-from pde_core.errors import Diverged
+from pde_core import Diverged
 from pde_core.geometry.arrays import Floats
 from pde_solvers.grids.grid import Grid
 from pde_solvers.grids.jacobian import cell_jacobian

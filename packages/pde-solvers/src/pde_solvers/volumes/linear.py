@@ -9,7 +9,7 @@ import scipy.sparse
 from scipy.linalg.lapack import dpteqr
 from scipy.sparse.linalg import bicgstab, splu
 
-from pde_core.errors import Diverged
+from pde_core import Diverged
 from pde_core.geometry.arrays import Floats
 from pde_solvers.grids.grid import Grid
 

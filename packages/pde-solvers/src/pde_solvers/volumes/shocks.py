@@ -10,17 +10,14 @@ import sympy
 import torch
 from torch import Tensor
 
-from pde_core.geometry import Stream
+from pde_core import Problem, Solution, Stream, evaluate
 from pde_core.language.operators import Slope, expanded, interfaces
-from pde_core.problem import Problem
-from pde_core.running import Solution
 from pde_core.symbols import Partial, Where, coordinate, differentiate, partial, partials
 from pde_core.terms import Term, divergence_form, substituted
 from pde_solvers.evolution import Evolution, read_evolution
 from pde_solvers.grids import runge_kutta
 from pde_solvers.grids.grid import Grid
 from pde_solvers.grids.pointwise import Pointwise, stacked
-from pde_solvers.grids.resolution import sampled
 from pde_solvers.grids.runge_kutta import ExplicitStepper
 from pde_solvers.grids.stiffness import Linearisation, largest
 from pde_solvers.stepping import Cells, Options, Unfit
@@ -102,7 +99,8 @@ def expects_shocks(problem: Problem) -> bool:
 
     def size(expressions: Sequence[sympy.Expr]) -> float:
         at_start = [substituted(each, starts) for each in expressions]
-        return float(sampled(problem, at_start, points).abs().max())
+        values = evaluate(problem, at_start, points, given=problem.one_draw())
+        return float(values.nan_to_num(0, 0, 0).abs().max())
 
     length = max(high - low for low, high in map(domain.bounds.__getitem__, law.fluxes))
     # A forcing f builds up speeds of √(f L) from rest.

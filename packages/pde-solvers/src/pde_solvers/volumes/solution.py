@@ -8,7 +8,7 @@ import attrs
 import torch
 from torch import Tensor
 
-from pde_core.symbols import Partial, partial
+from pde_core import Partial, partial
 from pde_solvers.grids.interpolation import Nodes, interpolate
 from pde_solvers.volumes.differences import Differences, Line
 

@@ -6,8 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pde_core.errors import Diverged
-from pde_core.symbols import partial
+from pde_core import Diverged, partial
 from pde_solvers.grids.pointwise import Pointwise
 from pde_solvers.stepping import Cells, Options
 from pde_solvers.volumes.discretisation import Discretisation

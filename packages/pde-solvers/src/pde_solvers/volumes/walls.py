@@ -7,10 +7,9 @@ import sympy
 import torch
 from torch import Tensor
 
+from pde_core import Place, Problem, Stream
 from pde_core.analysis.blurring import blurred
 from pde_core.analysis.given import on_piece
-from pde_core.geometry import Place, Stream
-from pde_core.problem import Problem
 from pde_core.symbols import Partial, normal, partial, partials
 from pde_solvers.grids.grid import Grid
 from pde_solvers.grids.pointwise import Pointwise
@@ -94,17 +93,8 @@ def _rule(
     derivatives = [residual.diff(value), residual.diff(slope)]
     others = tuple(symbol for symbol in symbols if symbol.field != value.field)
     linear = not any(each.has(value, slope) for each in derivatives)
-    return Rule(
-        text,
-        place,
-        residual,
-        value,
-        slope,
-        others,
-        linear,
-        Pointwise([residual, *derivatives]),
-        conserving,
-    )
+    terms = Pointwise([residual, *derivatives])
+    return Rule(text, place, residual, value, slope, others, linear, terms, conserving)
 
 
 class Wall:
