@@ -7,6 +7,7 @@ numbers whichever the user chose.
 import functools
 import statistics
 from collections.abc import Collection, Mapping
+from typing import Any
 
 import attrs
 import numpy as np
@@ -241,8 +242,9 @@ def _saturation(probe: Probe, field: str, scales: Scales) -> float:
 
 def _waking(relations: list[tuple[Probe, sympy.Expr]], field: str, scales: Scales) -> float:
     """If nothing holds the level of `field` near 0, as with T⁴: where something does. Else 0."""
-    value, found = partial(field), []
-    raised = attrs.evolve(scales, offsets={**scales.offsets, field: _LADDER})
+    value, found = partial(field), list[Tensor]()
+    offsets: dict[str, Any] = {**scales.offsets, field: _LADDER}
+    raised = attrs.evolve(scales, offsets=offsets)
     for probe, residual in (each for each in relations if each[1].has(value)):
         others = {other: size for other, size in scales.sizes.items() if other != field}
         if probe([residual.diff(value)], scales, others)[0].any():

@@ -162,7 +162,7 @@ def _unknown(plan: Plan, estimate: Estimate, found: Mapping[str, float]) -> Iter
         n for n, times in zip(found, estimate.magnifications) if not times < _UNDETERMINED
     ]:
         fault = f"tell {' and '.join(loose)} apart" if loose[1:] else f"determine {loose[0]}"
-        yield f"The data cannot {fault}. Fix a value, or measure something else."
+        yield f"The data cannot {fault}. Check the sign of the guess, fix a value, or measure more."
     for (name, value), share in zip(found.items(), estimate.deviations.tolist(), strict=True):
         if name not in loose and not share < plan.problem.tolerance:
             yield (

@@ -109,10 +109,14 @@ class Plan:
         return find_features(self.problem, self.scales.variables)
 
     def crowding(self, window: Domain, training: bool = False) -> Crowding:
-        """A flow's layers have points of their own. In a plane, most are singular points, where
-        the residual is unbounded and would take over the `training`."""
+        """In `training`, layers count only after a sudden start along a line.
+
+        Others may not be there, or are singular points whose residual would take over the loss.
+        A flow's have points of their own.
+        """
         wanted = self.training.narrow_features or not training
-        layers = not self.flow and (len(window.space) < 2 or not training)
+        sudden = window.timed and len(window.space) < 2 and bool(self.features["t"].layers)
+        layers = sudden if training else not self.flow
         return Crowding.of(window, self.features if wanted else {}, layers)
 
     @functools.cached_property
