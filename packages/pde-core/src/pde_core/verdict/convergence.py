@@ -41,7 +41,9 @@ def remaining_error(
     True
     """
     if len(values) > 4 and resolutions[-1] <= 2 * resolutions[-3]:  # small strides magnify noise
-        resolutions, values = resolutions[::-2][::-1], values[::-2][::-1]
+        steadier = remaining_error(resolutions[::-2][::-1], values[::-2][::-1], noise)
+        if steadier is not None:
+            return steadier
     every, resolutions = resolutions, resolutions[-3:]
     before, last = values[-2] - values[-3], values[-1] - values[-2]
     if not np.isfinite(before + last):

@@ -138,13 +138,14 @@ class ImplicitMarch:
     def _taken_up(self, level: Level, earlier: Stored | None) -> _Progress:
         if self.at:
             return _Progress(self.at["time"], self.at["state"], Ranges(*self.at["ranges"].numpy()))
-        expected = self._family.sizes
+        state = finite_start(self._family.initial(level.cells, self._options))
+        ranges = Ranges.at(state, self._family.sizes)
         if earlier:
             knots = earlier[1][len(earlier[0].ends) - 1].numpy()
-            values = knots[:, 1:].reshape(len(knots), 2, len(expected), -1)[:, 0]
-            expected = np.where((moved := np.ptp(values, axis=(0, 2))) > 0, moved, expected)
-        state = finite_start(self._family.initial(level.cells, self._options))
-        return _Progress(self._time.low, state, Ranges.at(state, expected))
+            states = knots[:, 1:].reshape(len(knots), 2, state.shape[1], -1)[:, 0]
+            volumes = self._family.grid(earlier[0].cells).volumes
+            ranges = ranges.informed_by(states, volumes.flatten().numpy())
+        return _Progress(self._time.low, state, ranges)
 
     def _step(self, level: Level, progress: _Progress) -> bool:
         """Whether it ends on a stop."""

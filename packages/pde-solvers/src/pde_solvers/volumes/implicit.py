@@ -20,6 +20,9 @@ _HUGE = 1e100
 _AT_REST = 1e-6
 """Until a channel has moved, this share of its expected size stands in for its range."""
 
+_OVER_THE_SPREAD = 10
+"""A range is usually within this many times the spread, which then changes nothing."""
+
 _DECAYED = 1e-9
 """A decay is followed digit for digit down to this share of the range."""
 
@@ -29,25 +32,44 @@ _NEGLIGIBLE = 1e-4
 
 @attrs.frozen(eq=False)
 class Ranges:
-    """Of each channel `(channels,)`: the extremes so far, and the size that is expected."""
+    """What errors are measured against. Each entry is `(channels,)`, and no offset counts."""
 
     low: Floats
     high: Floats
+    """With `low`, the extremes so far."""
     expected: Floats
+    """How far the channel is expected to move."""
+    mean: Floats
+    spread: Floats
+    """With `mean`, over the volume: far less than the range, if that is of a small hot spot."""
 
     @classmethod
     def at(cls, state: Tensor, expected: Floats) -> "Ranges":
         values = state.reshape(len(expected), -1).numpy()
-        return cls(values.min(1), values.max(1), expected)
+        return cls(values.min(1), values.max(1), expected, values.mean(1), expected * math.inf)
+
+    def informed_by(self, states: Floats, volumes: Floats) -> "Ranges":
+        """With the sizes of a coarser run's `states` `(times, channels, cells)`."""
+        moved, shares = np.ptp(states, axis=(0, 2)), volumes / volumes.sum()
+        means = states @ shares
+        spread = np.sqrt((states - means[..., None]) ** 2 @ shares).max(0) + np.ptp(means, axis=0)
+        expected = np.where(moved > 0, moved, self.expected)
+        return Ranges(
+            self.low, self.high, expected, means[-1], np.maximum(spread, _DECAYED * expected)
+        )
 
     def widened(self, values: Floats) -> "Ranges":
         low, high = np.minimum(self.low, values.min(1)), np.maximum(self.high, values.max(1))
-        return Ranges(low, high, self.expected)
+        return attrs.evolve(self, low=low, high=high)
 
     def scale(self, values: Floats) -> Floats:
-        """What errors in `values` `(channels, cells)` are measured against. No offset counts."""
+        """For each of `values` `(channels, cells)`."""
         span, least = self.high - self.low, _AT_REST * self.expected
-        return np.where(span < least, least, np.minimum(span, abs(values).max(1) + _DECAYED * span))
+        whole = np.where(
+            span < least, least, np.minimum(span, abs(values).max(1) + _DECAYED * span)
+        )
+        own = _OVER_THE_SPREAD * (self.spread[:, None] + abs(values - self.mean[:, None]))
+        return np.minimum(whole[:, None], own)
 
 
 class Integrator:
@@ -118,8 +140,8 @@ class Integrator:
     def allowed(self, values: Floats) -> Floats:
         """The error that a step may make in each of `values`."""
         channels = values.reshape(self._shape[1], -1)
-        scale = self._tolerance * self.ranges.scale(channels) + _ROUND_OFF * abs(channels).max(1)
-        return np.repeat(scale, channels.shape[1])
+        noise = _ROUND_OFF * abs(channels).max(1, keepdims=True)
+        return np.ravel(self._tolerance * self.ranges.scale(channels) + noise)
 
     def _slope(self, time: float, values: Floats) -> Floats:
         with torch.inference_mode():
