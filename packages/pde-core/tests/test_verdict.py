@@ -104,6 +104,14 @@ def test_transport_needs_its_condition_on_the_inflow(wall, trusted):
     assert found.trusted == trusted and (trusted or "missing on x_min" in found.reasons[0])
 
 
+@pytest.mark.parametrize(
+    ("walls", "trusted"), [("x_min, y_min", True), ("x_max, y_max", True), ("x_min", False)]
+)
+def test_steady_transport_needs_one_end_of_every_path(walls, trusted):
+    problem = stated("u_x + u_y = 0", SQUARE, f'"{walls}" = "u = sin(x - y)"')
+    assert verdict(problem, "sin(x - y)").trusted == trusted
+
+
 @pytest.mark.parametrize(("source", "trusted"), [(1, True), (1.001, False)])
 def test_a_field_with_no_level_needs_sources_that_balance(source, trusted):
     problem = stated(f"-lap(u) = {source}", SQUARE, 'x_max = "u_n = -1"\nboundary = "u_n = 0"')

@@ -115,6 +115,27 @@ def test_an_uptake_never_crosses_its_pole(half):
     assert_right(found, math.sqrt(100 * (1 - half * math.log(1 + 1 / half))))
 
 
+@pytest.mark.parametrize(
+    ("equation", "start", "end"),
+    [
+        ("u_t = where(u < 3, 1, 0) - u/10", '"u = 0"', 3),
+        ("u_tt = -u - 0.3*sign(u_t)", '["u = 1", "u_t = 0"]', -0.2),
+    ],
+    ids=["thermostat", "dry friction"],
+)
+def test_a_state_slides_along_a_switch(equation, start, end):
+    assert_right(judged(equation, "t = [0, 10]", f"initial = {start}", 'value = "u"'), end)
+
+
+def test_a_faint_sound_on_a_large_pressure_is_judged_like_any_other():
+    conditions = 'initial = ["u = 101325 + 2e-5*sin(pi*x)", "u_t = 0"] | boundary = "u = 101325"'
+    signal = 'value = "u - 101325", at = [0.5]'
+    assert_right(
+        judged("u_tt = u_xx", f"{LINE} | t = [0, 0.25]", conditions, signal, frames=5),
+        2e-5 * 0.5**0.5,
+    )
+
+
 def test_latent_heat_holds_a_front_back():
     """Neumann's solution for a Stefan number of 1 has its front at 2 · 0.6201 √t."""
     conditions = 'initial = "u = 0" | x_min = "u = 2" | x_max = "u_n = 0"'

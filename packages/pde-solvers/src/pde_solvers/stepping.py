@@ -157,8 +157,11 @@ class Implicit(Protocol):
     def sizes(self) -> Floats:
         """About how far each channel will move."""
 
-    def short_of_poles(self, start: Tensor, time: float, options: Options) -> Rate:
-        """uₜ on the grid of `start`. It is NaN where a pole lies between a state and that one."""
+    def short_of_poles(self, start: Tensor, time: float, options: Options, bands: Floats) -> Rate:
+        """uₜ on the grid of `start`. It is NaN where a pole lies between a state and that one.
+
+        A switch in a field acts over the channel's entry of `bands`.
+        """
 
     def step_cost(self, cells: Cells) -> float:
         """The nominal seconds of one step, with its share of the factorisations."""

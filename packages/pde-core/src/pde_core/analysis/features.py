@@ -38,7 +38,7 @@ _SUDDEN = 0.01
 """A sudden start is followed from this share of the duration on."""
 
 _AT_A_JUMP = 1 / 8
-_AT_A_JUNCTION = (1, 1, 1e-3, 1 / 40)
+_AT_A_JUNCTION = (1, 1, 1e-3, 1 / 200)
 """The share of a feature's width that cells take at its edge in a plane or a solid, and by the
 number of dimensions where a given value ends: the flux there goes as 1/√r."""
 

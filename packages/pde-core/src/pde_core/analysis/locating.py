@@ -89,10 +89,14 @@ def roots(level: sympy.Expr, low: float, high: float) -> list[float]:
 
 
 def is_curved(branch: Where) -> bool:
-    """Whether it jumps on a surface that no one axis crosses squarely. `abs` has only a kink."""
+    """Whether it jumps on a surface that no one axis crosses squarely."""
+    return len(branch.args[0].free_symbols) > 1 and not is_kink(branch)
+
+
+def is_kink(branch: Where) -> bool:
+    """Whether it is `abs`, `min` or `max`, which do not jump."""
     level, a, b = branch.args
-    kink = level in (a - b, b - a) or level == a == -b
-    return len(level.free_symbols) > 1 and not kink
+    return bool(level in (a - b, b - a) or level == a == -b)
 
 
 def _levels(node: sympy.Expr) -> Iterator[sympy.Expr]:

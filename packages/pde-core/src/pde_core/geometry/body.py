@@ -87,7 +87,7 @@ class Body:
         return exposed
 
     def _fit(self) -> None:
-        """Shrink the hull onto the boundary, and take the volume from the divergence theorem."""
+        """Shrink the hull onto the boundary, and take the volume."""
         if not self.patches:
             raise ProblemError(_EMPTY)
         outline = np.concatenate([patch.outline() for patch in self.patches])
@@ -100,15 +100,19 @@ class Body:
             beyond = np.where(sign * levels >= reach - self.slack, sign * levels, np.inf)
             ends.append(sign * np.min([beyond.min(axis=0), reach + margin, sign * end], axis=0))
         self.hull = Box(*ends)
-        centre = (self.hull.low + self.hull.high) / 2
-        rules = (patch.quadrature() for patch in self.patches)
-        moment = sum(weights @ ((points - centre) * normals) for points, normals, weights in rules)
-        self.volume = float(np.mean(moment))
+        self.volume = self.enclosed(order=2)
         self.fill = min(self.volume / float(np.prod(self.hull.high - self.hull.low)), 0.99)
         if self.fill < LEAST_FILL:
             raise ProblemError(
                 f"fills under {LEAST_FILL:g} of its bounding box, which is the limit"
             )
+
+    def enclosed(self, order: int) -> float:
+        """The volume by the divergence theorem, with a Gauss rule of this order on the boundary."""
+        centre = (self.hull.low + self.hull.high) / 2
+        rules = (patch.quadrature(order) for patch in self.patches)
+        moment = sum(weights @ ((points - centre) * normals) for points, normals, weights in rules)
+        return float(np.mean(moment))
 
     def _members(self, points: Floats, skip: str = "") -> dict[str, Flags]:
         """The inside test of each shape. `skip`, and shapes far from all the points, hold none."""

@@ -48,9 +48,11 @@ def remaining_error(
     before, last = values[-2] - values[-3], values[-1] - values[-2]
     if not np.isfinite(before + last):
         return None
-    if before * last <= 0 or abs(last) <= noise:  # no order can be read from a zigzag
+    if before * last <= 0:  # no order can be read from a zigzag
         return max(SAFETY * abs(last), abs(before) / 8, noise)
     if (order := observed_order(resolutions, before, last)) < _SLOWEST:
+        if abs(last) <= noise:
+            return noise
         # Where two errors of opposite sign cancel for a while, the step before was far larger.
         earlier = abs(values[-3] - values[-4]) if len(every) > 3 else 0
         stalled = earlier < _CANCELLING * max(abs(before), abs(last))

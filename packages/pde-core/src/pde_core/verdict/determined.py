@@ -1,5 +1,7 @@
 """Is this the only answer? Conditions that are missing, and data that contradict each other."""
 
+import itertools
+
 import attrs
 import sympy
 import torch
@@ -42,12 +44,40 @@ def missing_conditions(problem: Problem, solution: Solution, features: Features)
         )
         if torch.as_tensor(needed > given).any():
             bare.append(piece)
+    bare += _without_inflow(problem, solution)
     if not bare:
         return []
     return [
-        f"A condition is missing on {', '.join(bare)}: something enters or diffuses there, and the"
+        f"A condition is missing on {', '.join(dict.fromkeys(bare))}: something enters or diffuses there, and the"
         " file does not say what. Any value would give another solution."
     ]
+
+
+def _without_inflow(problem: Problem, solution: Solution) -> list[str]:
+    """Steady transport has no direction, so either end of its paths may be given."""
+    walls, bare = uncovered(problem.domain, []), []
+    for equation in problem.equations if not problem.domain.timed else ():
+        carried = {symbol.field for symbol in partials(equation.residual) if symbol.axes}
+        if walls is None or len(carried) > 1 or space_order(equation.residual) != 1:
+            continue
+        (field,) = carried
+        open_pieces: dict[int, list[str]] = {1: [], -1: []}
+        own = [
+            c.place for c in problem.conditions if field in (s.field for s in partials(c.residual))
+        ]
+        rules = {piece: _samples(problem, piece) for piece in walls.pieces}
+        drift = [_along_normal(equation, field, 1)]
+        speeds = {
+            piece: rule.values(problem, drift, solution, None)[:, 0]
+            for piece, rule in rules.items()
+        }
+        least = _STANDING * torch.cat([*speeds.values()]).abs().max()
+        for (piece, rule), sign in itertools.product(rules.items(), open_pieces):
+            given = sum(place.holds(piece, rule.points).long() for place in own)
+            if ((sign * speeds[piece] < -least) & (given == 0)).any():
+                open_pieces[sign].append(piece)
+        bare += min(open_pieces.values(), key=len)
+    return bare
 
 
 def _samples(problem: Problem, piece: str) -> Rule:

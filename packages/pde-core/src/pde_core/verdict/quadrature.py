@@ -91,7 +91,7 @@ def interior_rule(
     if not domain.is_box and len(free) == len(domain.space):
         in_space = attrs.evolve(domain, bounds={axis: domain.bounds[axis] for axis in free})
         points, weights = scattered(in_space, features, _SCATTERED, Stream(int(rough)))
-        return Rule(points, weights * domain.volume)
+        return Rule(points, weights * (domain.body.enclosed(1) if rough else domain.volume))
     faces, order = _faces(features, free, len(free), rough)
     while order > 1 and math.prod(order * len(each) for each in faces.values()) > _MOST_NODES:
         order -= 1

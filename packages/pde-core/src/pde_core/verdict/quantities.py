@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 
 import attrs
+import numpy as np
 import sympy
 import torch
 from torch import Tensor
@@ -13,15 +14,17 @@ from pde_core.analysis.grading import COINCIDENT, AxisFeatures, Grading
 from pde_core.errors import located
 from pde_core.geometry import Stream
 from pde_core.language.quantities import Quantity, quantity_symbol, read_quantities
-from pde_core.running import Solution, variables_of
+from pde_core.running import Solution, frames_of, variables_of
 from pde_core.statement import Problem
-from pde_core.verdict.quadrature import Rule, interior_rule, scattered, surface_rule
+from pde_core.verdict.quadrature import Rule, instants, interior_rule, scattered, surface_rule
 
 NEGLIGIBLE = 1e-4
 """A quantity that lies, with its error, under this share of its gross amount is a zero."""
 
 _BESIDE = 8 * COINCIDENT
-_SWEEP = 1024
+_SWEEP, _HISTORY = 1024, 16
+"""The points in space, or else in time, at which a gross amount is sought."""
+
 _ZOOMS, _ZOOM_POINTS = 5, 256
 
 
@@ -103,9 +106,13 @@ def _measured(problem: Problem, solution: Solution, quantity: Quantity, rough: b
         return Amount(float(weights @ found), float(weights @ found.abs()))
     rule = attrs.evolve(rule, widths=None)
     if quantity.kind == "value":
-        sweep = scattered(domain, features, _SWEEP if domain.space else 1, Stream(0))[0]
-        points = torch.cat([rule.points, sweep[:, : len(domain.space)]])
-        found = values(Rule(points, points.new_ones(len(points))))
+        if domain.space:
+            sweep = scattered(domain, features, _SWEEP, Stream(0))[0][:, : len(domain.space)]
+            points = torch.cat([rule.points, sweep])
+            found = values(Rule(points, points.new_ones(len(points))))
+        else:
+            times = np.append(at["t"], instants(features["t"], _HISTORY, frames_of(solution)))
+            found = rule.values(problem, [quantity.expression], solution, times).flatten()
         return Amount(float(found[0]), float(found.nan_to_num(0, 0, 0).abs().max()))
     sign = 1 if quantity.kind == "max" else -1
     found, points = sign * values(rule), rule.points

@@ -13,6 +13,7 @@ import sympy
 import torch
 from torch import Tensor
 
+from pde_core.analysis.blurring import is_switch
 from pde_core.analysis.features import Features
 from pde_core.analysis.given import prescribes
 from pde_core.formulas import evaluate
@@ -23,7 +24,7 @@ from pde_core.running import Solution, frames_of
 from pde_core.scaling import find_scales
 from pde_core.statement import Condition, Equation, Problem
 from pde_core.structure import MOST_TERMS, expanded_terms
-from pde_core.symbols import Partial, coordinate, normal, partial, partials
+from pde_core.symbols import Partial, Where, coordinate, normal, partial, partials
 from pde_core.terms import Term, divergence_form, summands
 from pde_core.verdict.norm import Probes
 from pde_core.verdict.quadrature import Rule, instants, interior_rule, surface_rule
@@ -79,8 +80,25 @@ class Audit:
         nets, gross = self._balance(equation, *parts, rough=True)
         if (leak := float(abs(nets).sum())) > allowed * gross / 2:
             rough_nets, (nets, gross) = nets, self._balance(equation, *parts, rough=False)
-            leak = max(float(abs(nets).sum() - 2 * abs(nets - rough_nets).sum()), 0.0)
+            unsure = 2 * float(abs(nets - rough_nets).sum()) + self._switching(parts[0], allowed)
+            leak = max(float(abs(nets).sum()) - unsure, 0.0)
         return 2 * leak / gross if gross else 0.0
+
+    def _switching(self, terms: list[sympy.Expr], share: float) -> float:
+        """What switches could add, were the fields off by `share`. A state may slide along one."""
+        switches = {each for term in terms for each in term.atoms(Where) if is_switch(each)}
+        values = partials(*(each.args[0] for each in switches))
+        if not values:
+            return 0.0
+        total, (times, shares) = sympy.Add(*terms), self._moments
+        sides = []
+        for sign in (1, -1):
+            off = {value: value + sign * share * self._variation(value) for value in values}
+            moved = {each: Where(each.args[0].xreplace(off), *each.args[1:]) for each in switches}
+            sides.append(total.xreplace(moved))
+        rule = interior_rule(self.problem.domain, self.features, {}, True)
+        gaps = rule.values(self.problem, [sides[0] - sides[1]], self.solution, times)[..., 0].abs()
+        return float((shares * (gaps.nan_to_num(0, 0) @ rule.weights)).sum())
 
     def _balance(
         self, equation: Equation, inner: list[sympy.Expr], outer: list[sympy.Expr], rough: bool

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from pde_core import Partial, Problem, ProblemError, Solution, partials
 from pde_core.language.operators import jumping_flux
+from pde_core.verdict.norm import ROUND_OFF
 from pde_solvers.evolution import read_evolution
 from pde_solvers.fourier import exponential
 from pde_solvers.fourier.compiled import CompilableStepper
@@ -42,7 +43,7 @@ _MOST_OVERSAMPLED, _MOST_SAMPLES = 32, 1 << 20
 _INTERPOLATION = {1: (4, 256, 10), 2: (2, 128, 10), 3: (2, 48, 8)}
 """By dimensions: how many times finer a series is tabulated, the least nodes, and the stencil."""
 
-_MEAN_WEIGHT = 1e-14
+_MEAN_WEIGHT = ROUND_OFF**2
 """Of the mean's power in the variance, so that round-off on a constant does not look rough."""
 
 _UNBALANCED = 1e-4

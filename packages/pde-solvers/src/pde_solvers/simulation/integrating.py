@@ -24,6 +24,9 @@ _TOLERANCE, _TIGHTENING = 1e-4, 2.5
 _TOLERANCE_OF_ODES, _TIGHTENING_OF_ODES, _TIGHTEST = 1e-5, 5 / 3, 1e-12
 """Tenfold from level to level."""
 
+_BAND = 30
+"""A switch acts over this many times the tolerance, and so sharpens from level to level."""
+
 _BETWEEN_KNOTS = 3
 """How many times the tolerance a cubic may miss a step by."""
 
@@ -118,7 +121,13 @@ class ImplicitMarch:
             return torch.from_numpy(knot(bounds[0], start, 0 * start)).expand(2, -1)
 
         return Trajectory(
-            bounds, list(level.ends), level.cells, frame, in_space, self._options.draws
+            bounds,
+            list(level.ends),
+            level.cells,
+            frame,
+            in_space,
+            self._options.draws,
+            self._family.channels,
         )
 
     def step_times(self, level: Level) -> None:
@@ -171,7 +180,6 @@ class ImplicitMarch:
     def _begun(self, level: Level, progress: _Progress, stop: float) -> Integrator:
         grid, start = self._family.grid(level.cells), progress.time
         margin = min(self._margin, (stop - start) / 4)
-        unclamped = self._family.short_of_poles(progress.state, start + margin, self._options)
 
         def rate(state: Tensor, elapsed: float) -> Tensor:
             """On an edge itself, a test of the time could go either way."""
@@ -181,6 +189,10 @@ class ImplicitMarch:
         tolerance = max(_TOLERANCE_OF_ODES / level.resolution**_TIGHTENING_OF_ODES, _TIGHTEST)
         if level.cells:
             tolerance = _TOLERANCE / max(level.resolution, 0.5) ** _TIGHTENING
+        bands = _BAND * tolerance * progress.ranges.expected
+        unclamped = self._family.short_of_poles(
+            progress.state, start + margin, self._options, bands
+        )
         first = self._sizes.get(start, math.inf) / 8
         return Integrator(
             rate, grid, progress.state, progress.ranges, tolerance, stop - start, first

@@ -13,6 +13,7 @@ from torch import Tensor
 from pde_core import Diverged, ProblemError, Solution
 from pde_core.analysis.grading import AxisFeatures, Grading
 from pde_core.runtime.memory import require_memory
+from pde_core.verdict.norm import ROUND_OFF
 from pde_solvers.grids.interpolation import lagrange_weights
 from pde_solvers.simulation.levels import Level, Stored
 from pde_solvers.simulation.recording import STENCIL, Recording
@@ -33,6 +34,9 @@ from pde_solvers.wrapping import quickest
 _PIECE_SECONDS = 0.3
 _WORTH_COMPILING = 30.0
 _HUGE = 1e100
+_PART_OF_A_STEP = 0.382
+"""The golden section, which no period divides."""
+
 _FIRST_STEPS = 32
 _OVER_EFFORT = 20
 """A level is given up once it would cost this many times the effort."""
@@ -63,6 +67,7 @@ class ExplicitMarch:
     ) -> None:
         self.family, self.schedule, self.options = family, schedule, options
         self._time, self._own_step = time, given.dt is not None
+        self._channels = family.channels if given.graded else ()
         self._limit = _OVER_EFFORT * given.effort
         self._stepper = functools.lru_cache(maxsize=4)(self._build)
         self._at: Position | None = None
@@ -122,7 +127,14 @@ class ExplicitMarch:
 
         onwards, counts = functools.partial(self.stepped, level), level.counts[:reached]
         return Recording(
-            self.schedule, counts, level.cells, frame, onwards, in_space, options.draws
+            self.schedule,
+            counts,
+            level.cells,
+            frame,
+            onwards,
+            in_space,
+            options.draws,
+            self._channels,
         )
 
     def step_times(self, level: Level) -> Tensor:
@@ -185,7 +197,7 @@ class ExplicitMarch:
 
         An exponential integrator can be exact with steps far longer than the period of a wave.
         """
-        states, share = [at.state], 0.382
+        states, share = [at.state], _PART_OF_A_STEP
         for step in range(STENCIL - 1):
             states.append(self.stepped(level, states[-1], at.interval, step, 1))
         dt = self.schedule.dt(at.interval, level.counts[at.interval])
@@ -195,7 +207,9 @@ class ExplicitMarch:
         weights = lagrange_weights(torch.arange(STENCIL).double()[None] - share).to(true)
         values = torch.cat(states).flatten(2).transpose(0, 1)
         misses = (weights @ values - true.flatten(2).transpose(0, 1)).square().mean((1, 2)).sqrt()
-        spread = values.std((1, 2)) + 1e-6 * values.abs().amax((1, 2)) + 1e-9 * values.abs().max()
+        spread, size = values.std((1, 2)), values.abs().amax((1, 2))
+        # A channel that is zero but for round-off has no measure of its own.
+        spread = spread.where(spread > ROUND_OFF * size, size) + ROUND_OFF * size.max()
         # A run interpolates in the middle of its stencils, which is several times better.
         return float((misses / spread).nan_to_num(0).max()) / 4
 

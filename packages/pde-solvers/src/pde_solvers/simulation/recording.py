@@ -2,7 +2,7 @@
 
 import bisect
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 import attrs
 import sympy
@@ -16,6 +16,18 @@ from pde_solvers.simulation.schedule import Schedule
 from pde_solvers.stepping import Cells
 
 STENCIL = 6
+
+
+def through_channels(symbol: Partial, channels: Collection[str]) -> tuple[Partial, int]:
+    """What to ask of a state, and how often to differentiate that in time.
+
+    A rate that is itself a channel is read from there, where no offset costs it digits.
+    """
+    order = symbol.axes.count("t")
+    held = max(
+        n for n in range(order + 1) if not n or partial(symbol.field, "t" * n).label in channels
+    )
+    return partial(partial(symbol.field, "t" * held).label, symbol.axes.strip("t")), order - held
 
 
 @attrs.frozen
@@ -34,6 +46,7 @@ class Recording:
     """From a state, its interval and its step in that, onwards by some steps."""
     in_space: Callable[[Tensor, float], Solution]
     variables: Mapping[sympy.Symbol, Tensor]
+    channels: Collection[str] = ()
 
     @property
     def times(self) -> tuple[float, ...]:
@@ -53,8 +66,9 @@ class Recording:
         order = indices[:, 0].argsort(stable=True)
         indices, places = indices[order], points[order, :-1]
         offsets = nodes.positions[indices] - times[order, None]
-        spatial = {symbol: partial(symbol.field, symbol.axes.strip("t")) for symbol in wanted}
-        weights = {n: lagrange_weights(offsets, n) for n in {s.axes.count("t") for s in wanted}}
+        parts = {symbol: through_channels(symbol, self.channels) for symbol in wanted}
+        spatial = list(dict.fromkeys(asked for asked, _ in parts.values()))
+        weights = {n: lagrange_weights(offsets, n) for n in {n for _, n in parts.values()}}
         needed = torch.stack(list(weights.values())).ne(0).any(0)
         first = indices[:, 0].contiguous()
         totals = {symbol: points.new_zeros(len(points)) for symbol in wanted}
@@ -63,10 +77,10 @@ class Recording:
             rows = torch.arange(*window.tolist())
             rows = rows[needed[rows, step - first[rows]]]
             solution = self.in_space(state, float(nodes.positions[step]))
-            values = solution.partials(places[rows], list(dict.fromkeys(spatial.values())))
-            for symbol, total in totals.items():
-                weight = weights[symbol.axes.count("t")][rows, step - first[rows]]
-                total[order[rows]] += weight * values[spatial[symbol]]
+            values = solution.partials(places[rows], spatial)
+            for symbol, (asked, derivative) in parts.items():
+                weight = weights[derivative][rows, step - first[rows]]
+                totals[symbol][order[rows]] += weight * values[asked]
         return totals
 
     def _stencils(self, nodes: Nodes, times: Tensor) -> Tensor:

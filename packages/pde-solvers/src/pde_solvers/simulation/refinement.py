@@ -176,6 +176,8 @@ class Ladder:
             # Chaos: more resolution only puts off the moment at which two runs part.
             lost = len(recent) == 3 and min(recent) > _APART and recent[0] < _LOST_GAIN * recent[-1]
             return _WHILE_LOST if lost else 1
+        if recent[1:] and recent[-1] > recent[-2] and error < _MARGIN * self.tolerance:
+            return 0  # round-off, beside a large offset
         slow = bool(recent[1:]) and recent[-2] < _SLOW_GAIN * recent[-1]
         if self.graded or (slow and results[-1].counts):
             return _FOR_A_MARGIN if error > _MARGIN * self.tolerance else _FOR_THE_TARGET
@@ -197,6 +199,11 @@ class Ladder:
             return _WHILE_GAINING
         if excess > _MARGIN:
             return _FOR_A_MARGIN
+        # A small number passes as a zero, but is worth its digits if it clearly is none.
+        for name, error in self.quantity_errors(levels).items():
+            value = abs(results[-1].quantities[name][0])
+            if self.tolerance * value < (error or 0) < _MARGIN * value:
+                return _FOR_A_MARGIN
         return _FOR_DIGITS if excess * self.tolerance > self.target else 0
 
     def _fits(self, level: Level, share: float) -> bool:

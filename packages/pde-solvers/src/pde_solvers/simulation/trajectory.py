@@ -9,10 +9,11 @@ import sympy
 import torch
 from torch import Tensor
 
-from pde_core import Partial, Solution, partial
+from pde_core import Partial, Solution
 from pde_core.geometry.arrays import Floats
 from pde_solvers.grids.interpolation import lagrange_weights
 from pde_solvers.simulation.levels import within_run
+from pde_solvers.simulation.recording import through_channels
 from pde_solvers.stepping import Cells
 
 _NODES = (1 - np.cos(np.pi * (np.arange(4) + 0.5) / 4)) / 2
@@ -67,6 +68,7 @@ class Trajectory:
     frame: Callable[[int], Tensor]
     in_space: Callable[[Floats, float], Solution]
     variables: Mapping[sympy.Symbol, Tensor]
+    channels: Sequence[str]
 
     @property
     def end(self) -> float:
@@ -105,20 +107,20 @@ class Trajectory:
     def _within(
         self, pair: Floats, places: Tensor, times: Floats, wanted: Sequence[Partial]
     ) -> dict[Partial, Tensor]:
-        spatial = {symbol: partial(symbol.field, symbol.axes.strip("t")) for symbol in wanted}
+        parts = {symbol: through_channels(symbol, self.channels) for symbol in wanted}
+        spatial = list(dict.fromkeys(asked for asked, _ in parts.values()))
 
         def at(time: float) -> dict[Partial, Tensor]:
-            solution = self.in_space(between(pair[0], pair[1], time), time)
-            return solution.partials(places, list(dict.fromkeys(spatial.values())))
+            return self.in_space(between(pair[0], pair[1], time), time).partials(places, spatial)
 
-        if set(spatial.values()) == set(wanted) and not np.ptp(times):
-            return at(float(times[0]))
+        if not np.ptp(times) and not any(order for _, order in parts.values()):
+            now = at(float(times[0]))
+            return {symbol: now[asked] for symbol, (asked, _) in parts.items()}
         nodes = pair[0, 0] + _NODES * (pair[1, 0] - pair[0, 0])
         values, offsets = [*map(at, nodes.tolist())], torch.from_numpy(nodes - times[:, None])
         found = {}
-        for symbol in wanted:
-            order = symbol.axes.count("t")
-            samples = torch.stack([each[spatial[symbol]] for each in values], 1)
+        for symbol, (asked, order) in parts.items():
+            samples = torch.stack([each[asked] for each in values], 1)
             change = (lagrange_weights(offsets, order) * (samples - samples[:, :1])).sum(1)
             found[symbol] = change if order else change + samples[:, 0]
         return found

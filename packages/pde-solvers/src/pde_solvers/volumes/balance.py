@@ -9,7 +9,7 @@ import sympy
 import torch
 from torch import Tensor
 
-from pde_core.analysis.blurring import blurred
+from pde_core.analysis.blurring import band, blurred, softened
 from pde_core.language.operators import Slope, interfaces
 from pde_core.symbols import Partial, Where, coordinate, partial, partials
 from pde_core.terms import summands
@@ -128,7 +128,9 @@ class Balance:
                 (local if body.has(Partial) else given)[row] += factor * body
         self.symbols = [symbol for symbol in partials(*local) if symbol not in self.fluxes]
         if conserving:
-            local, given = [*map(blurred, local)], [*map(blurred, given)]
+            local, given = [softened(blurred(each)) for each in local], [*map(blurred, given)]
+        bands = {band(partial(name)): channel for channel, name in enumerate(channels)}
+        self.bands = {symbol: bands[symbol] for symbol in partials(*local) if symbol in bands}
         self.local, self.sources = Pointwise(local), Sources(given, separate=conserving)
 
     def points(self, cells: Cells) -> int | None:
@@ -150,6 +152,7 @@ class Rates:
             (name, self.lines[flux.axis], flux.on(grid, self.lines[flux.axis], options))
             for name, flux in balance.fluxes.items()
         ]
+        self._sharp = torch.zeros(len(balance.channels), dtype=options.dtype, device=options.device)
         self._sources = balance.sources.on(grid, options, balance.points(grid.cells))
 
     def differences(self, state: Tensor, time: float | Tensor) -> Differences:
@@ -157,8 +160,13 @@ class Rates:
         return Differences(fields, time, self.lines, self.walls)
 
     def __call__(self, state: Tensor, time: float | Tensor) -> Tensor:
+        return self.softened(state, time, self._sharp)
+
+    def softened(self, state: Tensor, time: float | Tensor, bands: Tensor) -> Tensor:
+        """With each switch spread over `bands` `(channels,)`, if the balance is conserving."""
         differences = self.differences(state, time)
         values = {symbol: differences.at_centres(symbol) for symbol in self.balance.symbols}
+        values |= {symbol: bands[channel] for symbol, channel in self.balance.bands.items()}
         values |= {name: line.divergence(flux(differences)) for name, line, flux in self._fluxes}
         local = stacked(self._local(values, time), self.grid.cells)
         return functools.reduce(torch.add, [source(time) for source in self._sources], local)

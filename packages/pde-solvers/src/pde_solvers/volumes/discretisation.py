@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import attrs
 import numpy as np
 import sympy
+import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
@@ -106,11 +107,18 @@ class Discretisation:
             ]
         )
 
-    def short_of_poles(self, start: Tensor, time: float, options: Options) -> Rate:
+    def short_of_poles(
+        self, start: Tensor, time: float, options: Options, bands: Floats | None = None
+    ) -> Rate:
         """The right-hand side, but NaN once a denominator has another sign than at `start`."""
         rates = self.rates_for(start, options)
+        plain: Rate = (
+            rates
+            if bands is None
+            else functools.partial(rates.softened, bands=torch.from_numpy(bands))
+        )
         if not self._denominators:
-            return rates
+            return plain
         evaluation = Pointwise(self._denominators).on(rates.grid, rates.grid.centres, options)
 
         def denominators(state: Tensor, time: float) -> Tensor:
@@ -121,7 +129,7 @@ class Discretisation:
 
         def rate(state: Tensor, time: float) -> Tensor:
             crossed = (denominators(state, time) * signs < 0).any()
-            return rates(state, time) * math.nan if crossed else rates(state, time)
+            return plain(state, time) * math.nan if crossed else plain(state, time)
 
         return rate
 
