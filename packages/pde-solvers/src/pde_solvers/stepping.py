@@ -163,6 +163,9 @@ class Implicit(Protocol):
         A switch in a field acts over the channel's entry of `bands`.
         """
 
+    def extrapolated(self, fine: Tensor, coarse: Tensor, options: Options) -> Solution:
+        """From the steady states of two grids, without the error of second order."""
+
     def step_cost(self, cells: Cells) -> float:
         """The nominal seconds of one step, with its share of the factorisations."""
 

@@ -40,7 +40,8 @@ def remaining_error(
     >>> remaining_error([1, 2, 4], [0.0, 0.7, 1.4]) is None
     True
     """
-    if len(values) > 4 and resolutions[-1] <= 2 * resolutions[-3]:  # small strides magnify noise
+    # Small strides magnify noise, so take every other, unless that reaches back to the first.
+    if len(values) > 5 and resolutions[-1] <= 2 * resolutions[-3]:
         steadier = remaining_error(resolutions[::-2][::-1], values[::-2][::-1], noise)
         if steadier is not None:
             return steadier
@@ -49,7 +50,8 @@ def remaining_error(
     if not np.isfinite(before + last):
         return None
     if before * last <= 0:  # no order can be read from a zigzag
-        return max(SAFETY * abs(last), abs(before) / 8, noise)
+        shrunk = abs(before) * (resolutions[1] / resolutions[2]) ** 3
+        return max(SAFETY * abs(last), shrunk, noise)
     if (order := observed_order(resolutions, before, last)) < _SLOWEST:
         if abs(last) <= noise:
             return noise

@@ -23,6 +23,8 @@ class Level:
     outcome: Literal["running", "finished", "failed"] = "running"
     stored: bool = True
     """Whether its frames are still there."""
+    builds_on: int | None = None
+    """The number of a coarser level that its solution is extrapolated with."""
     ends: list[float] = attrs.field(factory=list)
     """With implicit steps, the time that each frame reaches."""
     difference: float | None = None

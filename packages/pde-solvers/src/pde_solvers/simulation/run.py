@@ -263,7 +263,8 @@ class Simulation:
         if level is not None:
             self._levels.append(level)
             return
-        kept = [stored[1].number for stored in (self._result, self._companion) if stored]
+        shown = [stored for stored in (self._result, self._companion) if stored]
+        kept = {number for each, frames in shown for number in (frames.number, each.builds_on)}
         for number, each in enumerate(self._levels):
             if number not in kept:
                 each.stored = False

@@ -8,8 +8,8 @@ import sympy
 from torch import Tensor
 
 from pde_core import Partial, Solution
-from pde_solvers.simulation.levels import Level, Stored
-from pde_solvers.stepping import Cells, Examining, Family, Options
+from pde_solvers.simulation.levels import Frames, Level, Stored
+from pde_solvers.stepping import Cells, Examining, Family, Implicit, Options
 
 
 @attrs.frozen
@@ -49,12 +49,24 @@ class SteadySolve:
         )
         if isinstance(family, Examining):
             level.softest = family.softest(state, self._options)
+        # A graded solid cannot afford the cells that second order alone would take.
+        if (
+            earlier
+            and level.role == "result"
+            and len(level.cells) == 3
+            and isinstance(family, Implicit)
+        ):
+            level.builds_on = earlier[1].number
         self.within = 1.0
         return 1, {}
 
     def solution(self, stored: Stored) -> Solution:
         level, frames = stored
-        base = self._family.solution(frames[0], 0.0, self._options)
+        if level.builds_on is not None and isinstance(self._family, Implicit):
+            coarse = Frames(frames.store, level.builds_on)[0]
+            base = self._family.extrapolated(frames[0], coarse, self._options)
+        else:
+            base = self._family.solution(frames[0], 0.0, self._options)
         return SteadyState(base, level.cells, self._options.draws)
 
     def step_times(self, level: Level) -> None:

@@ -16,7 +16,7 @@ from pde_solvers.stepping import Cells, Options, Unfit
 from pde_solvers.volumes import costs
 from pde_solvers.volumes.discretisation import LEAST_CELLS, MAX_UNKNOWNS
 from pde_solvers.volumes.family import VolumeFamily
-from pde_solvers.volumes.solution import VolumeSolution
+from pde_solvers.volumes.solution import Extrapolated, VolumeSolution
 
 _GROWTH = (1, 0.25, 0.5, 0.9)
 """Of the first grid, by the number of dimensions. Each refinement divides it."""
@@ -74,6 +74,13 @@ class GradedFamily(VolumeFamily):
     def solution(self, state: Tensor, time: float, options: Options) -> Solution:
         base = VolumeSolution(self.rates_for(state, options).differences(state, time))
         return WithDefinitions(base, self.evolution.defined, self.problem, time, options)
+
+    def extrapolated(self, fine: Tensor, coarse: Tensor, options: Options) -> Solution:
+        first, second = (
+            VolumeSolution(self.rates_for(state, options).differences(state, 0.0))
+            for state in (fine, coarse)
+        )
+        return Extrapolated(first, second, (fine.numel() / coarse.numel()) ** (1 / (fine.ndim - 2)))
 
     @functools.cached_property
     def _separates(self) -> bool:

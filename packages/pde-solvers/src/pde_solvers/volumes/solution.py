@@ -25,7 +25,7 @@ class VolumeSolution:
     def __init__(self, state: Differences) -> None:
         self._state, self._lines = state, list(state.lines.values())
         self._table = functools.cache(self._new_table)
-        self._limits = functools.cache(self._new_limits)
+        self.limits = functools.cache(self._new_limits)
 
     def partials(self, points: Tensor, wanted: Sequence[Partial]) -> dict[Partial, Tensor]:
         """Values `(n,)` at `points` `(n, d)`."""
@@ -33,14 +33,25 @@ class VolumeSolution:
         for symbol in wanted:
             nodes, table = self._table(symbol.field, symbol.axes[:1])
             values = interpolate(nodes, table, points, symbol.axes[1:], _CUBIC)
-            found[symbol] = values if symbol.axes else values.clamp(*self._limits(symbol.field))
+            found[symbol] = values if symbol.axes else values.clamp(*self.limits(symbol.field))
         return found
 
     def _new_limits(self, field: str) -> tuple[float, float]:
-        """A cubic must overshoot no extreme on a wall, nor give a concentration a wrong sign."""
-        (least, most), cells = self._table(field, "")[1].aminmax(), self._state.fields[field]
-        low = float(least) if least < cells.min() else 0 if least >= 0 else -math.inf
-        return low, float(most) if most > cells.max() else 0 if most <= 0 else math.inf
+        """A cubic must overshoot no extreme that a wall prescribes, nor invent another sign."""
+        state, given = self._state, [self._state.fields[field].new_zeros(0)]
+        for (index, side), wall in state.walls.items():
+            line = self._lines[index]
+            values = line.end(state.extended(field, line.axis.name), side)[0]
+            given.append(values[wall.prescribed(field)])
+        every = [state.fields[field], *(state.extended(field, name) for name in state.lines)]
+        least, most = (
+            min(float(each.min()) for each in every),
+            max(float(each.max()) for each in every),
+        )
+        walls = torch.cat(given)
+        low = least if (walls == least).any() else 0 if least >= 0 else -math.inf
+        high = most if (walls == most).any() else 0 if most <= 0 else math.inf
+        return low, high
 
     def _new_table(self, field: str, axis: str) -> _Table:
         return self._slopes(field, self._state.lines[axis]) if axis else self._values(field)
@@ -71,3 +82,19 @@ class VolumeSolution:
         nodes = [each.axis.nodes(each.axis.centres) for each in self._lines]
         nodes[line.index] = attrs.evolve(nodes[line.index], positions=axis.faces[kept])
         return nodes, slopes.index_select(line.dim, kept.nonzero()[:, 0])
+
+
+@attrs.frozen
+class Extrapolated:
+    """Richardson's extrapolation from two grids, of which `fine` has `ratio` times the cells."""
+
+    fine: VolumeSolution
+    coarse: VolumeSolution
+    ratio: float
+
+    def partials(self, points: Tensor, wanted: Sequence[Partial]) -> dict[Partial, Tensor]:
+        found, coarse = (each.partials(points, wanted) for each in (self.fine, self.coarse))
+        for symbol, fine in found.items():
+            values = fine + (fine - coarse[symbol]) / (self.ratio**2 - 1)
+            found[symbol] = values if symbol.axes else values.clamp(*self.fine.limits(symbol.field))
+        return found

@@ -1,5 +1,6 @@
 """Conditions on the sides of a box: Dirichlet, Neumann, Robin, or any g(u, ∂u/∂n) = 0."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 
 import attrs
@@ -161,6 +162,12 @@ class Wall:
                 changes.append(torch.where(share > 0, share * (wall - rest), 0))
         assert rest is not None
         return sum(changes, rest)
+
+    def prescribed(self, field: str) -> Tensor:
+        """The faces on which a condition gives the field's value outright."""
+        rules = self._bound.get(field, ())
+        masks = (share > 0 for rule, share, _ in rules if not rule.residual.has(rule.slope))
+        return functools.reduce(torch.logical_or, masks, torch.zeros(self.shape, dtype=torch.bool))
 
     def levels(self, field: str, time: float) -> list[Tensor]:
         """The uniform values of a field that would satisfy its conditions here: first guesses."""
