@@ -1,7 +1,10 @@
+from .analysis.features import Features as Features
+from .analysis.features import find_features as find_features
 from .derivatives import Partials as Partials
 from .errors import Diverged as Diverged
 from .errors import ProblemError as ProblemError
 from .errors import located as located
+from .errors import suggestion as suggestion
 from .formulas import Formulas as Formulas
 from .formulas import evaluate as evaluate
 from .formulas import located_values as located_values
@@ -10,18 +13,25 @@ from .geometry import Place as Place
 from .geometry import Stream as Stream
 from .problem import make_problem as make_problem
 from .problem import read_problem as read_problem
+from .ranks import Ranks as Ranks
 from .running import Assessment as Assessment
 from .running import Companion as Companion
 from .running import Run as Run
 from .running import Solution as Solution
+from .scaling import Probe as Probe
+from .scaling import Scales as Scales
+from .scaling import find_scales as find_scales
 from .statement import Condition as Condition
 from .statement import Equation as Equation
 from .statement import Problem as Problem
 from .structure import Flow as Flow
 from .symbols import Partial as Partial
+from .symbols import Where as Where
 from .symbols import coordinate as coordinate
+from .symbols import normal as normal
 from .symbols import partial as partial
 from .symbols import partials as partials
+from .symbols import variable as variable
 from .verdict.judgement import Verdict as Verdict
 from .verdict.judgement import judge as judge
 

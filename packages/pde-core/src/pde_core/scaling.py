@@ -17,12 +17,13 @@ from torch import Tensor
 
 from pde_core.analysis.crowding import Crowding
 from pde_core.analysis.features import find_features
+from pde_core.analysis.given import typical_variables
 from pde_core.formulas import Formulas, located_values
 from pde_core.geometry import Place, Stream
 from pde_core.language.operators import jumping_flux
 from pde_core.statement import Problem
 from pde_core.structure import principal_part
-from pde_core.symbols import Partial, partial, partials, variable
+from pde_core.symbols import Partial, partial, partials
 
 _SAMPLES, _CROWDED_SAMPLES = 256, 4096
 _ROUND_OFF = 1e-13  # a spread or an imbalance under this share of its terms is none
@@ -119,9 +120,7 @@ def find_scales(problem: Problem, seed: int = 0) -> Scales:
         axis: (high - low) / (2 if axis == "t" else np.pi)
         for axis, (low, high) in problem.domain.bounds.items()
     }
-    drawn = problem.one_draw(seed)
-    variables = {symbol: float(value) for symbol, value in drawn.items()}
-    variables |= {variable(name): guess for name, guess in problem.unknowns.items()}
+    variables = typical_variables(problem, seed)
     scales = Scales(dict.fromkeys(problem.fields, 0.0), {}, lengths, variables)
     scales = attrs.evolve(scales, flatness=_flatness(problem, scales))
     crowding = Crowding.of(problem.domain, find_features(problem, variables))
@@ -138,10 +137,7 @@ def find_scales(problem: Problem, seed: int = 0) -> Scales:
             sizes[field] = spread
     # In a driven flow, pressure takes up the body forces.
     driven = {}
-    if (flow := problem.flow) and set(flow.velocity) & {
-        *sizes,
-        *filter(offsets.get, offsets),
-    }:
+    if (flow := problem.flow) and any(c in sizes or offsets.get(c) for c in flow.velocity):
         speed = max(max(sizes.get(c, 0), abs(offsets.get(c, 0))) for c in flow.velocity)
         # All but those that vary with another field: buoyancy can outgrow a gentle start.
         carried = {f: size for f, size in sizes.items() if f not in (*flow.velocity, flow.pressure)}
@@ -157,15 +153,12 @@ def find_scales(problem: Problem, seed: int = 0) -> Scales:
                 sizes[field] = max(sizes.get(field, 0.0), demand)
     while found := _coupled(relations, set(problem.fields) - set(sizes), scales, sizes):
         sizes |= found
-    for field in problem.fields:
-        sizes[field] = (
-            sizes.get(field) or abs(scales.offsets[field]) or _saturation(inside, field, scales)
-        )
-    sizes = {field: sizes[field] for field in problem.fields}
+    sizes = {
+        field: sizes.get(field) or abs(scales.offsets[field]) or _saturation(inside, field, scales)
+        for field in problem.fields
+    }
     scales = attrs.evolve(scales, sizes=sizes)
-    for field in (
-        f for f in problem.fields if f not in offsets and f not in problem.unknown_fields
-    ):
+    for field in (f for f in problem.fields if f not in offsets | dict(problem.unknown_fields)):
         if level := _waking(relations, field, scales):
             sizes[field] = max(sizes[field], _ROUGH * level)
             scales = attrs.evolve(scales, offsets={**scales.offsets, field: level})

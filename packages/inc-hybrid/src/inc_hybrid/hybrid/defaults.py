@@ -5,9 +5,7 @@ import math
 import attrs
 
 from inc_hybrid.hybrid.settings import MAX_BYTES, HybridSettings
-from pde_core import compiling
-from pde_core.errors import ProblemError
-from pde_core.problem import Problem
+from pde_core import Problem, ProblemError, compiling
 from pde_core.runtime.settings import filled
 from pde_solvers.simulation.settings import read_cells
 from pde_solvers.stepping import Cells, Family, Options, Staggered

@@ -13,8 +13,7 @@ from inc_hybrid.hybrid.losses import GROWING, Following, Matching
 from inc_hybrid.hybrid.testbed import Testbed
 from inc_hybrid.hybrid.trajectories import Trajectories
 from inc_hybrid.hybrid.unrolling import weight_norm
-from pde_core.errors import Diverged
-from pde_core.ranks import Ranks
+from pde_core import Diverged, Ranks
 from pde_core.runtime.memory import require_memory
 from pde_solvers.stepping import STEP_BYTES, Draws
 

@@ -14,8 +14,7 @@ from inc_hybrid.hybrid.testbed import Testbed, seeded
 from inc_hybrid.hybrid.trained import Trained
 from inc_hybrid.hybrid.user_data import prolonged
 from inc_hybrid.hybrid.verification import reference_cells, verification_seconds, verified
-from pde_core.errors import Diverged, ProblemError
-from pde_core.running import Assessment
+from pde_core import Assessment, Diverged, ProblemError
 from pde_solvers.simulation.recording import Recording
 from pde_solvers.simulation.schedule import Schedule
 from pde_solvers.stepping import Options

@@ -7,10 +7,8 @@ import torch
 from torch import Tensor
 
 from inc_hybrid.hybrid.testbed import Testbed
-from pde_core.errors import ProblemError, located, suggestion
-from pde_core.formulas import Formulas
+from pde_core import Formulas, ProblemError, coordinate, located, suggestion
 from pde_core.language.tables import read_table
-from pde_core.symbols import coordinate
 
 
 def moments(states: Tensor, testbed: Testbed) -> Tensor:

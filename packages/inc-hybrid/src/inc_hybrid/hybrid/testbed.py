@@ -14,10 +14,8 @@ from torch import Tensor
 from inc_hybrid.hybrid.defaults import filled_settings
 from inc_hybrid.hybrid.settings import HybridSettings
 from inc_hybrid.networks.corrector import NETWORKS, Corrector
-from pde_core.errors import Diverged, ProblemError
-from pde_core.problem import Problem
+from pde_core import Diverged, Partial, Problem, ProblemError, coordinate
 from pde_core.runtime.settings import check_device, read_settings
-from pde_core.symbols import Partial, coordinate
 from pde_core.terms import divergence_form
 from pde_solvers.evolution import read_evolution
 from pde_solvers.simulation.choice import choose_family

@@ -16,9 +16,8 @@ from inc_hybrid.hybrid.testbed import Testbed
 from inc_hybrid.hybrid.trained import Trained, extremes
 from inc_hybrid.hybrid.trajectories import Trajectories, data_draws, generate, horizon_steps
 from inc_hybrid.hybrid.user_data import adopted, for_training
-from pde_core.errors import ProblemError
+from pde_core import Assessment, ProblemError, Solution
 from pde_core.ranks import ALONE, Ranks
-from pde_core.running import Assessment, Solution
 
 DEFAULT_STEPS = 2000
 _DATA_SHARE, _TRAINING_SHARE = 0.4, 0.93

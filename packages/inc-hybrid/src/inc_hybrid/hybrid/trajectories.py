@@ -10,8 +10,7 @@ from torch import Tensor
 from inc_hybrid.hybrid.settings import MAX_BYTES
 from inc_hybrid.hybrid.starts import spinning_up
 from inc_hybrid.hybrid.testbed import Testbed, seeded
-from pde_core.errors import Diverged, ProblemError
-from pde_core.ranks import Ranks
+from pde_core import Diverged, ProblemError, Ranks
 from pde_solvers.stepping import Draws
 
 _GROUP_CELLS = 1 << 16

@@ -10,8 +10,7 @@ import attrs
 from torch import Tensor
 
 from inc_hybrid.hybrid.testbed import Testbed
-from pde_core.analysis.features import find_features
-from pde_core.errors import Diverged
+from pde_core import Diverged, find_features
 from pde_core.running import Assessment, Companion, Solution, variables_of
 from pde_core.verdict.convergence import SAFETY, observed_order, remaining_share
 from pde_core.verdict.norm import Norm, Probes

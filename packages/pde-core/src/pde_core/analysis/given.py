@@ -12,9 +12,9 @@ Variables = Mapping[sympy.Symbol, float]
 """The values of a problem's unknowns and random draws."""
 
 
-def typical_variables(problem: Problem) -> dict[sympy.Symbol, float]:
-    """The guesses of the unknowns, and the draws of seed 0."""
-    drawn = problem.one_draw()
+def typical_variables(problem: Problem, seed: int = 0) -> dict[sympy.Symbol, float]:
+    """The guesses of the unknowns, and one draw of the random values."""
+    drawn = problem.one_draw(seed)
     guesses = {variable(name): guess for name, guess in problem.unknowns.items()}
     return {symbol: float(value) for symbol, value in drawn.items()} | guesses
 

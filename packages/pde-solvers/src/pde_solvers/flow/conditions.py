@@ -5,9 +5,8 @@ from collections.abc import Sequence
 import attrs
 import sympy
 
-from pde_core.problem import Condition
+from pde_core import Condition, Partial, coordinate, normal, partial, partials
 from pde_core.structure import same
-from pde_core.symbols import Partial, coordinate, normal, partial, partials
 from pde_core.terms import substituted
 from pde_solvers.flow.equations import FlowEquations
 from pde_solvers.stepping import Unfit

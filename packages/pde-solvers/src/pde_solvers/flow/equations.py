@@ -10,8 +10,7 @@ import math
 import attrs
 import sympy
 
-from pde_core.problem import Equation, Problem
-from pde_core.symbols import Partial, partial, partials
+from pde_core import Equation, Partial, Problem, partial, partials
 from pde_solvers.stepping import Unfit
 
 

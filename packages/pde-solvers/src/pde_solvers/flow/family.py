@@ -10,9 +10,7 @@ import sympy
 import torch
 from torch import Tensor
 
-from pde_core.analysis.features import find_features
-from pde_core.errors import Diverged
-from pde_core.problem import Problem
+from pde_core import Diverged, Problem, find_features
 from pde_solvers.evolution import read_evolution
 from pde_solvers.flow.disturbances import FEW_STEPS, MANY_STEPS, growing
 from pde_solvers.flow.equations import read_equations

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from pde_core.analysis.grading import AxisFeatures, Grading
+from pde_core.geometry.arrays import gauss
 from pde_core.symbols import Partial, coordinate, partials
 from pde_solvers.flow.narrows import is_sharp
 from pde_solvers.flow.staggering import Staggering, midway
@@ -20,7 +21,6 @@ from pde_solvers.stepping import Draws, Options
 
 _SUBDIVISIONS = 3
 """Of each cell that a feature asks for, whether or not the grid has it."""
-_GAUSS = torch.tensor([0.5 - 12**-0.5, 0.5 + 12**-0.5], dtype=torch.float64)
 
 _pointwise = functools.lru_cache(maxsize=256)(Pointwise)
 
@@ -57,7 +57,7 @@ class Line:
         )
         grading = Grading(attrs.evolve(features, layers=()), least=1, growth=1.0)
         cuts = torch.from_numpy(np.union1d(ends, grading.faces(_SUBDIVISIONS * grading.cells)))
-        points = torch.lerp(cuts[:-1, None], cuts[1:, None], _GAUSS).flatten()
+        points = torch.from_numpy(gauss(cuts.numpy(), order=2)[0])
         mean = overlaps(torch.cat([cuts, midway(cuts, -1)]).sort().values, ends)
         copy = (mean.T > 0).double()
         if on_faces and axis.periodic:  # the first face and the last are one

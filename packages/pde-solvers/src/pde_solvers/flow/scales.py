@@ -7,9 +7,7 @@ import attrs
 import sympy
 import torch
 
-from pde_core.formulas import Formulas, located_values
-from pde_core.geometry import Stream
-from pde_core.symbols import partial
+from pde_core import Formulas, Stream, located_values, partial
 from pde_solvers.flow.equations import FlowEquations
 from pde_solvers.flow.surfaces import Surfaces
 

@@ -11,9 +11,8 @@ import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from pde_core.formulas import Formulas, located_values
+from pde_core import Formulas, Problem, located_values
 from pde_core.geometry import Place, uncovered
-from pde_core.problem import Problem
 from pde_solvers.flow.conditions import Opening, Robin, Rules, read_obstacle, read_side
 from pde_solvers.flow.equations import FlowEquations
 from pde_solvers.stepping import Draws, Unfit

@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor
 
-from pde_core.running import Solution
-from pde_core.symbols import partial
+from pde_core import Solution, partial
 from pde_solvers.flow.layout import Layout
 from pde_solvers.flow.staggering import points, positions
 from pde_solvers.grids.averaging import mapped, overlaps

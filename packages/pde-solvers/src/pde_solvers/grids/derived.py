@@ -6,8 +6,7 @@ import attrs
 import sympy
 from torch import Tensor
 
-from pde_core import Partial, Problem, Solution, partials
-from pde_core.formulas import Formulas, located_values
+from pde_core import Formulas, Partial, Problem, Solution, located_values, partials
 from pde_core.terms import substituted
 from pde_solvers.grids.pointwise import TIME
 from pde_solvers.stepping import Options

@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping
 
-from pde_core import Problem
-from pde_core.analysis.features import find_features
+from pde_core import Problem, find_features
 from pde_core.analysis.grading import AxisFeatures
 
 _FINEST = 1 << 14

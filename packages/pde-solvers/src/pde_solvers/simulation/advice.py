@@ -5,8 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from pde_core import Problem
-from pde_core.analysis.features import Features
+from pde_core import Features, Problem
 from pde_core.verdict.norm import Norm
 from pde_solvers.simulation.levels import Level
 from pde_solvers.simulation.settings import SimulateSettings

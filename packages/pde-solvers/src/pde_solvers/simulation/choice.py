@@ -3,8 +3,7 @@
 import contextlib
 from collections.abc import Callable
 
-from pde_core import Problem, ProblemError
-from pde_core.analysis.features import Features
+from pde_core import Features, Problem, ProblemError
 from pde_core.language.operators import interfaces
 from pde_solvers.fourier.family import FourierFamily
 from pde_solvers.simulation.settings import Solver

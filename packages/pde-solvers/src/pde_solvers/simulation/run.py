@@ -8,8 +8,7 @@ from typing import Any
 import attrs
 from torch import Tensor
 
-from pde_core import Diverged, Problem, ProblemError, partials
-from pde_core.analysis.features import find_features
+from pde_core import Diverged, Problem, ProblemError, find_features, partials
 from pde_core.running import Assessment, Companion, Solution, frames_of
 from pde_core.runtime.settings import check_device, read_settings
 from pde_core.verdict.norm import Norm, Probes

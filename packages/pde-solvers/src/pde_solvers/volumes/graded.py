@@ -6,8 +6,7 @@ import math
 import torch
 from torch import Tensor
 
-from pde_core import Problem, Solution
-from pde_core.analysis.features import Features
+from pde_core import Features, Problem, Solution
 from pde_core.analysis.grading import Grading
 from pde_core.symbols import SPACE, coordinate, partials
 from pde_solvers.grids.derived import WithDefinitions

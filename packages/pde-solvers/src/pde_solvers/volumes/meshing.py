@@ -6,11 +6,10 @@ from collections.abc import Iterator
 import sympy
 import torch
 
-from pde_core import Problem
+from pde_core import Problem, Where, coordinate
 from pde_core.analysis.grading import CELLS_PER_LAYER
 from pde_core.analysis.locating import roots
 from pde_core.language.operators import interfaces
-from pde_core.symbols import Where, coordinate
 from pde_solvers.grids.grid import Axis, Grid
 from pde_solvers.stepping import Cells
 

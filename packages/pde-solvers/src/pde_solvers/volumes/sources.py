@@ -8,6 +8,7 @@ import sympy
 import torch
 from torch import Tensor
 
+from pde_core.geometry.arrays import gauss
 from pde_core.symbols import SPACE, Where, coordinate
 from pde_solvers.grids.grid import Grid
 from pde_solvers.grids.pointwise import TIME, Evaluation, Pointwise, stacked
@@ -24,14 +25,13 @@ def cell_means(
     """By a Gauss rule with `points` per axis: by default as many as are cheap if used once."""
     room = int((_MOST_SAMPLES / math.prod(grid.cells)) ** (1 / max(len(grid.axes), 1)))
     points = points or max(2, min(_MOST_POINTS, room))
-    nodes, weights = map(torch.from_numpy, np.polynomial.legendre.leggauss(points))
-    if expressions.blurred:  # a ramp weighs a jump rightly only from the middle of its part
-        nodes = (2 * torch.arange(points, dtype=nodes.dtype) + 1) / points - 1
-        weights = torch.full_like(weights, 2 / points)
-    positions = [(a.centres[:, None] + a.widths[:, None] / 2 * nodes).flatten() for a in grid.axes]
-    widths = [(axis.widths[:, None] / 2 * weights).flatten() for axis in grid.axes]
+    # A ramp weighs a jump rightly only from the middle of its part of the cell.
+    parts, order = (points, 1) if expressions.blurred else (1, points)
+    nodes, weights = map(torch.from_numpy, gauss(np.linspace(0, 1, parts + 1), order))
+    positions = [(a.faces[:-1, None] + a.widths[:, None] * nodes).flatten() for a in grid.axes]
+    widths = [torch.outer(axis.widths, weights).flatten() for axis in grid.axes]
     evaluation = expressions.on(grid, positions, options, widths)
-    weights = (weights / 2).to(options.device, options.dtype)
+    weights = weights.to(options.device, options.dtype)
 
     def mean(values: Tensor) -> Tensor:
         for dim in range(-1, -1 - min(len(positions), values.ndim), -1):

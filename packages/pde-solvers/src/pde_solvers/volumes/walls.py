@@ -8,10 +8,9 @@ import sympy
 import torch
 from torch import Tensor
 
-from pde_core import Place, Problem, Stream
+from pde_core import Partial, Place, Problem, Stream, normal, partial, partials
 from pde_core.analysis.blurring import blurred
 from pde_core.analysis.given import on_piece
-from pde_core.symbols import Partial, normal, partial, partials
 from pde_solvers.grids.grid import Grid
 from pde_solvers.grids.pointwise import Pointwise
 from pde_solvers.stepping import Options, Unfit

@@ -8,9 +8,8 @@ import math
 import attrs
 import torch
 
+from pde_core import Scales, Stream
 from pde_core.derivatives import Pointwise
-from pde_core.geometry import Stream
-from pde_core.scaling import Scales
 from pinn_solver.deep.budget import Allowance
 from pinn_solver.deep.course import DENSER, WIDER, Course, Move
 from pinn_solver.deep.newton import MAX_JACOBIAN, Newton

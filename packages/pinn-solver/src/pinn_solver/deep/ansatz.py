@@ -6,10 +6,7 @@ import sympy
 import torch
 from torch import Tensor, nn
 
-from pde_core.formulas import Formulas, located_values
-from pde_core.problem import Problem
-from pde_core.scaling import Scales
-from pde_core.symbols import variable
+from pde_core import Formulas, Problem, Scales, located_values, variable
 from pinn_solver.deep.hard_conditions import BuiltIn
 from pinn_solver.loss.materials import Heads, Materials
 

@@ -10,11 +10,9 @@ import sympy
 import torch
 from torch import Tensor
 
+from pde_core import Assessment, Companion, Partial, ProblemError, variable
 from pde_core.analysis.grading import AxisFeatures
-from pde_core.errors import ProblemError
 from pde_core.language.operators import jumping_flux
-from pde_core.running import Assessment, Companion
-from pde_core.symbols import Partial, variable
 from pde_core.verdict.judgement import companion_errors, with_error
 from pde_core.verdict.norm import Norm, Probes
 from pde_core.verdict.quantities import amounts

@@ -8,9 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pde_core import compiling
+from pde_core import Ranks, compiling
 from pde_core.capturing import captured
-from pde_core.ranks import Ranks
 from pde_core.runtime.memory import require_memory
 from pinn_solver.deep.ansatz import Ansatz
 from pinn_solver.deep.stage import Stage

@@ -5,10 +5,7 @@ from collections.abc import Collection, Mapping
 import attrs
 import sympy
 
-from pde_core.errors import ProblemError
-from pde_core.problem import Condition, Problem
-from pde_core.scaling import Scales
-from pde_core.symbols import Where, coordinate
+from pde_core import Condition, Problem, ProblemError, Scales, Where, coordinate
 from pinn_solver.planning.sides import gaps, largest, on, prescribed, seam_misfit, torn_corners
 
 _MET, _PERIODIC = 1e-6, 1e-9  # of a field's size: what a lift may miss a wall by, and a period

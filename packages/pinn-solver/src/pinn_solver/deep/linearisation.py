@@ -8,8 +8,7 @@ import attrs
 import torch
 from torch import Tensor, nn
 
-from pde_core.errors import Diverged
-from pde_core.geometry import Stream
+from pde_core import Diverged, Stream
 from pinn_solver.deep.ansatz import Ansatz
 from pinn_solver.loss.formulation import Formulation
 from pinn_solver.loss.requirements import Sample

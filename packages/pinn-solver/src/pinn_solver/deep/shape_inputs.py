@@ -12,10 +12,9 @@ import sympy
 import torch
 from torch import Tensor, nn
 
-from pde_core.geometry import Domain
+from pde_core import Domain, coordinate
 from pde_core.geometry.arrays import Floats
 from pde_core.geometry.landmarks import Corner, Hole, find_corners, find_holes
-from pde_core.symbols import coordinate
 
 MOST_HOLES, MOST_CORNERS = 8, 16
 _HAIR = 2e-5  # of the region: a tip is moved so far into the solid, for finite slopes in float32

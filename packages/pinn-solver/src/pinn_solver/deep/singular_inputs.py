@@ -9,10 +9,8 @@ from collections.abc import Iterator, Mapping
 import attrs
 import sympy
 
+from pde_core import Probe, Problem, Scales, coordinate, normal, partials
 from pde_core.language.operators import interfaces
-from pde_core.problem import Problem
-from pde_core.scaling import Probe, Scales
-from pde_core.symbols import coordinate, normal, partials
 from pinn_solver.planning.sides import NOTICEABLE, gaps, on, prescribed, seam_misfit, torn_corners
 
 MAX_INPUTS = 24

@@ -7,10 +7,7 @@ import sympy
 import torch
 from torch import Tensor, nn
 
-from pde_core.derivatives import Partials
-from pde_core.geometry import Stream
-from pde_core.problem import Problem
-from pde_core.symbols import Partial
+from pde_core import Partial, Partials, Problem, Stream
 from pinn_solver.deep.ansatz import Ansatz
 
 _CHUNK = 2048

@@ -9,11 +9,8 @@ import attrs
 import torch
 from torch import nn
 
+from pde_core import Assessment, Domain, ProblemError, Scales
 from pde_core.derivatives import Pointwise
-from pde_core.errors import ProblemError
-from pde_core.geometry import Domain
-from pde_core.running import Assessment
-from pde_core.scaling import Scales
 from pinn_solver.deep import adaptation
 from pinn_solver.deep.adaptation import AdaptiveNewton
 from pinn_solver.deep.ansatz import Ansatz

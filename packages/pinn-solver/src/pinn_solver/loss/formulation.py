@@ -9,13 +9,10 @@ import sympy
 import torch
 from torch import Tensor
 
+from pde_core import Domain, Probe, Problem, Scales, Stream, partial, partials
 from pde_core.derivatives import Pointwise, collapse_laplacians
-from pde_core.geometry import Domain, Stream
 from pde_core.language.operators import interfaces
-from pde_core.problem import Problem
-from pde_core.scaling import Probe, Scales
 from pde_core.structure import space_order
-from pde_core.symbols import partial, partials
 from pinn_solver.deep.ansatz import Ansatz
 from pinn_solver.deep.shape_inputs import specks
 from pinn_solver.loss import requirements

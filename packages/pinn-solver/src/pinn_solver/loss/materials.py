@@ -9,13 +9,10 @@ import sympy
 import torch
 from torch import Tensor, nn
 
+from pde_core import Equation, Problem, ProblemError, Stream, evaluate
 from pde_core.analysis.crowding import Crowding
 from pde_core.analysis.steps import lost_steps
-from pde_core.errors import ProblemError
-from pde_core.formulas import evaluate
-from pde_core.geometry import Stream
 from pde_core.language.operators import Slope, expanded, interfaces, jumping_flux
-from pde_core.problem import Equation, Problem
 from pde_core.scaling import Scales
 from pde_core.structure import principal_part, space_order
 from pde_core.symbols import coordinate, normal, partial

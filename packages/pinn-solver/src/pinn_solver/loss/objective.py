@@ -9,9 +9,8 @@ import sympy
 import torch
 from torch import Tensor, nn
 
+from pde_core import Formulas, Problem, located_values
 from pde_core.derivatives import Partials, Pointwise
-from pde_core.formulas import Formulas, located_values
-from pde_core.problem import Problem
 from pde_core.symbols import laplacian, partial, partials
 from pinn_solver.deep.ansatz import Ansatz
 from pinn_solver.loss.requirements import Sample

@@ -2,9 +2,7 @@
 
 import sympy
 
-from pde_core.problem import Problem
-from pde_core.scaling import Probe, Scales
-from pde_core.symbols import Where, partials
+from pde_core import Probe, Problem, Scales, Where, partials
 from pde_core.terms import substituted
 
 _NEAREST = 1e-6  # the least that a denominator may become, over what it is at the start

@@ -10,12 +10,10 @@ import sympy
 import torch
 from torch import Tensor
 
+from pde_core import Condition, Domain, Place, Problem, Stream, partial, partials
 from pde_core.derivatives import Partials, Pointwise
-from pde_core.geometry import Domain, Place, Stream
 from pde_core.language.measurements import Measurements
-from pde_core.problem import Condition, Problem
 from pde_core.structure import time_orders
-from pde_core.symbols import partial, partials
 from pinn_solver.deep.hard_conditions import BuiltIn
 from pinn_solver.loss.materials import Materials, continuous, surface
 from pinn_solver.loss.sampling import Sampler

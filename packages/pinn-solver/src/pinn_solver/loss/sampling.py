@@ -8,9 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pde_core import Domain, Place, ProblemError, Stream
 from pde_core.analysis.crowding import Crowding
-from pde_core.errors import ProblemError
-from pde_core.geometry import Domain, Place, Stream
 from pde_core.geometry.landmarks import Hole
 
 _CANDIDATES = 3  # for each point that follows the residual

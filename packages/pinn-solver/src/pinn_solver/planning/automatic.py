@@ -8,12 +8,8 @@ import numpy as np
 import torch
 
 from affine_fourier import NetworkSettings
-from pde_core import compiling
-from pde_core.errors import ProblemError, suggestion
-from pde_core.problem import Problem
+from pde_core import Problem, ProblemError, compiling, find_scales, partials, suggestion
 from pde_core.runtime.settings import filled, read_settings
-from pde_core.scaling import find_scales
-from pde_core.symbols import partials
 from pinn_solver.deep.hard_conditions import build_in
 from pinn_solver.planning.pairing import time_scale
 from pinn_solver.planning.plan import Plan

@@ -6,11 +6,8 @@ import attrs
 import sympy
 import torch
 
-from pde_core.errors import ProblemError, suggestion
-from pde_core.problem import Problem
-from pde_core.scaling import Probe, Scales
+from pde_core import Probe, Problem, ProblemError, Scales, coordinate, partial, partials, suggestion
 from pde_core.structure import Flow, principal_part
-from pde_core.symbols import coordinate, partial, partials
 from pinn_solver.loss.poles import magnitude
 
 

@@ -8,16 +8,12 @@ import sympy
 from torch import Tensor
 
 from affine_fourier import NetworkSettings
+from pde_core import Domain, Flow, Problem, evaluate, partials
 from pde_core.analysis.crowding import Crowding
 from pde_core.analysis.features import Features, find_features
-from pde_core.formulas import evaluate
-from pde_core.geometry import Domain
 from pde_core.geometry.landmarks import Corner, Hole
-from pde_core.problem import Problem
 from pde_core.ranks import ALONE, Ranks
 from pde_core.scaling import Probe, Scales
-from pde_core.structure import Flow
-from pde_core.symbols import partials
 from pinn_solver.deep.hard_conditions import BuiltIn, build_in
 from pinn_solver.deep.shape_inputs import fade, landmarks
 from pinn_solver.deep.singular_inputs import Singular, singular_inputs

@@ -1,7 +1,6 @@
 """Problems and combinations of settings that have no rule, refused before training."""
 
-from pde_core.errors import ProblemError, suggestion
-from pde_core.problem import Problem
+from pde_core import Problem, ProblemError, suggestion
 from pde_core.runtime.settings import check_device
 from pinn_solver.loss.materials import moving_jumps
 from pinn_solver.planning.plan import Plan

@@ -4,10 +4,8 @@ import itertools
 
 import sympy
 
+from pde_core import Condition, Probe, Problem, Scales, coordinate
 from pde_core.analysis.given import prescribes, side_of
-from pde_core.problem import Condition, Problem
-from pde_core.scaling import Probe, Scales
-from pde_core.symbols import coordinate
 
 NOTICEABLE = 1e-3  # a jump counts from this share of the field's size
 
