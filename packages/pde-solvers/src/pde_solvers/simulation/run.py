@@ -11,6 +11,7 @@ from torch import Tensor
 from pde_core import Diverged, Problem, ProblemError, find_features, partials
 from pde_core.running import Assessment, Companion, Solution, frames_of
 from pde_core.runtime.settings import check_device, read_settings
+from pde_core.verdict.determined import missing_conditions
 from pde_core.verdict.norm import Norm, Probes
 from pde_core.verdict.quantities import amounts
 from pde_solvers.simulation import advice
@@ -124,7 +125,8 @@ class Simulation:
         if self._procedure.within == 1:
             self._measure(running)
             level.outcome = "finished"
-            self._begin(None if spent > _HURRY else self._ladder.following(self._levels))
+            onwards = spent <= _HURRY and not self._is_futile(running)
+            self._begin(self._ladder.following(self._levels) if onwards else None)
         return (
             {"level": frames.number, "level_cells": math.prod(level.cells), **row} if steps else {}
         )
@@ -234,6 +236,13 @@ class Simulation:
         if (times := self._procedure.step_times(level)) is not None:
             faces["t"] = times
         level.too_coarse, level.unseen = advice.unseen(self._features, faces)
+
+    def _is_futile(self, finished: Stored) -> bool:
+        """Where a condition is missing, levels that disagree are not worth refining."""
+        if (finished[0].difference or 0) < self.problem.tolerance / 2 or len(self._levels) < 3:
+            return False
+        solution = self._procedure.solution(finished)
+        return bool(missing_conditions(self.problem, solution, self._features))
 
     def _recover(self, level: Level, failure: Diverged) -> None:
         """Try finer after a blow-up, unless the user's own step or the equations are at fault."""

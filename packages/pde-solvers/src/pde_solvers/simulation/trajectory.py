@@ -46,17 +46,26 @@ class Knots:
         self._skipped: list[Floats] = []
 
     def add(self, row: Floats, allowed: Floats) -> None:
-        if skipped := self._skipped:
-            middle = skipped[len(skipped) // 2]
-            miss = between(self.kept[-1], row, middle[0]) - middle[1 : 1 + len(allowed)]
-            if len(skipped) >= _MOST_SKIPPED or not np.mean((miss / allowed) ** 2) < 1:
-                self.close()
+        if self._skipped and not self._reaches(row, allowed):
+            self.close()
         self._skipped.append(row)
 
     def close(self) -> None:
         """Keep the latest step, whatever follows."""
         self.kept += self._skipped[-1:]
         self._skipped = []
+
+    def _reaches(self, row: Floats, allowed: Floats) -> bool:
+        """Whether a cubic from the last knot to `row` is right at a step near its middle."""
+        first, middle = self.kept[-1], (self.kept[-1][0] + row[0]) / 2
+        witness = min(self._skipped, key=lambda each: abs(each[0] - middle))
+        if (
+            len(self._skipped) >= _MOST_SKIPPED
+            or abs(witness[0] - middle) > (middle - first[0]) / 2
+        ):
+            return False
+        miss = between(first, row, witness[0]) - witness[1 : 1 + len(allowed)]
+        return bool(np.mean((miss / allowed) ** 2) < 1)
 
 
 @attrs.frozen(slots=False)
