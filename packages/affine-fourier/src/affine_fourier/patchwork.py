@@ -48,7 +48,7 @@ class Patchwork(nn.Module):
         frequency: float = FREQUENCY,
         frames: Floats | None = None,
     ) -> None:
-        """`frames` `(2, filled boxes, d)` are the corners that the features span, if not the box's."""
+        """`frames` `(2, filled boxes, d)` are where the features span, if not the box."""
         super().__init__()
         self.tree, dimensions = tree, tree.lows.shape[1]
         self.filled = np.ones(len(tree), bool) if filled is None else filled

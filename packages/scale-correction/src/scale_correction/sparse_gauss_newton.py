@@ -4,7 +4,6 @@ With M(f) = f / τ a step is one of backward Euler, of length τ / rate. So the 
 time would lead. As the weights settle the rate fades to 0, and it ends as Newton's method.
 """
 
-import math
 from typing import Protocol
 
 import attrs
@@ -27,7 +26,7 @@ _NEAR, _CONTRACTING = 0.2, 0.3
 
 
 class SparseModel(Protocol):
-    """Weights and residuals are vectors, laid out as `SparseJacobian` says."""
+    """Weights and residuals are laid out as `SparseJacobian` says."""
 
     def linearise(self, weights: Tensor, rate: float) -> SparseJacobian:
         """The slopes of r + rate · M. It may rescale the rows that the next two then give."""
@@ -52,7 +51,7 @@ def sparse_gauss_newton(
     model: SparseModel, weights: Tensor, rate: float = 0.0, steps: int = 30
 ) -> Descent:
     """At most `steps` factorisations. A `rate` of 0 gives the plain method."""
-    least, speed = _FADED * rate, math.inf
+    least, speed = _FADED * rate, 0.0
     for _ in range(steps):
         jacobian = model.linearise(weights, rate)
         step, left = jacobian.solve(model.residual(weights))

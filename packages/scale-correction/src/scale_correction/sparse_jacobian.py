@@ -46,14 +46,14 @@ class Rows:
 class SparseJacobian:
     """A residual is one vector: the groups of each of `rows` in turn, and then those of `links`.
 
-    So is a step: m weights for each block, and then one for each of `columns`.
+    A step is `(blocks, m)`.
 
     >>> one = torch.ones(1, 1, 1, dtype=torch.float64)
     >>> first, second = torch.tensor([0]), torch.tensor([1])
     >>> places, link = torch.tensor([[0.0], [1.0]]), (Rows(first, one), Rows(second, -2 * one))
     >>> jacobian = SparseJacobian(places, [Rows(first, one)], link)
     >>> jacobian.solve(torch.tensor([-4.0, 0.0]).double())[0].round(decimals=9).tolist()
-    [4.0, 2.0]
+    [[4.0], [2.0]]
     """
 
     positions: Tensor
@@ -61,26 +61,8 @@ class SparseJacobian:
     rows: Sequence[Rows]
     links: tuple[Rows, Rows]
     """The two parts of each group of rows that touches two blocks."""
-    columns: Sequence[Tensor] = ()
-    """The slopes of the whole residual by each of a few weights that belong to no block."""
     solves: list[int] = attrs.field(factory=list, init=False)
     """The sweeps that each solve took, for those who count work."""
-
-    def solve(self, residual: Tensor) -> tuple[Tensor, Tensor]:
-        """The step that minimises ‖residual + J step‖, and that sum. It may raise `Diverged`."""
-        step, left = self._within_blocks(residual)
-        if not self.columns:
-            return step.flatten(), left
-        responses, remainders = self.sensitivities
-        sizes = torch.stack(list(self.columns)).norm(dim=1).clamp(min=1e-300)
-        shared = -torch.linalg.pinv(remainders.T / sizes, atol=1e-12) @ left / sizes
-        return torch.cat([step.flatten() + shared @ responses, shared]), left + shared @ remainders
-
-    @functools.cached_property
-    def sensitivities(self) -> tuple[Tensor, Tensor]:
-        """By column: how the blocks follow a unit change in it, and the residual that remains."""
-        responses, remainders = zip(*map(self._within_blocks, self.columns), strict=True)
-        return torch.stack(responses).flatten(1), torch.stack(remainders)
 
     @functools.cached_property
     def plan(self) -> Dissection:
@@ -103,7 +85,7 @@ class SparseJacobian:
         return self.plan.kept + 3 * self.plan.largest + 3 * self.entries
 
     def image(self, step: Tensor) -> Tensor:
-        """J step, for the weights `(blocks, m)` alone."""
+        """J step."""
         *own, first, second = (
             (step[part.blocks, None] @ part.slopes.mT).flatten()
             for part in (*self.rows, *self.links)
@@ -118,7 +100,8 @@ class SparseJacobian:
             total.index_add_(0, part.blocks, (piece.view(groups, 1, count) @ part.slopes)[:, 0])
         return total
 
-    def _within_blocks(self, residual: Tensor) -> tuple[Tensor, Tensor]:
+    def solve(self, residual: Tensor) -> tuple[Tensor, Tensor]:
+        """The step that minimises ‖residual + J step‖, and that sum. It may raise `Diverged`."""
         gradient, floor = self._gradient(residual), _ROUND_OFF**2 * float(residual @ residual)
         total, search, energy = torch.zeros_like(gradient), torch.zeros_like(gradient), 1.0
         self.solves.append(0)

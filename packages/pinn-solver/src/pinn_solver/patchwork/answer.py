@@ -23,7 +23,7 @@ from pinn_solver.patchwork.task import Task
 COMPANION = 2
 """The degrees that a companion lacks."""
 
-_SAFETY, _FACTORS = 2.0, (0.2, 3.0)
+_SAFETY, _FACTORS = 2.0, (0.1, 3.0)
 """On the sum of a geometric series, and the limits of the result."""
 
 _NOISE = 1e-7
@@ -34,8 +34,8 @@ _NOISE = 1e-7
 class Answer:
     network: Patchwork
     companion: Patchwork
-    unknowns: Tensor
-    """`(2, unknowns)`: those of each."""
+    unknowns: list[list[float]]
+    """Those of each."""
     gain: float
     """The answer's residual over the companion's."""
     worst: list[float]
@@ -76,12 +76,14 @@ class Answer:
             if not units[field] > min(_NOISE * expected, 100 * error):
                 units[field] = expected
             errors.append(error / units[field] if math.isfinite(error) else math.inf)
-        shares = (self.unknowns.diff(dim=0)[0] / self.unknowns[0]).abs().nan_to_num(0).tolist()
+        shares = (abs(other / own - 1) for own, other in zip(*self.unknowns) if own)
         excess = self.factor * max(shares, default=0.0) / task.problem.tolerance
         return attrs.evolve(self, errors=errors, units=[units[f] for f in fields], excess=excess)
 
     def with_quantities(self, task: Task) -> "Answer":
         problem = task.problem
+        if not problem.quantities:
+            return self
         with contextlib.suppress(ProblemError):  # the verdict says why they cannot be measured
             found = amounts(problem, task.solution(self.network, self.unknowns[0]))
             bars = companion_errors(problem, self.companions(task), found)

@@ -13,11 +13,14 @@ MOST_NUMBERS = 2.5e8
 _MARGIN, _FOR_MARGIN = 0.05, 0.1
 """For an error of this share of the tolerance, a run spends up to this share of its effort."""
 
-_FREE, _FOR_POLISH = 1.0, 8.0
-"""Past that it spends the first in any case, and the second while the error falls fast."""
+_FOR_POLISH, _FAST = 7.0, 1.0
+"""Past that it spends up to the first, while the error falls as this power of the effort."""
 
-_FAST = 2.5
-"""Fast is as this power of the effort."""
+_FINE, _FREE = 1e-5, 1.5
+"""If it falls more slowly, or is under the first, the run spends no more than the second."""
+
+_TIMED = 0.1
+"""After this much effort, the clock shows what a unit of it takes."""
 
 _STALLED, _PATIENCE = 0.3, 6
 """It has stalled if the error falls more slowly than this power, after so many answers."""
@@ -43,7 +46,7 @@ class Budget:
         """The effort that the limits still allow."""
         if self.spent >= 1 or 0 < self.most_steps <= self.steps:
             return 0.0
-        by_clock = self.before / self.spent if self.spent and self.before > _FREE / 10 else math.inf
+        by_clock = self.before / self.spent if self.spent and self.before > _TIMED else math.inf
         return max(min(self.most_effort or math.inf, by_clock) - self.effort, 0.0)
 
     @property
@@ -52,20 +55,24 @@ class Budget:
         by_effort = math.sqrt(self.effort / (self.most_effort or EFFORT))
         return min(max(by_steps, by_effort, self.spent), 1.0)
 
-    def worth(self, error: float) -> float:
-        """The further effort that is worth spending on an answer with this `error`."""
-        if error <= min(self.target, _MARGIN * self.tolerance):
+    @property
+    def for_margin(self) -> float:
+        return _FOR_MARGIN * (self.most_effort or EFFORT)
+
+    def worth(self, error: float, noise: float = 0.0) -> float:
+        """The further effort that an answer with this `error` is worth, beside the data's `noise`."""
+        if error <= min(max(self.target, _MARGIN * noise), _MARGIN * self.tolerance):
             return 0.0
         power = self._power(error)
         if error >= self.tolerance / 2:
             stalled = power < _STALLED and len(self.record) > _PATIENCE and error < 0.3
-            limit = _FOR_MARGIN * EFFORT if stalled else math.inf
+            limit = self.for_margin if stalled else math.inf
         elif self.target < TARGET:
             limit = math.inf if power > _STALLED else _FOR_POLISH
         elif error >= _MARGIN * self.tolerance:
-            limit = _FOR_MARGIN * (self.most_effort or EFFORT)
+            limit = self.for_margin
         else:
-            limit = _FOR_POLISH if power > _FAST else _FREE
+            limit = _FOR_POLISH if power > _FAST and error > _FINE else _FREE
         return min(max(limit - self.effort, 0.0), self.left)
 
     def _power(self, error: float) -> float:

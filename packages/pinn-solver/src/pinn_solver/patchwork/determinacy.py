@@ -1,16 +1,13 @@
-"""Is this the only answer? Modes that are free or that grow, and loose unknowns."""
+"""Is this the only answer? Modes that the equations leave free, or that grow."""
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pde_core.verdict.judgement import with_error
 from pinn_solver.patchwork.fitting import Fit
-from pinn_solver.patchwork.model import DATA, Model
-from pinn_solver.patchwork.relations import RATE
+from pinn_solver.patchwork.model import Model
 from pinn_solver.patchwork.task import Task
 
 _FREE, _SOFTENING = 1e-7, 10
@@ -22,24 +19,27 @@ _KRYLOV, _MARGIN = 12, 1.25
 _RESOLVED = 0.3
 """A mode counts if what it leaves of its equation is under this share of its growth."""
 
-_UNDETERMINED = 300
-"""An unknown is undetermined if it would magnify the data's relative noise this many times."""
-
 
 def _noise(model: Model) -> Tensor:
+    """A rise in every field, and enough disorder to hold some of any smooth mode."""
     generator = torch.Generator().manual_seed(0)
     weights = torch.zeros(model.shape, dtype=torch.float64)
-    weights[..., :3] = torch.randn(weights[..., :3].shape, generator=generator, dtype=torch.float64)
+    weights[..., :3] = (
+        torch.randn(*model.shape[:2], 3, generator=generator, dtype=torch.float64) / 10
+    )
     weights[..., 0] += 1
-    return weights.to(model.device) * model.field_units[:, None]
+    return (weights.to(model.device) * model.units[:, None]).flatten(1)
 
 
 def _softness(model: Model) -> float:
     """The least residual that a change of size 1 can have, by inverse iteration."""
-    mode, jacobian = _noise(model).flatten(1), model.jacobians[0]
+    mode, jacobian = _noise(model), model.jacobian
+    assert jacobian
     for _ in range(3):
-        mode = jacobian.inverse(model.mass(mode))
-        mode = mode / model.samples(mode.flatten()).norm()
+        with torch.enable_grad():
+            pull = torch.autograd.grad(model.samples(mode.requires_grad_()).square().sum(), mode)[0]
+        mode = jacobian.inverse(pull)
+        mode = mode / model.distance(mode)
     return float(jacobian.image(mode).norm())
 
 
@@ -59,8 +59,8 @@ def growing_mode(task: Task, fitted: Fit) -> tuple[float, Tensor] | None:
     """
     model = fitted.model
     shift = 0.0 if model.system.pressure is not None else _MARGIN * _local_growth(task, fitted)
-    jacobian = model.linearise(fitted.vector, shift)
-    basis, samples, reduced = [_noise(model).flatten()], [], np.zeros((_KRYLOV + 1, _KRYLOV))
+    jacobian = model.linearise(fitted.weights, shift)
+    basis, samples, reduced = [_noise(model)], [], np.zeros((_KRYLOV + 1, _KRYLOV))
     for step in range(_KRYLOV + 1):
         vector = jacobian.solve(-model.memory(basis.pop() if step == 0 else basis[-1]))[0]
         sample = model.samples(vector)
@@ -78,9 +78,9 @@ def growing_mode(task: Task, fitted: Fit) -> tuple[float, Tensor] | None:
         (shift - 1 / v.real, mix.real) for v, mix in zip(values, vectors.T) if v and not v.imag
     ]
     for rate, mix in sorted(modes, key=lambda mode: -mode[0]):
-        mode = torch.from_numpy(mix.copy()).to(model.device) @ torch.stack(basis[:count])
+        mode = torch.stack(basis[:count], -1) @ basis[0].new_tensor(mix.tolist())
         memory = model.memory(mode)
-        left = jacobian.image(mode.view(model.shape[0], -1)) + (rate - shift) * memory
+        left = jacobian.image(mode) + (rate - shift) * memory
         if left.norm() < _RESOLVED * rate * memory.norm():
             return rate, mode
     return None
@@ -89,17 +89,10 @@ def growing_mode(task: Task, fitted: Fit) -> tuple[float, Tensor] | None:
 def _local_growth(task: Task, fitted: Fit) -> float:
     """The fastest growth of the reactions alone. Diffusion can only slow it."""
     model, relations, fastest = fitted.model, task.system.equations, 0.0
-    state, count = model.weights(fitted.vector), model.shape[1]
+    readers = [model.reader(fitted.weights, lambda r: r.slopes, rate) for rate in (0.0, 1.0)]
     for sampled in model.inside:
-        plain, corrected = (
-            sampled.evaluate(
-                relations.slopes,
-                state,
-                {**model.variables(fitted.vector), RATE: state.new_tensor(rate)},
-            )
-            for rate in (0.0, 1.0)
-        )
-        reaction, mass = state.new_zeros(2, *sampled.weights.shape, count, count)
+        count, (plain, corrected) = model.shape[1], (read(sampled) for read in readers)
+        reaction, mass = plain.new_zeros(2, *sampled.weights.shape, count, count)
         for term, (row, symbol) in enumerate(relations.terms):
             if not symbol.axes:
                 reaction[..., row, relations.columns[symbol]] = -plain[:, term]
@@ -107,26 +100,3 @@ def _local_growth(task: Task, fitted: Fit) -> float:
         rates = torch.linalg.eigvals(torch.linalg.solve_ex(mass, reaction)[0].nan_to_num(0, 0, 0))
         fastest = max(fastest, float(rates.real.max()))
     return fastest
-
-
-def standard_errors(task: Task, fitted: Fit) -> tuple[list[float], list[str]]:
-    """Of the unknowns, from the scatter of the data about the fit, with any doubts."""
-    problem, model = task.problem, fitted.model
-    values = fitted.unknowns.abs()
-    remainders = model.jacobians[0].sensitivities[1].cpu() * values[:, None]
-    _, sizes, directions = torch.linalg.svd(remainders.T, full_matrices=False)
-    reach = (directions / sizes.clamp(min=1e-300)[:, None]).norm(dim=0)
-    count = sum(len(measured.values) for measured in problem.data)
-    noise = float(model.misfit(fitted.vector)) / math.sqrt(max(count - len(values), 1))
-    deviations, doubts = (values * reach * noise).tolist(), []
-    loose = [name for name, r in zip(problem.unknowns, reach) if not r * DATA < _UNDETERMINED]
-    if loose:
-        fault = f"tell {' and '.join(loose)} apart" if loose[1:] else f"determine {loose[0]}"
-        doubts.append(f"The data cannot {fault}. Fix a value, or measure something else.")
-    for name, value, deviation in zip(problem.unknowns, fitted.unknowns.tolist(), deviations):
-        if name not in loose and not deviation < problem.tolerance * abs(value):
-            doubts.append(
-                f"{name} = {with_error(value, deviation)} is not within the tolerance."
-                " That counts the data's noise, so it may take more data or a larger tolerance."
-            )
-    return deviations, doubts

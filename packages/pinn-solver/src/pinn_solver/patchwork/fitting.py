@@ -1,140 +1,71 @@
-"""Fit one model, and read from its weights where more boxes would help."""
+"""Fit the weights of one model."""
 
-from collections.abc import Callable
+import math
 
 import attrs
 import numpy as np
-import torch
 from torch import Tensor
 
 from affine_fourier import Patchwork
 from pde_core.errors import Diverged
-from pde_core.geometry.arrays import Flags, Floats
-from pinn_solver.patchwork.model import Model
-from pinn_solver.patchwork.seeding import FINEST
+from pinn_solver.patchwork.budget import MOST_NUMBERS
+from pinn_solver.patchwork.model import Function, Model
 from pinn_solver.patchwork.task import Task
 from scale_correction import sparse_gauss_newton
 
-Function = Callable[[Tensor], Tensor]
-
-_ALSO, _IF_LONGER = 0.3, 0.08
-"""A box is cut along every axis whose blame is this share of the greatest; less if it is longer."""
-
-_ASPECT = 3
-"""A box that a wall crosses is not cut along an axis that is this much shorter than another."""
+_GROWTH = 1.4
+"""Effort and memory rise as this power of the number of boxes."""
 
 
 @attrs.frozen(eq=False)
 class Fit:
     model: Model
-    vector: Tensor
+    weights: Tensor
     converged: bool
+    unknowns: list[float]
 
     @property
     def network(self) -> Patchwork:
-        return self.model.network(self.vector)
+        return self.model.network(self.weights)
 
     @property
-    def unknowns(self) -> Tensor:
-        return self.model.unknowns(self.vector).to("cpu", copy=True)
+    def room(self) -> float:
+        """How many times more memory a fit may take."""
+        return MOST_NUMBERS / self.model.jacobian.held if self.model.jacobian else 1.0
+
+    def more_boxes(self, dearer: float = math.inf) -> float:
+        """How many boxes may be added, for a fit that is at most so many times `dearer`."""
+        return float(self.model.shape[0] * (min(dearer, self.room) ** (1 / _GROWTH) - 1))
 
 
 def values_of(network: Patchwork) -> Function:
     return lambda points: network.derivatives(points, [(0,) * points.shape[1]])[0]
 
 
-def fit(
-    task: Task, model: Model, start: Function | Fit, unknowns: Tensor, rate: float, steps: int
-) -> Fit:
-    """From `start`. A linear problem takes one step from the fields' levels, on any old factors."""
-    if not task.system.linear:
-        vector = (
-            _lowered(start, model) if isinstance(start, Fit) else model.projected(start, unknowns)
-        )
+def fit(task: Task, model: Model, start: Function | Fit, rate: float, steps: int) -> Fit:
+    """From `start`, which a linear problem has no use for: it sets out from the fields' levels."""
+    if task.system.linear:
+        weights = model.features.mixing.new_zeros(model.shape)
+        weights[..., 0] = weights.new_tensor([task.scales.offsets[f] for f in task.problem.fields])
+    elif not isinstance(start, Fit):
+        weights = model.projected(start)
+    elif model.sites.cut.any() or not np.array_equal(model.sites.filled, start.model.sites.filled):
+        weights = model.projected(values_of(start.network))
+    else:  # in a whole box, the features that a companion lacks are orthogonal to the rest
+        weights = start.weights.view(start.model.shape)[..., : model.shape[2]].clone()
+    return settle(model, weights.flatten(1), rate, steps)
+
+
+def settle(model: Model, weights: Tensor, rate: float, steps: int) -> Fit:
+    """A linear problem takes one step, on old factors if its coefficients have not changed."""
+    if not model.system.linear:
         try:
-            descent = sparse_gauss_newton(model, vector, rate, steps)
+            descent = sparse_gauss_newton(model, weights, rate, steps)
         except Diverged:
-            return Fit(model, vector, False)
-        return Fit(model, descent.weights, descent.converged)
-    weights = model.widths.new_zeros(model.shape)
-    weights[..., 0] = weights.new_tensor([task.scales.offsets[f] for f in task.problem.fields])
-    vector = weights.flatten()
-    if not (model.jacobians and task.system.autonomous):
-        model.linearise(vector)
-    residual = model.residual(vector)
+            return Fit(model, weights, False, model.unknowns)
+        return Fit(model, descent.weights, descent.converged, model.unknowns)
+    jacobian = (model.system.autonomous and model.jacobian) or model.linearise(weights)
+    residual = model.residual(weights)
     if not residual.isfinite().all():
         raise Diverged("The equations or conditions are not finite at some points of the domain.")
-    return Fit(model, vector + model.jacobians[0].solve(residual)[0], True)
-
-
-def _lowered(fitted: Fit, model: Model) -> Tensor:
-    """On the same tree with fewer features. In a whole box, those are orthogonal to the rest."""
-    ours, theirs = model.sites, fitted.model.sites
-    if ours.cut.any() or not np.array_equal(ours.filled, theirs.filled):
-        return model.projected(values_of(fitted.network), fitted.unknowns)
-    weights = fitted.model.weights(fitted.vector)[..., : model.shape[2]]
-    return torch.cat([weights.flatten(), fitted.model.unknowns(fitted.vector)])
-
-
-class Blame:
-    """Each box's squared error, shared out among the features of the two highest degrees."""
-
-    def __init__(self, fitted: Fit, exponent: float) -> None:
-        """A box counts as its share of the volume to the `exponent`; 1 gives the mean square."""
-        model, sites = fitted.model, fitted.model.sites
-        self._sites, self._space = sites, len(sites.domain.space)
-        self._widths = (sites.high - sites.low) / (sites.tree.highs[0] - sites.tree.lows[0])
-        squares = model.errors(fitted.vector).nan_to_num(1e30, 1e30).numpy()
-        self.errors: Floats = squares * self._widths.prod(axis=1) ** exponent
-        multiples = model.features.multiples.cpu().numpy()
-        top = multiples.sum(axis=1) >= model.features.degree - 1
-        weights = model.weights(fitted.vector)[..., top] / model.field_units[:, None]
-        if model.system.pressure is not None:
-            weights[:, model.system.pressure] = 0
-        energies = weights.square().sum(1).nan_to_num(0, 0).cpu().numpy() + 1e-60
-        self._multiples = multiples[top]
-        self._parts = self.errors[:, None] * energies / energies.sum(axis=1, keepdims=True)
-
-    def along(self, stretch: Floats | float = 1.0) -> Floats:
-        """`(N, d)`: the errors by axis, were the boxes stretched by these factors `(d,)`."""
-        growth = (np.asarray(stretch, float) ** (2 * self._multiples)).prod(axis=1)
-        shares = self._multiples / self._multiples.sum(axis=1, keepdims=True)
-        return np.asarray((self._parts * growth) @ shares)
-
-    def marked(self, bulk: float, axes: int, most: float = np.inf) -> Flags:
-        """`(boxes of the tree, d)`: cuts along the first `axes` for `bulk` of the error on those.
-
-        They add at most `most` boxes.
-        """
-        sites, blame = self._sites, self.along()
-        blame[:, axes:] = 0
-        blame[self._widths < 2 * FINEST] = 0
-        totals = blame.sum(axis=1)
-        sides = (sites.tree.high - sites.tree.low)[sites.filled]
-        longer = sides > 1.5 * np.take_along_axis(sides, blame.argmax(axis=1)[:, None], 1)
-        longer[:, self._space :] = longer[blame.argmax(axis=1) >= self._space] = False
-        least = np.where(longer, _IF_LONGER, _ALSO) * blame.max(axis=1, keepdims=True)
-        wanted = (blame >= least) & (blame > 0)
-        if self._space > 1:
-            sides = sides[sites.cut, : self._space]
-            long = sides * _ASPECT > sides.max(axis=1, keepdims=True)
-            own = wanted[sites.cut, : self._space]
-            wanted[sites.cut, : self._space] = np.where(
-                (own & ~long).any(1, keepdims=True), long, own
-            )
-        order = np.argsort(-totals, kind="stable")
-        before = totals[order].cumsum() - totals[order]
-        added = (2 ** wanted[order].sum(axis=1) - 1).cumsum()
-        wanted[order[(before >= bulk * totals.sum()) | (added > most)]] = False
-        cuts = np.zeros(sites.tree.low.shape, bool)
-        cuts[sites.filled] = wanted
-        return cuts
-
-    def worst(self) -> list[float]:
-        """The centre of the box with the largest error."""
-        box = self.errors.argmax()
-        return [*map(float, (self._sites.low[box] + self._sites.high[box]) / 2)]
-
-
-def no_unknowns() -> Tensor:
-    return torch.zeros(0, dtype=torch.float64)
+    return Fit(model, weights + jacobian.solve(residual)[0], True, model.unknowns)

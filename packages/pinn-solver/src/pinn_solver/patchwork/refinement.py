@@ -8,15 +8,15 @@ import attrs
 import numpy as np
 import torch
 
-from pinn_solver.patchwork import determinacy, effort
+from pinn_solver.patchwork import determinacy, effort, unknowns
 from pinn_solver.patchwork.answer import COMPANION, Answer
-from pinn_solver.patchwork.budget import MOST_NUMBERS, Budget
-from pinn_solver.patchwork.fitting import Blame, Fit, fit, values_of
+from pinn_solver.patchwork.blame import Blame
+from pinn_solver.patchwork.budget import Budget
+from pinn_solver.patchwork.fitting import Fit, fit, settle, values_of
 from pinn_solver.patchwork.model import Model
 from pinn_solver.patchwork.seeding import Seeds
 from pinn_solver.patchwork.solution import restored_tree, tree_state
 from pinn_solver.patchwork.task import Task
-from scale_correction import sparse_gauss_newton
 
 _DEGREES = {1: (10, 14), 2: (8, 14), 3: (6, 10), 4: (6, 8)}
 """By the number of coordinates: the degree to start from, and the highest."""
@@ -39,8 +39,8 @@ _STEPS, _KICKS, _KICK, _FAILURES = 40, 3, 0.1, 5
 """Gauss-Newton's steps a fit. How often, and by what share of its size, a growing mode is followed.
 The rounds in a row that may fail to converge."""
 
-_GROWTH = 1.4
-"""Effort and memory rise as this power of the number of boxes."""
+_LEAST_CUTS = 0.15
+"""A round is worth taking if it can afford this share of the cuts that it should make."""
 
 _UNSTABLE = (
     "This steady state is unstable: time would leave it. Give a guess of another as `initial`."
@@ -60,117 +60,111 @@ class Refinement:
         self.done, self.failures = False, 0
 
     def advance(self, budget: Budget) -> dict[str, float]:
-        task, before = self.task, self.answer
-        units = task.units if before is None or self.failures else before.sizes()
-        fine, doubts = self._fine(
-            Model(task.system, self.tree, task.box_features(self.degree), units)
+        task, before = self.task, None if self.failures else self.answer
+        units = before.sizes() if before else task.units
+        model, lower = (
+            Model(task.system, self.tree, task.box_features(degree), units)
+            for degree in (self.degree, self.degree - COMPANION)
         )
-        network, blame = fine.network, Blame(fine, _EXPONENT)
-        lower = Model(task.system, self.tree, task.box_features(self.degree - COMPANION), units)
-        coarse = fit(task, lower, fine, fine.unknowns, 0.0, 4 if fine.converged else 1)
-        residual = math.sqrt(blame.errors.sum())
-        gain = residual / max(math.sqrt(Blame(coarse, _EXPONENT).errors.sum()), 1e-300)
-        unknowns = torch.stack([fine.unknowns, coarse.unknowns])
-        answer = Answer(network, coarse.network, unknowns, gain, blame.worst()).with_errors(task)
-        cost = fine.model.spent() + lower.spent() + effort.of_probes(fine.model.shape[2])
+        fine, stable = self._fine(model, before)
+        lower.unknowns = fine.unknowns
+        coarse = fit(task, lower, fine, 0.0, _WARM_STEPS if fine.converged else 1)
+        coarse = unknowns.estimate(coarse) if fine.unknowns and fine.converged else coarse
+        blame = Blame(fine, _EXPONENT)
+        residual, gain = blame.total, 1.0
+        if coarse.converged:
+            gain = residual / max(Blame(coarse, _EXPONENT).total, 1e-300)
+        found = [fine.unknowns, coarse.unknowns]
+        answer = Answer(fine.network, coarse.network, found, gain, blame.worst()).with_errors(task)
+        cost = model.spent() + lower.spent() + effort.of_probes(model.shape[2])
         budget.effort += cost
+        noise = 0.0
+        if fine.unknowns and fine.converged:
+            deviations, doubts = unknowns.standard_errors(fine)
+            answer = attrs.evolve(answer, deviations=deviations, doubts=doubts)
+            noise = min(
+                abs(bar / value) if value else 0 for bar, value in zip(deviations, found[0])
+            )
         self.failures = 0 if fine.converged else self.failures + 1
-        if not coarse.converged:
-            answer = attrs.evolve(answer, gain=1.0).with_errors(task)
 
         def goes_on() -> bool:
-            error = answer.error(budget.tolerance) if fine.converged else math.inf
-            return self.failures < _FAILURES and self._refine(
-                fine, blame, gain, budget.worth(error) / cost
+            worth = budget.worth(
+                answer.error(budget.tolerance) if fine.converged else math.inf, noise
             )
+            return self.failures < _FAILURES and self._refine(fine, blame, gain, worth / cost)
 
-        measured = before is not None and before.bars is not None
-        going = not measured and goes_on()
+        # Quantities are dear to measure, so they wait until the fields are good enough.
+        going = not (before and before.bars) and goes_on()
         if not going and task.problem.quantities:
             answer = answer.with_quantities(task)
-            budget.effort += effort.of_quantities(task.problem, fine.model.shape[2])
+            budget.effort += effort.of_quantities(task.problem, model.shape[2])
             going = goes_on()
-        budget.record.append([budget.effort, answer.error(budget.tolerance)])
-        if not going:
-            answer, self.done = self._examined(answer, fine, coarse, doubts), True
-        self.answer = answer
-        return {
-            "error": answer.error(budget.tolerance),
-            "residual": residual,
-            "boxes": len(network.weight),
-            "degree": network.features.degree,
-        }
+        error = answer.error(budget.tolerance)
+        budget.record.append([budget.effort, error])
+        self.answer = answer if going else self._examined(answer, fine, coarse, stable)
+        self.done = not going
+        return {"error": error, "residual": residual, "boxes": model.shape[0]}
 
-    def _fine(self, model: Model) -> tuple[Fit, list[str]]:
-        """The fit of full degree, at a state that time would not leave."""
-        task, before = self.task, self.answer
-        warm = before is not None and not self.failures
-        start, unknowns = task.start, task.guesses
-        if before is not None and warm:
-            start, unknowns = values_of(before.network), before.unknowns[0]
-        elif len(unknowns):  # at a constant start, no unknown has any effect
-            model.holds_unknowns = True
-            start = values_of(fit(task, model, start, unknowns, task.rate, _STEPS).network)
-            model.holds_unknowns = False
-        rate = 0.0 if warm else task.rate
-        fitted = fit(
-            task, model, start, unknowns, rate, _STEPS if rate == task.rate else _WARM_STEPS
-        )
-        if not fitted.converged and rate != task.rate:
-            fitted = fit(task, model, start, unknowns, task.rate, _STEPS)
+    def _fine(self, model: Model, before: Answer | None) -> tuple[Fit, bool]:
+        """The fit of full degree, and whether time would stay there."""
+        task, start, fitted = self.task, self.task.start, None
+        if before:
+            model.unknowns = before.unknowns[0]
+            start = values_of(before.network)
+        if before and task.rate:
+            fitted = fit(task, model, start, 0.0, _WARM_STEPS)
+        if not (fitted and fitted.converged):
+            fitted = fit(task, model, start, task.rate, _STEPS)
+        if fitted.unknowns:
+            return unknowns.estimate(fitted), True
         # A flow is examined once, at the end: following its modes would cost too much.
-        if not task.has_pairs or task.problem.data or task.system.pressure is not None:
-            return fitted, []
-        for _ in range(_KICKS):
+        for _ in range(_KICKS if task.has_pairs and task.system.pressure is None else 0):
             if not fitted.converged or not (growing := determinacy.growing_mode(task, fitted)):
-                return fitted, []
+                return fitted, True
             if not (other := self._followed(fitted, *growing)):
-                break
+                return fitted, False
             fitted = other
-        return fitted, [_UNSTABLE]
+        return fitted, not task.has_pairs or task.system.pressure is not None
 
     def _followed(self, fitted: Fit, rate: float, mode: torch.Tensor) -> Fit | None:
         """Where pseudo-time leads from a nudge along `mode`: upwards, or else downwards."""
         model = fitted.model
-        nudge = (
-            _KICK * mode / model.samples(mode).norm() * (1 if model.samples(mode).sum() > 0 else -1)
-        )
-        for sign in (1, -1):
-            descent = sparse_gauss_newton(model, fitted.vector + sign * nudge, 2 * rate, 2 * _STEPS)
-            if descent.converged and model.distance(descent.weights - fitted.vector) > _KICK / 100:
-                return Fit(model, descent.weights, True)
+        upwards = math.copysign(_KICK / model.distance(mode), model.samples(mode).sum())
+        for nudge in (upwards, -upwards):
+            other = settle(model, fitted.weights + nudge * mode, 2 * rate, 2 * _STEPS)
+            if other.converged and model.distance(other.weights - fitted.weights) > _KICK / 100:
+                return other
+        model.linearise(fitted.weights)
         return None
 
     def _refine(self, fine: Fit, blame: Blame, gain: float, affordable: float) -> bool:
         """Choose the next tree and degree, which may cost `affordable` times the last round."""
-        task, model = self.task, fine.model
-        boxes, dimensions = model.widths.shape
-        room = MOST_NUMBERS / model.jacobians[0].held if model.jacobians else 1.0
-        wider = math.comb(self.degree + COMPANION + dimensions, dimensions) / model.shape[2]
+        task, width = self.task, fine.model.shape[2]
+        dimensions, affordable = len(task.problem.coordinates), min(affordable, fine.room)
+        wider = math.comb(self.degree + COMPANION + dimensions, dimensions) / width
         raises = not task.network.degree and self.degree < _DEGREES[dimensions][1]
-        if raises and gain < _SMOOTH and wider**2.3 < affordable and wider**2 < room:
+        if raises and gain < _SMOOTH and wider**2 < affordable:
             self.degree += COMPANION
             return True
-        most = boxes * (min(affordable, room) ** (1 / _GROWTH) - 1)
+        most = fine.more_boxes(affordable)
         wanted, cuts = (blame.marked(_BULK, dimensions, limit) for limit in (np.inf, most))
-        if not cuts.any() or cuts.sum() < wanted.sum() / 4:
+        if not cuts.any() or cuts.sum() < _LEAST_CUTS * wanted.sum():
             return False
         self.tree = self.tree.halved(cuts, task.share)
         return True
 
-    def _examined(self, answer: Answer, fine: Fit, coarse: Fit, doubts: list[str]) -> Answer:
+    def _examined(self, answer: Answer, fine: Fit, coarse: Fit, stable: bool) -> Answer:
+        task, doubts = self.task, [*answer.doubts]
         if not fine.converged:
             failure = "Gauss-Newton found no solution. There may be none, or it may need a guess."
             return attrs.evolve(answer, doubts=[failure])
-        deviations: list[float] = []
-        if self.task.problem.unknowns:
-            deviations, doubts = determinacy.standard_errors(self.task, fine)
-        elif self.task.has_pairs and self.task.system.pressure is not None:
-            doubts = [_UNSTABLE] if determinacy.growing_mode(self.task, fine) else []
-        elif self.task.system.corrected:
-            fine.model.linearise(fine.vector)
-        free = determinacy.free_modes(fine, coarse) if coarse.converged else ()
-        return attrs.evolve(answer, deviations=deviations, doubts=[*doubts, *free])
+        if task.has_pairs and task.system.pressure is not None:
+            stable = not determinacy.growing_mode(task, fine)
+        elif task.has_pairs:  # its factors hold the shift of the search for growing modes
+            fine.model.linearise(fine.weights)
+        doubts += [] if stable else [_UNSTABLE]
+        doubts += determinacy.free_modes(fine, coarse) if coarse.converged else ()
+        return attrs.evolve(answer, doubts=doubts)
 
     def state_dict(self) -> dict[str, Any]:
         return {"tree": tree_state(self.tree), "degree": self.degree, "failures": self.failures}

@@ -41,10 +41,10 @@ class Relations:
         slopes = [corrected[row].diff(symbol) for row, symbol in self.terms]
         self.values, self.slopes = Formulas(residuals), Formulas(slopes)
         self.memory = Formulas(memory)
-        self.by_unknowns = Formulas([r.diff(name) for name in unknowns for r in residuals])
+        self.by_unknowns = [Formulas(r.diff(name) for r in residuals) for name in unknowns]
         self.guards = Formulas(_guards(residuals, unknowns))
-        self.linear = not any(each.has(Partial, *unknowns) for each in slopes)
-        self.autonomous = not any(each.has(coordinate("t")) for each in slopes)
+        self.linear = not any(each.has(Partial) for each in slopes)
+        self.autonomous = not any(each.has(coordinate("t"), *unknowns) for each in slopes)
         self.term_rows = torch.tensor([row for row, _ in self.terms])
         self.term_fields = torch.tensor([self.columns[s] for _, s in self.terms])
         self.term_orders = torch.tensor([self.orders[s] for _, s in self.terms])
@@ -84,7 +84,7 @@ class System:
         self.pressure = problem.fields.index(flow.pressure) if flow and viscous else None
         self.velocity = [*map(problem.fields.index, flow.velocity)] if flow else []
         parts = [self.equations, *self.conditions.values(), *filter(None, self.joins)]
-        self.linear = not problem.unknowns and all(part.linear for part in parts)
+        self.linear = all(part.linear for part in parts)
         self.autonomous = all(part.autonomous for part in parts)
 
     @functools.cache  # noqa: B019

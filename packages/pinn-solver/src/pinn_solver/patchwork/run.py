@@ -72,13 +72,13 @@ class PatchworkRun:
         task, strategy = self.task, self._strategy
         if answer := strategy.answer:
             return task.solution(answer.network, answer.unknowns[0])
-        if isinstance(strategy, Marching) and strategy.windows:
-            return task.solution(strategy.stacked(1), task.guesses)
+        if isinstance(strategy, Marching) and (partial := strategy.so_far()):
+            return task.solution(partial)
         blank = Patchwork(strategy.tree, len(task.problem.fields), 0)
         blank.weight.data[..., 0] = torch.tensor(
             [task.scales.offsets[f] for f in task.problem.fields]
         )
-        return task.solution(blank, task.guesses)
+        return task.solution(blank)
 
     def assess(self) -> Assessment:
         task, problem, answer = self.task, self.task.problem, self._strategy.answer
@@ -88,10 +88,8 @@ class PatchworkRun:
         if task.marches:
             facts["windows"] = len(set(answer.network.tree.low[:, -1]))
         if problem.unknowns:
-            facts["unknowns"] = dict(
-                zip(problem.unknowns, answer.unknowns[0].tolist(), strict=True)
-            )
-            changes = (answer.factor * answer.unknowns.diff(dim=0)[0]).tolist()
+            facts["unknowns"] = dict(zip(problem.unknowns, answer.unknowns[0], strict=True))
+            changes = [answer.factor * (own - other) for own, other in zip(*answer.unknowns)]
             bars = map(math.hypot, answer.deviations or [math.inf] * len(changes), changes)
             facts["standard_errors"] = dict(zip(problem.unknowns, bars, strict=True))
         doubts, reasons, error = [*answer.doubts], [], max(answer.errors)

@@ -147,7 +147,7 @@ class Seeds:
         tree = self._cut(self._walled(BoxTree.over(self._low, self._high), share, False), _NARROW)
         periodic = np.array([axis in domain.periodic for axis in self._axes], bool)
         extent = (self._high - self._low)[: len(self._axes)]
-        shape = np.where(np.arange(len(extent)) < space, extent / extent[:space].max(initial=0), 1)
+        shape = np.where(np.arange(len(extent)) < space, extent / max(extent[:space], default=1), 1)
         counts = np.where(periodic, 2, 1)
         while counts.size and counts.prod() < boxes:
             counts[(shape / counts).argmax()] *= 2

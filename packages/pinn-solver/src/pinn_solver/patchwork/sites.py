@@ -192,7 +192,9 @@ class Sites:
                 points = wall.points + (period[wall.owners, :space] if sign < 0 else 0)
                 normals = np.tile(sign * np.eye(space)[axis], (len(points), 1))
                 wall = Nodes(boxes[wall.owners], points, wall.weights, normals)
-                patches = self._identified(wall, self._low, self._high)[0]
+                patches, feet, outwards = self._identified(wall, self._low, self._high)
+                if not body.is_box:  # it may be a curved wall that touches the face
+                    wall = attrs.evolve(wall, points=feet, normals=outwards)
                 # A wall takes the times of its face, which may be a part of its box's.
                 faces = nodes.owners[kept & filled[boxes[nodes.owners]]]
                 self._walls.append((attrs.evolve(wall, owners=faces), patches, boxes, low, high))

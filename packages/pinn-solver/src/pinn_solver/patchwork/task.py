@@ -1,7 +1,7 @@
 """A problem with all that a patchwork derives from it once."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -85,7 +85,8 @@ class Task:
 
     @property
     def has_pairs(self) -> bool:
-        return bool(self.pairs) and all(self.pairs)
+        """Whether pseudo-time can choose among steady states. Data would do so themselves."""
+        return bool(self.pairs) and all(self.pairs) and not self.problem.data
 
     @functools.cached_property
     def system(self) -> System:
@@ -126,10 +127,6 @@ class Task:
         """The sizes that the problem leads one to expect of its fields."""
         return _vector([self.scales.sizes[field] for field in self.problem.fields])
 
-    @property
-    def guesses(self) -> Tensor:
-        return _vector(list(self.problem.unknowns.values()))
-
     def start(self, points: Tensor) -> Tensor:
         """`(n, F)`: the guess or the initial values, and otherwise each field's level."""
         problem = self.problem
@@ -143,8 +140,8 @@ class Task:
         formulas = [given[field] for field in problem.fields]
         return evaluate(problem, formulas, points, given=numbers).nan_to_num(0, 0, 0)
 
-    def solution(self, network: Patchwork, unknowns: Tensor) -> PatchworkSolution:
-        found = zip(map(variable, self.problem.unknowns), unknowns.tolist(), strict=True)
+    def solution(self, network: Patchwork, unknowns: Sequence[float] = ()) -> PatchworkSolution:
+        found = zip(map(variable, self.problem.unknowns), unknowns)
         return PatchworkSolution(self.problem, network, {**self.scales.variables, **dict(found)})
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pinn_solver.patchwork.relations import Relations, System
+from pinn_solver.patchwork.sampled import Sampled
 
 _TINY = 1e-300
 _LEAST_PART = 1e-3
@@ -88,10 +89,11 @@ class Weighing:
         )
         """`(N,)`: by how much a box's net residual must count more, to count as a flux does."""
 
-    def on_surface(self, relations: Relations, strengths: Tensor, boxes: Tensor) -> Tensor:
+    def on_surface(self, sampled: Sampled, slopes: Tensor) -> Tensor:
         """`(g, relations)`: the factors that put them in units of the fields."""
-        terms = term_sizes(relations, strengths, self.sizes[boxes], self.rates[boxes])
-        return reciprocal(by_row(relations, terms))
+        sizes, rates = self.sizes[sampled.boxes], self.rates[sampled.boxes]
+        terms = term_sizes(sampled.relations, sampled.strengths(slopes), sizes, rates)
+        return reciprocal(by_row(sampled.relations, terms))
 
     def _sizes(self, rates: Tensor) -> Tensor:
         """`(N, F)`. A pressure is as large as it must be to matter in each box."""

@@ -1,0 +1,141 @@
+"""Groups of rows: those within one box each, and those that join two.
+
+Plain least squares leaks heat, mass and force, and converges slowly to a wrong shape. So the mean
+and the first moments of every group's residual, its balances, count far more than the rest.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Literal
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from affine_fourier import BoxFeatures
+from pinn_solver.patchwork.sampled import Sampled
+from pinn_solver.patchwork.weighing import Weighing
+from scale_correction import Rows
+
+BALANCE = 1000.0
+"""At 100 a slender cantilever bends half as far as it should; far more, and round-off shows."""
+
+_WALLS = 3.0
+"""The weight of conditions over that of jumps, which two boxes answer for."""
+
+DATA = 1e-2
+"""The weight of all measurements: too little to bend the equations towards their noise."""
+
+Kind = Literal["equation", "wall", "start", "data", "gauge"]
+Reader = Callable[[Sampled], Tensor]
+"""Gives the values `(g, relations, q)` of some formulas."""
+
+Slopes = Mapping[Sampled, Tensor]
+
+
+class Group:
+    """Its rows are the residuals at its points, and then their balances."""
+
+    def __init__(self, kind: Kind, sampled: Sampled) -> None:
+        self.kind, self.sampled, self._moments = kind, sampled, sampled.moments()
+        self.signs: Tensor | None = None
+        """Those that its guards must keep, or 0."""
+
+    def weigh(self, weighing: Weighing, slopes: Slopes) -> None:
+        sampled, boxes = self.sampled, self.sampled.boxes
+        self._balances = BALANCE * self._moments
+        if self.kind == "equation":
+            self._units, weight = weighing.equations[boxes], weighing.stiffness[boxes]
+            self._balances[:, 0] *= weighing.leakiness[boxes, None].sqrt()
+        elif self.kind in ("wall", "start"):
+            self._units = weighing.on_surface(sampled, slopes[sampled])
+            weight = _WALLS**2 * (weighing.admittance[boxes] * self._facing()).sum(1)
+        else:
+            sizes = weighing.units if self.kind == "data" else weighing.sizes[boxes]
+            self._units = (1 / sizes[..., sampled.relations.term_fields]).expand(len(boxes), 1)
+            self._balances = self._balances[:, :0]
+            weight = torch.full_like(sampled.measure, DATA**2 if self.kind == "data" else 1.0)
+        self._scales = self._units[..., None] * (weight[:, None] * sampled.weights).sqrt()[:, None]
+
+    def _facing(self) -> Tensor:
+        """`(g, d)`: the mean squares of the components of a wall's normal, or of the start's."""
+        sampled, facing = self.sampled, torch.zeros_like(self.sampled.half)
+        if sampled.normals is None:
+            facing[:, -1] = 1
+        else:
+            squares = sampled.weights[:, None] @ sampled.normals.square()
+            facing[:, : squares.shape[2]] = squares[:, 0] / sampled.measure[:, None]
+        return facing
+
+    def rows(self, read: Reader) -> Tensor:
+        scaled = read(self.sampled) * self._scales
+        return torch.cat([scaled, scaled @ self._balances.mT], 2).flatten()
+
+    def jacobian(self, slopes: Slopes, shape: tuple[int, int]) -> Rows:
+        """For the weights of a box, which have this `shape`."""
+        sampled, (groups, count, points) = self.sampled, self._scales.shape
+        block = self._scales.new_zeros(groups, count, points + self._balances.shape[1], *shape)
+        sampled.jacobian(slopes[sampled], self._scales, block[:, :, :points])
+        block = block.flatten(3)
+        block[:, :, points:] = self._balances[:, None] @ block[:, :, :points]
+        return Rows(sampled.boxes, block.flatten(1, 2))
+
+    def errors(self, read: Reader) -> list[tuple[Tensor, Tensor]]:
+        """Boxes, and the squared residual in the fields' units times the volume that it spoils."""
+        if self.kind in ("data", "gauge"):
+            return []
+        sampled = self.sampled
+        squares = _integral(sampled, read(sampled) * self._units[..., None])
+        if self.kind != "equation":
+            squares = squares / (self._facing().sqrt() / (2 * sampled.half)).sum(1)
+        return [(sampled.boxes, squares)]
+
+
+class Join:
+    """Its rows are the jumps over faces across `axis`, projected on the features of a face.
+
+    All joins have room for `count` relations, so that every link is equally wide.
+    """
+
+    def __init__(
+        self,
+        axis: int,
+        sides: tuple[Sampled, Sampled],
+        features: BoxFeatures,
+        unit: Tensor,
+        count: int,
+    ) -> None:
+        """`unit` `(g or 1, q, d − 1)` are the points in the unit square of each face."""
+        self.axis, self.sides, self._count = axis, sides, count
+        roots = sides[0].weights.sqrt()[..., None]
+        basis = features(2 * unit - 1).to(roots.device)
+        tests = torch.linalg.qr(basis * roots[: len(basis)]).Q * roots
+        self._tests = pad(tests, (0, features.width - tests.shape[2])).mT
+        self._balances = roots.new_ones(features.width)
+        self._balances[: 1 + unit.shape[2]] = BALANCE
+
+    def weigh(self, weighing: Weighing, slopes: Slopes) -> None:
+        below, above = (weighing.on_surface(side, slopes[side]) for side in self.sides)
+        one, other = (weighing.admittance[side.boxes, self.axis, None] for side in self.sides)
+        scales = (below * above * (one * other).sqrt()).sqrt()
+        self._units = torch.minimum(below, above)
+        self._scales = pad(scales, (0, self._count - scales.shape[1]))[..., None] * self._balances
+
+    def rows(self, read: Reader) -> Tensor:
+        jumps = (read(self.sides[0]) - read(self.sides[1])) @ self._tests.mT
+        return (pad(jumps, (0, 0, 0, self._count - jumps.shape[1])) * self._scales).flatten()
+
+    def jacobian(self, slopes: Slopes, shape: tuple[int, int], side: int) -> Rows:
+        sampled, signs = self.sides[side], torch.full_like(self._units, 1 - 2 * side)
+        block = signs.new_zeros(len(signs), self._count, sampled.weights.shape[1], *shape)
+        sampled.jacobian(slopes[sampled], signs[..., None], block)
+        projected = self._tests[:, None] @ block.flatten(3)
+        return Rows(sampled.boxes, projected.mul_(self._scales[..., None]).flatten(1, 2))
+
+    def errors(self, read: Reader) -> list[tuple[Tensor, Tensor]]:
+        jumps = (read(self.sides[0]) - read(self.sides[1])) * self._units[..., None]
+        squares = _integral(self.sides[0], jumps)
+        return [(side.boxes, squares * side.half[:, self.axis]) for side in self.sides]
+
+
+def _integral(sampled: Sampled, values: Tensor) -> Tensor:
+    return (values.square().sum(1) * sampled.weights).sum(1)

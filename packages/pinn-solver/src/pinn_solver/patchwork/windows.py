@@ -1,0 +1,71 @@
+"""Where windows of time may end, and many of them as one network."""
+
+import math
+from collections.abc import Sequence
+
+import attrs
+import numpy as np
+import torch
+
+from affine_fourier import BoxTree, Patchwork
+from pde_core.analysis.grading import CELLS_PER_LAYER, AxisFeatures
+from pinn_solver.patchwork.seeding import CELLS_PER_BOX, FINEST
+
+_APPROACH, _RETREAT = 0.75, 3.0
+"""A window covers at most the first share of the way to a pulse, and the second of that from it."""
+
+_SLACK = 0.1
+"""A window may be this much longer than it was meant to be, to end a row of equal ones."""
+
+
+@attrs.frozen
+class Timetable:
+    time: AxisFeatures
+    moments: Sequence[float]
+    """When quantities are asked for."""
+    early: float
+    """The share of the time to the next switch in which a sudden change has yet to settle."""
+
+    @property
+    def is_sudden(self) -> bool:
+        """Whether the start disagrees with a wall."""
+        return any(layer.high == self.time.low for layer in self.time.layers)
+
+    def share(self, now: float) -> float:
+        return (now - self.time.low) / self.time.length
+
+    def _around(self, now: float) -> tuple[float, float]:
+        stops = (self.time.low, *self.time.edges, self.time.high)
+        return max(s for s in stops if s <= now), min(s for s in stops if s > now)
+
+    def settling(self, now: float) -> tuple[float, float]:
+        """The last start or switch, and how long after it the first time of interest comes."""
+        origin, stop = self._around(now)
+        later = (m - origin for m in self.moments if m > origin + FINEST * self.time.length)
+        return origin, min([self.early * (stop - origin), *later])
+
+    def window(self, now: float, length: float) -> tuple[float, float]:
+        """The nearest length that shows every pulse and steps over no switch, and its end."""
+        time, stop = self.time, self._around(now)[1]
+        for low, high, size in time.spans:
+            between_stops = {low, high} <= {time.low, *time.edges, time.high}
+            if not (between_stops and np.isclose(size * CELLS_PER_LAYER, high - low, atol=0)):
+                reach = max(_APPROACH * (low - now), _RETREAT * (now - high))
+                length = min(length, max(CELLS_PER_BOX * size, reach))
+        # Equal windows up to the stop can share their factors.
+        count = max(math.ceil((stop - now) / length - _SLACK), 1)
+        if not math.isclose(count * length, stop - now, rel_tol=1e-9):
+            length = (stop - now) / count
+        return length, stop if count == 1 else now + length
+
+
+def stacked(parts: Sequence[Patchwork], seams: Sequence[float]) -> Patchwork:
+    """`seams` are the start of each part, whose own time counts from 0, and then the end."""
+    trees = [part.tree.spanning(-1, *seams[n : n + 2]) for n, part in enumerate(parts)]
+    tree, filled = BoxTree.stacked(trees), np.concatenate([part.filled for part in parts])
+    frames = np.concatenate([part.frames.numpy() for part in parts], axis=1)
+    frames[..., -1] = tree.low[filled, -1], tree.high[filled, -1]
+    features, outputs = parts[0].features, parts[0].weight.shape[1]
+    network = Patchwork(tree, outputs, features.degree, filled, features.frequency, frames)
+    network.weight.data = torch.cat([part.weight.data for part in parts])
+    return network
