@@ -84,9 +84,11 @@ class Answer:
         problem = task.problem
         if not problem.quantities:
             return self
+        # A quantity may hang on a singular point, and converge far more slowly than the residual.
+        companions = [attrs.evolve(c, factor=max(c.factor, 1.0)) for c in self.companions(task)]
         with contextlib.suppress(ProblemError):  # the verdict says why they cannot be measured
             found = amounts(problem, task.solution(self.network, self.unknowns[0]))
-            bars = companion_errors(problem, self.companions(task), found)
+            bars = companion_errors(problem, companions, found)
             excesses = (found[name].excess(bars[name], problem.tolerance) for name in found)
             return attrs.evolve(self, bars=dict(bars), excess=max([self.excess, *excesses]))
         return self
