@@ -1,0 +1,118 @@
+"""Draws the pictures of gallery.md from real runs, and writes that page.
+
+python docs/make_gallery.py
+"""
+
+import warnings
+from pathlib import Path
+
+import attrs
+
+import corrix
+
+DOCS = Path(__file__).parent
+SPEED = "hypot(u, v)"
+BRIEFLY = {"simulate.effort": "5"}
+"""A long run would go on to refine its steps, which a picture does not show."""
+
+INTRODUCTION = """\
+# Gallery
+
+The examples that come with Corrix. `corrix examples NAME` prints one as a file to start from, and
+every command takes its name in place of a file.
+
+Each picture is from the command above it. Most ask for a coarse grid so as to take seconds, and so
+their [verdict](verdict.md) is often `doubtful`. Without the options a run refines by itself.
+`python docs/make_gallery.py` draws the pictures and writes this page.
+"""
+
+
+@attrs.frozen
+class Exhibit:
+    example: str
+    caption: str
+    shown: str
+    """The expression in the picture."""
+    cells: str | None = None
+    changes: dict[str, str] = attrs.field(factory=dict)
+
+    @property
+    def command(self) -> str:
+        cells = [f"--cells {self.cells}"] if self.cells else []
+        changes = [f"--set '{key}={value}'" for key, value in self.changes.items()]
+        return " ".join(["corrix simulate", self.example, *cells, *changes])
+
+    def draw(self) -> str:
+        """Saves the picture, and returns its part of the page."""
+        result = corrix.simulate(self.example, False, cells=self.cells, overrides=self.changes)
+        picture = f"gallery/{self.example}.png"
+        result.plot(self.shown).savefig(DOCS / picture, bbox_inches="tight")
+        return (
+            f"### {self.example}\n\n{self.caption}\n\n`{self.command}` ({result.verdict})\n\n"
+            f"![{self.shown} of {self.example}]({picture})\n"
+        )
+
+
+SECTIONS = {
+    "Patterns and waves": [
+        Exhibit("allen-cahn", "Two phases separate, with sharp fronts between them.", "u"),
+        Exhibit("kdv", "Korteweg-de Vries: a cosine steepens and breaks into solitons.", "u"),
+        Exhibit("kuramoto-sivashinsky", "A smooth start on its way to chaos.", "u"),
+        Exhibit("gray-scott", "Two chemicals react and diffuse in a plane.", "v", "64x64", BRIEFLY),
+    ],
+    "Steady flows": [
+        Exhibit(
+            "cavity-3200",
+            "The speed under a sliding lid, at Re 3200. `cavity-400`, `cavity-7500`,\n"
+            "`cavity-10000` and `cavity-20000` are the same at other Reynolds numbers.",
+            SPEED,
+            "96x96",
+        ),
+        Exhibit("heated-cavity", "Air between a hot and a cold wall, at Ra 1e5.", "T", "64x64"),
+        Exhibit("cylinder", "A cylinder in a channel at Re 20, with its forces.", SPEED, "128x64"),
+        Exhibit("airfoil", "A NACA 0012 at 7 degrees and Re 1000.", SPEED, "128x80"),
+        Exhibit("two-airfoils", "Two of them, staggered, at Re 500.", SPEED, "128x80"),
+        Exhibit("three-squares", "Three square cylinders at Re 25.", SPEED, "96x64"),
+    ],
+    "Flows in time": [
+        Exhibit("rayleigh-benard", "A layer heated from below, at Ra 1e5.", "T", "96x32"),
+    ],
+    "For `corrix hybrid`": [
+        Exhibit("burgers-forced", "Shocks under a random forcing.", "u", "256", BRIEFLY),
+        Exhibit("ks-chaos", "Kuramoto-Sivashinsky chaos from a random start.", "u", "128", BRIEFLY),
+        Exhibit(
+            "vortex-street",
+            "The wake of a block, here off centre so that it sheds soon. The file has Re 600, which\n"
+            "needs a finer grid than this.",
+            SPEED,
+            "96x48",
+            {"Re": "150", "shapes.block.y": "[-0.8,1.2]"} | BRIEFLY,
+        ),
+        Exhibit(
+            "backward-step",
+            "The flow over a step at Re 1400, while it still sheds vortices.",
+            "u",
+            "256x32",
+            {"domain.t": "[0,30]"} | BRIEFLY,
+        ),
+    ],
+}
+CONCLUSION = """\
+### channel
+
+A turbulent channel at Re_τ 590, in 3D. It has no picture here: its turbulence comes from the noise
+that `corrix hybrid train channel` adds, in a run of
+[minutes](hybrid-benchmarks.md#turbulent-channel).
+"""
+
+
+def main() -> None:
+    warnings.filterwarnings("ignore", "The result is doubtful")  # the page says so
+    parts = [INTRODUCTION]
+    for heading, exhibits in SECTIONS.items():
+        parts += [f"## {heading}\n", *(exhibit.draw() for exhibit in exhibits)]
+    (DOCS / "gallery.md").write_text("\n".join([*parts, CONCLUSION]), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()
