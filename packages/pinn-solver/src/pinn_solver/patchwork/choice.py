@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 import attrs
-import sympy
 
 from pde_core.errors import ProblemError
 from pde_core.language.operators import Slope, interfaces, jumping_flux
@@ -11,11 +10,18 @@ from pde_core.problem import Problem
 from pde_core.runtime.settings import check_device, filled, read_settings
 from pde_core.scaling import find_scales
 from pde_core.structure import space_order
-from pde_core.symbols import Where
+from pde_core.symbols import Where, coordinate, partials
+from pde_core.verdict.norm import carries_shocks
 from pinn_solver.patchwork.budget import EFFORT, TARGET
 from pinn_solver.patchwork.settings import SHARED_KEYS, PatchworkSettings
-from pinn_solver.patchwork.task import Task
+from pinn_solver.patchwork.task import Task, is_linear
+from pinn_solver.planning.automatic import reynolds
+from pinn_solver.planning.plan import Plan
+from pinn_solver.planning.sides import torn_corners
 from pinn_solver.settings import CorrectionSettings, TrainingSettings
+
+_MOST_REYNOLDS = 250
+"""By the least extent of the box. Past this, the deep network with SOAP is the faster."""
 
 
 def obstacles(problem: Problem) -> Iterator[str]:
@@ -30,7 +36,7 @@ def obstacles(problem: Problem) -> Iterator[str]:
         planes = {
             level for flux in fluxes for level in interfaces(flux) if len(level.free_symbols) == 1
         }
-        if any(level.free_symbols - {sympy.Symbol("t", real=True)} for level in levels - planes):
+        if any(level.free_symbols - {coordinate("t")} for level in levels - planes):
             yield "a flux that jumps on a curved, slanted or moving surface"
         if space_order(equation.residual) > 2 and jumping_flux(equation.written):
             yield "a flux that jumps in an equation of more than second order"
@@ -41,7 +47,31 @@ def obstacles(problem: Problem) -> Iterator[str]:
 
 def is_patchwork(problem: Problem) -> bool:
     """Whether `solve` takes the patchwork: because the file names it, or else by the structure."""
-    return str(problem.settings["network"].get("kind")).lower() == "patchwork"
+    network, training = problem.settings["network"], problem.settings["training"]
+    if "kind" in network:
+        return str(network["kind"]).lower() == "patchwork"
+    if network.keys() & attrs.fields_dict(PatchworkSettings).keys():
+        return True
+    on_cpu = training.get("device", "cpu") == "cpu"
+    return on_cpu and not any(obstacles(problem)) and _measures_better(problem)
+
+
+def _measures_better(problem: Problem) -> bool:
+    """On the structures that docs/patchwork.md gives figures for."""
+    domain, residuals = problem.domain, problem.residuals
+    switches = (branch.args[0] for each in residuals for branch in each.atoms(Where))
+    if carries_shocks(problem) or partials(*switches):
+        return False
+    if problem.data:
+        return len(problem.coordinates) < 3 and not problem.flow
+    if problem.flow:
+        if domain.timed or len(domain.space) > 2:
+            return False
+        plan = Plan(problem, TrainingSettings(), CorrectionSettings(), find_scales(problem))
+        return reynolds(plan) < _MOST_REYNOLDS and not torn_corners(problem, plan.scales)
+    if domain.timed and len(domain.space) > 1:
+        return len(problem.fields) == 1 and is_linear(problem)
+    return True
 
 
 def make_task(problem: Problem, seconds: float | None = None) -> Task:

@@ -1,6 +1,5 @@
 """Is this the only answer? Modes that the equations leave free, or that grow."""
 
-from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -10,7 +9,7 @@ from pinn_solver.patchwork.fitting import Fit
 from pinn_solver.patchwork.model import Model
 from pinn_solver.patchwork.task import Task
 
-_FREE, _SOFTENING = 1e-7, 10
+_FREE, _SOFTENING = 2e-6, 10
 """A mode is free if its residual is under the first, or falls by the second with two degrees."""
 
 _KRYLOV, _MARGIN = 12, 1.25
@@ -43,13 +42,10 @@ def _softness(model: Model) -> float:
     return float(jacobian.image(mode).norm())
 
 
-def free_modes(fine: Fit, coarse: Fit) -> Iterator[str]:
+def has_free_mode(fine: Fit, coarse: Fit | None = None) -> bool:
     """The residual of a free mode is only the network's error, and so falls with the degree."""
-    if _softness(fine.model) < max(_FREE, _softness(coarse.model) / _SOFTENING):
-        yield (
-            "The fields can change with next to no change in any equation or condition, so this"
-            " answer may be one of a whole family. Look for a resonance or a missing condition."
-        )
+    least = max(_FREE, _softness(coarse.model) / _SOFTENING) if coarse else _FREE
+    return not _softness(fine.model) > least
 
 
 def growing_mode(task: Task, fitted: Fit) -> tuple[float, Tensor] | None:

@@ -8,10 +8,12 @@ import torch
 from torch import Tensor
 
 from affine_fourier import BoxFeatures, BoxTree, Patchwork
+from pde_core.errors import Diverged
 from pde_core.formulas import Formulas
 from pde_core.symbols import partial, variable
 from pinn_solver.deep.solution import gauge_point
 from pinn_solver.patchwork import effort
+from pinn_solver.patchwork.budget import MOST_NUMBERS
 from pinn_solver.patchwork.cut_boxes import unit_rule
 from pinn_solver.patchwork.groups import Group, Join, Kind, Reader, Slopes
 from pinn_solver.patchwork.relations import RATE, Relations, System, given
@@ -22,6 +24,9 @@ from scale_correction import Rows, SparseJacobian
 
 Function = Callable[[Tensor], Tensor]
 """From points `(n, d)` to fields `(n, F)`, on the CPU."""
+
+_OVERDRAFT = 1.6
+"""Refinement plans to stay within the limit on memory, and may miss it by this factor."""
 
 _RIDGE = 1e-12
 """Keeps a projection finite on a box that holds only a sliver of the region."""
@@ -171,6 +176,8 @@ class Model:
         )
         positions = torch.from_numpy(self.sites.tree.low[self.sites.filled])
         self.jacobian = SparseJacobian(positions, rows, (below, above))
+        if self.jacobian.held > _OVERDRAFT * MOST_NUMBERS:
+            raise Diverged('This patchwork would take over 4 GB. Try network.kind = "sine".')
         self._effort += effort.of_factors(self.jacobian, self.sites.cut.mean())
         return self.jacobian
 

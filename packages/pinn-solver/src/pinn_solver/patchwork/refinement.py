@@ -42,6 +42,10 @@ The rounds in a row that may fail to converge."""
 _LEAST_CUTS = 0.15
 """A round is worth taking if it can afford this share of the cuts that it should make."""
 
+_FREE = (
+    "The fields can change with next to no change in any equation or condition, so this answer may"
+    " be one of a whole family. Look for a resonance or a missing condition."
+)
 _UNSTABLE = (
     "This steady state is unstable: time would leave it. Give a guess of another as `initial`."
 )
@@ -87,11 +91,15 @@ class Refinement:
             )
         self.failures = 0 if fine.converged else self.failures + 1
 
+        hopeless = task.system.linear and determinacy.has_free_mode(fine)
+
         def goes_on() -> bool:
+            if hopeless or self.failures == _FAILURES:
+                return False
             worth = budget.worth(
                 answer.error(budget.tolerance) if fine.converged else math.inf, noise
             )
-            return self.failures < _FAILURES and self._refine(fine, blame, gain, worth / cost)
+            return self._refine(fine, blame, gain, worth / cost)
 
         # Quantities are dear to measure, so they wait until the fields are good enough.
         going = not (before and before.bars) and goes_on()
@@ -163,7 +171,8 @@ class Refinement:
         elif task.has_pairs:  # its factors hold the shift of the search for growing modes
             fine.model.linearise(fine.weights)
         doubts += [] if stable else [_UNSTABLE]
-        doubts += determinacy.free_modes(fine, coarse) if coarse.converged else ()
+        if determinacy.has_free_mode(fine, coarse if coarse.converged else None):
+            doubts.append(_FREE)
         return attrs.evolve(answer, doubts=doubts)
 
     def state_dict(self) -> dict[str, Any]:

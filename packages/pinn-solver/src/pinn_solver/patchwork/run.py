@@ -15,6 +15,7 @@ from pinn_solver.patchwork.marching import Marching
 from pinn_solver.patchwork.refinement import Refinement
 from pinn_solver.patchwork.solution import PatchworkSolution
 from pinn_solver.patchwork.task import Task
+from pinn_solver.settings import CorrectionSettings
 
 
 class PatchworkRun:
@@ -59,6 +60,10 @@ class PatchworkRun:
         if task.rate:
             said.append(
                 f"The sequential correction starts from τ = {1 / task.rate:.3g}, and fades."
+            )
+        elif task.correction != CorrectionSettings():
+            said.append(
+                "It takes no correction, which serves it only on steady nonlinear problems."
             )
         return said
 

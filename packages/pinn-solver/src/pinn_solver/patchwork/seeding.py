@@ -42,7 +42,8 @@ _FLAT = (0.0, 0.0, 0.8, 0.6)
 _SMALLEST = (1.0, 1.0, 1 / 64, 1 / 8)
 """The share of its shape below which a box is left as it is, whatever its walls."""
 
-_MOST_BOXES = (0, 4000, 3000, 1500, 200)
+_MOST_BOXES = (0, 4000, 3000, 600, 120)
+"""By the number of coordinates: what one fit can take in about half a minute."""
 
 
 @attrs.frozen(eq=False)
@@ -126,12 +127,18 @@ class Seeds:
 
     def _layers(self, features: Features) -> Iterator[_Region]:
         """An unresolved layer spoils the answer everywhere, and so hides where it is."""
-        for axis in self._axes:
-            # Beside the features of other axes, layers are points, which those regions cover.
-            if not any(features[other].spans for other in self._axes if other != axis):
-                for low, high, size in features[axis].layers:
-                    if low in self._domain.bounds[axis] or len(self._axes) == 1:
-                        yield self._region({axis: Span(low, high, _LAYER * size)})
+        thin = {
+            axis: [
+                span for span in features[axis].layers if _LAYER * span.size < features[axis].length
+            ]
+            for axis in self._axes
+        }
+        for axis, layers in thin.items():
+            # Where other axes have features too, these are points, or would cut up the whole box.
+            if not any(features[other].edges or thin[other] for other in thin if other != axis):
+                yield from (
+                    self._region({axis: Span(a, b, _LAYER * size)}) for a, b, size in layers
+                )
 
     def _corners(self) -> Iterator[_Region]:
         body = self._domain.body
@@ -159,12 +166,13 @@ class Seeds:
     def shown(self, tree: BoxTree, share: float) -> BoxTree:
         """`tree`, refined until it shows every feature."""
         while (wide := self.too_wide(tree.low, tree.high)).any():
-            if len(tree) > _MOST_BOXES[len(self._low)]:
+            # Planes near the middle come first, so that they leave no slivers.
+            finer = self._cut(tree, _NARROW)
+            finer = finer if len(finer) > len(tree) else tree.halved(wide, share)
+            if len(finer) > _MOST_BOXES[len(self._low)]:
                 self.complete = False
                 break
-            # Planes near the middle come first, so that they leave no slivers.
-            cut = self._cut(tree, _NARROW)
-            tree = cut if len(cut) > len(tree) else tree.halved(wide, share)
+            tree = finer
         return self._cut(tree, 0.0)
 
     def too_wide(self, low: Floats, high: Floats) -> Flags:

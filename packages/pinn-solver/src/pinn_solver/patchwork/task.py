@@ -76,12 +76,10 @@ class Task:
     def pairs(self) -> list[Pair | None]:
         """For each equation, its field in pseudo-time. Only a steady nonlinear problem has any."""
         problem, names = self.problem, self.correction.pairs
-        slopes = [r.diff(symbol) for r in problem.residuals for symbol in partials(r)]
-        if problem.domain.timed or not partials(*slopes):
+        named = None if names is None else named_pairs(problem, self.scales, names)
+        if problem.domain.timed or is_linear(problem):
             return []
-        if names is not None:
-            return named_pairs(problem, self.scales, names)
-        return [*(find_pairs(problem, self.scales) or ())]
+        return named or [*(find_pairs(problem, self.scales) or ())]
 
     @property
     def has_pairs(self) -> bool:
@@ -143,6 +141,10 @@ class Task:
     def solution(self, network: Patchwork, unknowns: Sequence[float] = ()) -> PatchworkSolution:
         found = zip(map(variable, self.problem.unknowns), unknowns)
         return PatchworkSolution(self.problem, network, {**self.scales.variables, **dict(found)})
+
+
+def is_linear(problem: Problem) -> bool:
+    return not partials(*(r.diff(symbol) for r in problem.residuals for symbol in partials(r)))
 
 
 def _vector(values: list[float] | float) -> Tensor:
