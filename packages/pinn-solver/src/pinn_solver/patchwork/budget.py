@@ -60,7 +60,7 @@ class Budget:
         return _FOR_MARGIN * (self.most_effort or EFFORT)
 
     def worth(self, error: float, noise: float = 0.0) -> float:
-        """The further effort that an answer with this `error` is worth, beside the data's `noise`."""
+        """The further effort that an answer with this `error` is worth, given the data's noise."""
         if error <= min(max(self.target, _MARGIN * noise), _MARGIN * self.tolerance):
             return 0.0
         power = self._power(error)

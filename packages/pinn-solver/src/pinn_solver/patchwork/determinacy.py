@@ -1,6 +1,5 @@
 """Is this the only answer? Modes that the equations leave free, or that grow."""
 
-
 import numpy as np
 import torch
 from torch import Tensor

@@ -15,6 +15,7 @@ from pinn_solver.patchwork.marching import Marching
 from pinn_solver.patchwork.refinement import Refinement
 from pinn_solver.patchwork.solution import PatchworkSolution
 from pinn_solver.patchwork.task import Task
+from pinn_solver.planning.description import gauge_choice
 from pinn_solver.settings import CorrectionSettings
 
 
@@ -65,13 +66,17 @@ class PatchworkRun:
             said.append(
                 "It takes no correction, which serves it only on steady nonlinear problems."
             )
-        return said
+        return said + gauge_choice(task.problem)
 
     @torch.no_grad()
     def step(self, spent: float = 0.0) -> Mapping[str, float]:
         budget = self.budget
         budget.steps, budget.spent, budget.before = budget.steps + 1, spent, budget.effort
-        return self._strategy.advance(budget)
+        if not (row := self._strategy.advance(budget)):
+            return row
+        # The correction has faded by the end of every step.
+        square = row.pop("residual") ** 2
+        return {"physical_mse": square, "corrected_mse": square, "correction_rms": 0.0, **row}
 
     def solution(self) -> PatchworkSolution:
         task, strategy = self.task, self._strategy

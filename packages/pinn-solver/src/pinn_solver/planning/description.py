@@ -1,6 +1,7 @@
 """Tell the user what a plan chose."""
 
 from pde_core import compiling
+from pde_core.problem import Problem
 from pinn_solver.deep.solution import gauge_point
 from pinn_solver.planning.plan import Plan
 
@@ -13,7 +14,7 @@ def describe(plan: Plan, weights: int) -> list[str]:
     windows = {0: ", in time windows that adapt", 1: ""}.get(
         training.windows or 0, f", in {training.windows} time windows"
     )
-    lines = [f"{optimizers} on a network of {weights:,} weights{windows}."]
+    lines = [f"{optimizers} on a deep network of {weights:,} weights{windows}."]
     if correction.strength and isinstance(correction.gamma, dict):
         gammas = "; ".join(
             f"{field}: γ = {gamma:.4g}, diffusivity {plan.diffusivities[field]:.4g}"
@@ -28,13 +29,18 @@ def describe(plan: Plan, weights: int) -> list[str]:
         lines.append(
             "No rule pairs these equations with their fields: training without the correction."
         )
-    if floating := problem.floating_fields:
-        point = zip(problem.domain.space, gauge_point(problem).tolist(), strict=True)
-        where = ", ".join(f"{axis} = {value:.4g}" for axis, value in point)
-        lines.append(f"Nothing sets the level of {', '.join(floating)}, so it is 0 at {where}.")
+    lines += gauge_choice(problem)
     if any(phase.optimizer != "gauss-newton" for phase in plan.phases) and training.device == "cpu":
         if not compiling.available():
             lines.append("There is no C++ compiler to use, so steps run uncompiled and slower.")
         elif training.compile:
             lines.append("The step is compiled. That takes about 30 s the first time, and is kept.")
     return lines
+
+
+def gauge_choice(problem: Problem) -> list[str]:
+    if not (floating := problem.floating_fields):
+        return []
+    point = zip(problem.domain.space, gauge_point(problem).tolist(), strict=True)
+    where = ", ".join(f"{axis} = {value:.4g}" for axis, value in point)
+    return [f"Nothing sets the level of {', '.join(floating)}, so it is 0 at {where}."]
