@@ -82,8 +82,8 @@ SECTIONS = {
         Exhibit("ks-chaos", "Kuramoto-Sivashinsky chaos from a random start.", "u", "128", BRIEFLY),
         Exhibit(
             "vortex-street",
-            "The wake of a block, here off centre so that it sheds soon. The file has Re 600, which\n"
-            "needs a finer grid than this.",
+            "The wake of a block, here off centre so that it sheds soon. The file has Re 600,\n"
+            "which needs a finer grid than this.",
             SPEED,
             "96x48",
             {"Re": "150", "shapes.block.y": "[-0.8,1.2]"} | BRIEFLY,
