@@ -7,7 +7,7 @@ import attrs
 EFFORT, TARGET = 120.0, 1e-7
 """The usual limit on the work, and the error at which a run stops whatever it has spent."""
 
-MOST_NUMBERS = 2.5e8
+MOST_NUMBERS = 3.0e8
 """Held at once by one factorisation. With its companion and the program, that is under 4 GB."""
 
 _MARGIN, _FOR_MARGIN = 0.05, 0.1

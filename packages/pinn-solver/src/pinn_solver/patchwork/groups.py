@@ -22,6 +22,9 @@ BALANCE = 1000.0
 _WALLS = 3.0
 """The weight of conditions over that of jumps, which two boxes answer for."""
 
+_START = 0.25
+"""That of the start of a window. From about 1 on, waves grow from window to window."""
+
 DATA = 1e-2
 """The weight of all measurements: too little to bend the equations towards their noise."""
 
@@ -48,7 +51,9 @@ class Group:
             self._balances[:, 0] *= weighing.leakiness[boxes, None].sqrt()
         elif self.kind in ("wall", "start"):
             self._units = weighing.on_surface(sampled, slopes[sampled])
-            weight = _WALLS**2 * (weighing.admittance[boxes] * self._facing()).sum(1)
+            weight = (_WALLS if self.kind == "wall" else _START) ** 2 * (
+                weighing.admittance[boxes] * self._facing()
+            ).sum(1)
         else:
             sizes = weighing.units if self.kind == "data" else weighing.sizes[boxes]
             self._units = (1 / sizes[..., sampled.relations.term_fields]).expand(len(boxes), 1)

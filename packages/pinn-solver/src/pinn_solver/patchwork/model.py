@@ -25,7 +25,7 @@ from scale_correction import Rows, SparseJacobian
 Function = Callable[[Tensor], Tensor]
 """From points `(n, d)` to fields `(n, F)`, on the CPU."""
 
-_OVERDRAFT = 1.6
+_OVERDRAFT = 1.3
 """Refinement plans to stay within the limit on memory, and may miss it by this factor."""
 
 _RIDGE = 1e-12

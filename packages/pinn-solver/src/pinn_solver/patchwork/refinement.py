@@ -18,19 +18,31 @@ from pinn_solver.patchwork.seeding import Seeds
 from pinn_solver.patchwork.solution import restored_tree, tree_state
 from pinn_solver.patchwork.task import Task
 
-_DEGREES = {1: (10, 14), 2: (8, 14), 3: (6, 10), 4: (6, 8)}
-"""By the number of coordinates: the degree to start from, and the highest."""
+
+@attrs.frozen
+class _Recipe:
+    degrees: tuple[int, int]
+    """That to start from, and the highest."""
+    smooth: float
+    """Where two degrees cut the residual to this share, two more pay better than more boxes."""
+    exponent: float
+    """On a box's volume in its blame: between that of the mean square, 1, and that of the largest
+    error, 0, which point values and fluxes need."""
+
+
+_RECIPES = {
+    1: _Recipe((10, 14), 0.1, 0.25),
+    2: _Recipe((8, 14), 0.1, 0.25),
+    3: _Recipe((6, 10), 0.1, 0.7),
+    4: _Recipe((6, 8), 0.1, 0.7),
+}
+"""By the number of coordinates."""
 
 _FLOW_DEGREE = 6
 """Three fields and many steps make the first rounds of a flow dear."""
 
-_BOXES = 4
-_SMOOTH = 0.1
-"""Where two degrees take the residual down to this share, two more pay better than more boxes."""
-
-_BULK, _EXPONENT = 0.9, 0.25
-"""The boxes with this share of the blame are cut. The exponent lies between that of the mean
-square, 1, and that of the largest error, 0, which point values and fluxes need."""
+_BOXES, _BULK = 4, 0.9
+"""The fewest boxes, and the share of the blame whose boxes are cut."""
 
 _WARM_STEPS = 5
 """From the last round's answer, so many steps are tried without the correction."""
@@ -56,7 +68,8 @@ class Refinement:
         self.task, problem = task, task.problem
         seeds = Seeds(problem, task.features, task.scales.variables, problem.coordinates)
         self.tree, self.sees_all = seeds.first(_BOXES, task.share), seeds.complete
-        usual = _DEGREES[len(problem.coordinates)][0]
+        self._recipe = _RECIPES[len(problem.coordinates)]
+        usual = self._recipe.degrees[0]
         self.degree = task.degree(
             usual if task.system.pressure is None else min(usual, _FLOW_DEGREE)
         )
@@ -74,10 +87,10 @@ class Refinement:
         lower.unknowns = fine.unknowns
         coarse = fit(task, lower, fine, 0.0, _WARM_STEPS if fine.converged else 1)
         coarse = unknowns.estimate(coarse) if fine.unknowns and fine.converged else coarse
-        blame = Blame(fine, _EXPONENT)
+        blame = Blame(fine, self._recipe.exponent)
         residual, gain = blame.total, 1.0
         if coarse.converged:
-            gain = residual / max(Blame(coarse, _EXPONENT).total, 1e-300)
+            gain = residual / max(Blame(coarse, self._recipe.exponent).total, 1e-300)
         found = [fine.unknowns, coarse.unknowns]
         answer = Answer(fine.network, coarse.network, found, gain, blame.worst()).with_errors(task)
         cost = model.spent() + lower.spent() + effort.of_probes(model.shape[2])
@@ -150,8 +163,8 @@ class Refinement:
         task, width = self.task, fine.model.shape[2]
         dimensions, affordable = len(task.problem.coordinates), min(affordable, fine.room)
         wider = math.comb(self.degree + COMPANION + dimensions, dimensions) / width
-        raises = not task.network.degree and self.degree < _DEGREES[dimensions][1]
-        if raises and gain < _SMOOTH and wider**2 < affordable:
+        raises = not task.network.degree and self.degree < self._recipe.degrees[1]
+        if raises and gain < self._recipe.smooth and wider**2 < affordable:
             self.degree += COMPANION
             return True
         most = fine.more_boxes(affordable)
