@@ -95,6 +95,7 @@ def test_a_resonance_is_doubted_and_its_neighbour_is_not(mode):
 
 ROOTS = {
     "leaves an unstable zero": ("1e-3*u_xx + u*(1 - u) = 0", 'boundary = "u = 0"', 1),
+    "in a thin layer": ("1e-10*u_xx + u*(1 - u) = 0", 'boundary = "u = 0"', 1),
     "whichever way it is written": ("-u*(1 - u) = 1e-3*u_xx", 'boundary = "u = 0"', 1),
     "follows its guess": ("1e-3*u_xx = u^3 - u", 'initial = "u = -0.1" | boundary = "u = 0"', -1),
     "starts on a singular Jacobian": ("u_xx = 0", 'x_min = "u_n = 16" | x_max = "u_n = -u^4"', 10),
@@ -164,10 +165,11 @@ def test_the_coloured_jacobian_is_the_dense_one(equation, periodic):
     ("equation", "domain", "cells"),
     [
         ("lap(u) = u_x + exp(-(x - 0.5)^2/1e-12)", SQUARE, (60, 20)),
+        ("lap(u) = 1e4*u_y", CUBE, (12, 30, 20)),
         ("lap(u) = (1 + x*y)*u", SQUARE, (40, 30)),
         ("lap(u) = (1 + x*y)*u", CUBE, (20, 20, 20)),
     ],
-    ids=["separated", "direct", "multigrid"],
+    ids=["separated", "with a flow", "direct", "multigrid"],
 )
 def test_each_linear_solver_inverts_the_jacobian(equation, domain, cells):
     function, state, grid = linearised(equation, domain, cells)

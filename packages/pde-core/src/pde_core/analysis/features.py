@@ -34,6 +34,9 @@ Features = Mapping[str, AxisFeatures]
 """By axis, in space and in time."""
 
 _CELLS_PER_THICKNESS = 2
+_TAIL = 12
+"""A layer against the flow is followed over so many thicknesses, or it sends wiggles upstream."""
+
 _SUDDEN = 0.01
 """A sudden start is followed from this share of the duration on."""
 
@@ -164,6 +167,14 @@ def _thin(problem: Problem, found: Features, variables: Variables) -> Iterator[t
                 wall = domain.bounds[axis][outwards > 0]
                 thickness = transport.thickness(outwards, early if piece in sudden else duration)
                 yield axis, Span(wall, wall, thickness / _CELLS_PER_THICKNESS)
+                if (
+                    thickness < math.inf
+                    and (transport.speed * outwards * thickness > transport.diffusion / 2).any()
+                ):
+                    yield (
+                        axis,
+                        Span(wall - _TAIL * thickness, wall + _TAIL * thickness, thickness * 2),
+                    )
         size = transport.thickness(0, duration) / _CELLS_PER_THICKNESS
         yield from ((axis, Span(edge, edge, size)) for edge in found[axis].edges)
 

@@ -63,7 +63,10 @@ def transports(
                 terms[1] -= spreading + terms[0].diff(coordinate(axis))
             slopes = {s: points.new_zeros(()) for s in partials(*terms) if s.axes}
             second, *others = Formulas(terms)(values | slopes)
-            found.append((axis, Transport(second.abs(), *(-second.sign() * c for c in others))))
+            speed, decay, capacity = (-second.sign() * each for each in others)
+            # A growth that saturates makes a layer as a decay does. A linear one makes waves.
+            decay = decay.abs() if terms[2].has(partial(field)) else decay
+            found.append((axis, Transport(second.abs(), speed, decay, capacity)))
     return found
 
 

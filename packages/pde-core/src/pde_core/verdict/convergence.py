@@ -13,7 +13,8 @@ _ORDERS = np.linspace(0.01, 2, 200)
 _SLOWEST = 0.25
 """Below this order, a sequence cannot be told from one that grows like a logarithm."""
 
-_CANCELLING = 1.8
+_CANCELLING, _FAR_LARGER = 1.8, 20
+"""A sequence has converged if the step before, or any earlier, was so many times the last."""
 
 
 def observed_order(resolutions: Sequence[float], before: float, last: float) -> float:
@@ -45,7 +46,7 @@ def remaining_error(
         steadier = remaining_error(resolutions[::-2][::-1], values[::-2][::-1], noise)
         if steadier is not None:
             return steadier
-    every, resolutions = resolutions, resolutions[-3:]
+    resolutions = resolutions[-3:]
     before, last = values[-2] - values[-3], values[-1] - values[-2]
     if not np.isfinite(before + last):
         return None
@@ -56,8 +57,10 @@ def remaining_error(
         if abs(last) <= noise:
             return noise
         # Where two errors of opposite sign cancel for a while, the step before was far larger.
-        earlier = abs(values[-3] - values[-4]) if len(every) > 3 else 0
-        stalled = earlier < _CANCELLING * max(abs(before), abs(last))
+        earlier, recent = abs(np.diff(values[:-2])), max(abs(before), abs(last))
+        stalled = (earlier[-1:] < _CANCELLING * recent).all() and (
+            earlier < _FAR_LARGER * recent
+        ).all()
         return None if stalled else float(_CANCELLING * (abs(before) + abs(last)))
     # A last difference that is small by chance must not hide the one before it.
     from_before = (

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from pde_core.analysis.features import Features, find_features, place_tests, with_expressions
-from pde_core.analysis.grading import COINCIDENT, AxisFeatures, Grading
+from pde_core.analysis.grading import AxisFeatures, Grading
 from pde_core.errors import located
 from pde_core.geometry import Stream
 from pde_core.language.quantities import Quantity, quantity_symbol, read_quantities
@@ -21,7 +21,9 @@ from pde_core.verdict.quadrature import Rule, instants, interior_rule, scattered
 NEGLIGIBLE = 1e-4
 """A quantity that lies, with its error, under this share of its gross amount is a zero."""
 
-_BESIDE = 8 * COINCIDENT
+_BESIDE = 16
+"""In units of round-off."""
+
 _SWEEP, _HISTORY = 1024, 16
 """The points in space, or else in time, at which a gross amount is sought."""
 
@@ -130,10 +132,11 @@ def _measured(problem: Problem, solution: Solution, quantity: Quantity, rough: b
 
 def _off_edges(features: AxisFeatures, position: float, axis: str) -> float:
     """On a jump itself, a coefficient and a slope might be taken from different sides."""
-    reach = _BESIDE * features.length
-    if not any(abs(position - edge) < reach / 2 for edge in features.edges):
-        return position
-    return position - reach if axis == "t" else position + reach
+    beside = _BESIDE * math.ulp(max(-features.low, features.high))
+    for edge in features.edges:
+        if abs(position - edge) < beside:
+            return edge - beside if axis == "t" else edge + beside
+    return position
 
 
 def _reach(

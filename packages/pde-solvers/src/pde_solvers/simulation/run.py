@@ -25,7 +25,7 @@ from pde_solvers.simulation.settings import MAX_CELLS, SimulateSettings, read_ce
 from pde_solvers.simulation.settling import SteadySolve
 from pde_solvers.stepping import Cells, Implicit, Options, Spectral
 
-_RETRIES = 4
+_RETRIES, _ENOUGH_TO_TELL = 4, 3
 _FRAMES = (100, 100, 50, 20)
 """By the number of space dimensions."""
 
@@ -238,8 +238,8 @@ class Simulation:
         level.too_coarse, level.unseen = advice.unseen(self._features, faces)
 
     def _is_futile(self, finished: Stored) -> bool:
-        """Where a condition is missing, levels that disagree are not worth refining."""
-        if (finished[0].difference or 0) < self.problem.tolerance / 2 or len(self._levels) < 3:
+        """Where a condition is missing, no further level makes the answer the only one."""
+        if len(self._levels) != _ENOUGH_TO_TELL:
             return False
         solution = self._procedure.solution(finished)
         return bool(missing_conditions(self.problem, solution, self._features))

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import math
 from collections.abc import Callable, Sequence
 
 import attrs
@@ -19,7 +18,9 @@ from pde_solvers.volumes.linear import Jacobian
 
 Residual = Callable[[Tensor], Tensor]
 
-_CONVERGED = 1e-7
+_CONVERGED, _STALLED = 1e-7, 1e-4
+"""Of an update. Beside a large offset, round-off may stop it short of the first."""
+
 _NEWTON_STEPS, _HALVINGS = 60, 30
 _KEPT_FACTORS = 0.1
 """The same factors serve again while they shrink the update to this share."""
@@ -175,12 +176,12 @@ class SteadyBalance:
                 following: Tensor = inverse(residual(trial))
                 if (remaining := _rms(following / scale)) < _CONVERGED:
                     return trial + following
+                if fresh and size / 2 < remaining < _STALLED:
+                    return trial
                 if remaining < size:
                     state = trial
                     break
             else:
-                if fresh and size < math.sqrt(_CONVERGED):  # round-off allows no better
-                    return state
                 if fresh:
                     break
             update = following if remaining < _KEPT_FACTORS * size else None
