@@ -10,6 +10,9 @@ EFFORT, TARGET = 120.0, 1e-7
 MOST_NUMBERS = 3.0e8
 """Held at once by one factorisation. With its companion and the program, that is under 4 GB."""
 
+_DOUBTFUL = 0.8
+"""From this share of the tolerance on, the verdict is at stake and all the effort may be spent."""
+
 _MARGIN, _FOR_MARGIN = 0.05, 0.1
 """For an error of this share of the tolerance, a run spends up to this share of its effort."""
 
@@ -64,7 +67,7 @@ class Budget:
         if error <= min(max(self.target, _MARGIN * noise), _MARGIN * self.tolerance):
             return 0.0
         power = self._power(error)
-        if error >= self.tolerance / 2:
+        if error >= _DOUBTFUL * self.tolerance:
             stalled = power < _STALLED and len(self.record) > _PATIENCE and error < 0.3
             limit = self.for_margin if stalled else math.inf
         elif self.target < TARGET:

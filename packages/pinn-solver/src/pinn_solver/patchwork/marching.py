@@ -61,6 +61,9 @@ _LEAST_UNIT = 0.3
 _WINDOWS, _SHORTEST = 8, 1e-12
 """The first window is one of so many. None is shortened below this share of the time."""
 
+_WAVE_WINDOW = 1e-3
+"""Windows of a wave share the tolerance by their length, as if none were shorter than this share."""
+
 _STEPS, _ATTEMPTS = 6, 60
 """Of Gauss-Newton on a window, and of windows from one instant."""
 
@@ -110,13 +113,17 @@ class Marching:
         )
         self.tree, self.sees_all = opening.first(2 ** len(space), task.share), opening.complete
         self._is_heavy = len(space) > 1 and len(self.tree) * len(problem.fields) ** 2 > _HEAVY
+        self._carries_waves = len(space) > 1 and max(problem.time_orders.values()) > 1
         self.answer: Answer | None = None
         self.done, self._models = False, dict[int, Model]()
         tolerance = self._recipe.tolerance * min(problem.tolerance, 0.01)
         self._begin(tolerance, task.units, [0.0, math.inf], task.features["t"].length / _WINDOWS)
 
     def _begin(self, tolerance: float, units: Tensor, efforts: list[float], length: float) -> None:
-        start, usual = self._timetable.time.low, self._recipe.degrees[self.answer is not None]
+        start, usual = (
+            self._timetable.time.low,
+            self._recipe.degrees[self._carries_waves or self.answer is not None],
+        )
         degree = self.task.degree(usual - COMPANION * self._is_heavy)
         if self._timetable.is_sudden:
             length = min(length, math.sqrt(tolerance) * self._timetable.settling(start)[1])
@@ -141,6 +148,8 @@ class Marching:
         blame, (means, spreads) = Blame(fine, 1.0), fine.model.statistics(fine.weights)
         origin, settling = self._timetable.settling(now)
         allowed = course.tolerance * max(1.0, settling / (end - origin)) * self._haste(budget)
+        if self._carries_waves:  # which keep the error of every window
+            allowed *= min(_WINDOWS * max(length, _WAVE_WINDOW * time.length) / time.length, 1.0)
         allowed *= float((torch.fmax(units, spreads * fine.converged) / rounded).min())
         allowed = max(allowed, _ROUND_OFF * float((means.abs() / rounded).nan_to_num(0, 0).max()))
         control = WindowControl(fine, blame, allowed, self.task.share)
