@@ -60,7 +60,7 @@ class Result:
 def run(command: str, name: str, *options: str) -> Result:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch) / "run"
-        if command == "solve" and settings(name)["compile"]:  # warm the cache
+        if command == "solve" and settings(name).get("compile"):  # warm the cache
             warming = "--steps=1", "--set=training.compile=true", "--set=training.effort=0"
             _warm(name, *(o for o in options if "strength" in o), *warming)
         outcome = corrix(command, name, "--out", folder, *options)

@@ -11,8 +11,8 @@ from affine_fourier import BoxFeatures, BoxTree, Patchwork
 
 
 @st.composite
-def trees(draw, dimensions=st.integers(1, 3)):
-    count = draw(dimensions)
+def trees(draw, dimensions=None):
+    count = dimensions or draw(st.integers(1, 3))
     generator = np.random.default_rng(draw(st.integers(0, 1 << 16)))
     tree = BoxTree.over([-1.0] * count, 1.0 + np.arange(count))
     for _ in range(draw(st.integers(0, 4))):
@@ -63,7 +63,7 @@ def test_merging_twins_again_and_again_leaves_the_root(tree):
     assert tree.low.tolist() == [[-1.0] * tree.lows.shape[1]]
 
 
-@given(trees(st.just(2)), st.sampled_from([0.0, 1 / 16, 0.7]))
+@given(trees(2), st.sampled_from([0.0, 1 / 16, 0.7]))
 @settings(deadline=None, max_examples=10)
 def test_derivatives_to_fourth_order_are_those_of_autograd(tree, frequency):
     network = random_network(tree, 5, frequency=frequency)

@@ -148,7 +148,7 @@ class SparseJacobian:
                 whitening, ends = self._whitened(shift)
                 blocks = ends if self._over_links else ends.mT
                 return whitening, ends, Factors(self.plan, blocks, shift * _ROUND_OFF)
-            except torch.linalg.LinAlgError:
+            except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
                 continue
         raise Diverged("The linearised equations are not finite.")
 

@@ -81,14 +81,10 @@ def make_task(problem: Problem, seconds: float | None = None) -> Task:
             f"network.kind: the patchwork does not take {obstacle}."
             ' Leave the kind out, or write "sine".'
         )
-    network, correction, training = (
-        read_settings(kind, table, problem.settings[table])
-        for kind, table in (
-            (PatchworkSettings, "network"),
-            (CorrectionSettings, "correction"),
-            (TrainingSettings, "training"),
-        )
-    )
+    tables = problem.settings
+    network = read_settings(PatchworkSettings, "network", tables["network"])
+    correction = read_settings(CorrectionSettings, "correction", tables["correction"])
+    training = read_settings(TrainingSettings, "training", tables["training"])
     check_device(training.device, "training.device")
     if seconds:  # the clock decides, on cores up to three times the nominal
         training = attrs.evolve(training, effort=3 * seconds)

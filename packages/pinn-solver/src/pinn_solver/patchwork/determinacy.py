@@ -55,7 +55,7 @@ def growing_mode(task: Task, fitted: Fit) -> tuple[float, Tensor] | None:
     model = fitted.model
     shift = 0.0 if model.system.pressure is not None else _MARGIN * _local_growth(task, fitted)
     jacobian = model.linearise(fitted.weights, shift)
-    basis, samples, reduced = [_noise(model)], [], np.zeros((_KRYLOV + 1, _KRYLOV))
+    basis, samples, reduced = [_noise(model)], list[Tensor](), np.zeros((_KRYLOV + 1, _KRYLOV))
     for step in range(_KRYLOV + 1):
         vector = jacobian.solve(-model.memory(basis.pop() if step == 0 else basis[-1]))[0]
         sample = model.samples(vector)

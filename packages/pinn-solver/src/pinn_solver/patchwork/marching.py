@@ -47,13 +47,14 @@ class _Recipe:
 _RECIPES = (
     _Recipe((10, 10), 1e-5, 0.01),
     _Recipe((10, 12), 1e-2, 0.01),
-    _Recipe((8, 10), 0.2, 0.1),
+    _Recipe((8, 12), 0.2, 0.1),
     _Recipe((6, 8), 0.2, 0.1),
 )
 """By the number of space dimensions."""
 
-_HEAVY = 24
-"""In a plane or a solid, more first boxes than this, times fields squared, take a lower degree."""
+_HEAVY, _HEAVY_DEGREES, _CUT_WEIGHT = 24, (6, 8), 3
+"""In a plane or a solid, more boxes a window than this, times fields squared, take these degrees.
+A box of a region counts as several, since walls may cut it."""
 
 _LEAST_UNIT = 0.3
 """A field's unit is its greatest spread so far, but at least this share of that over all time."""
@@ -62,7 +63,7 @@ _WINDOWS, _SHORTEST = 8, 1e-12
 """The first window is one of so many. None is shortened below this share of the time."""
 
 _WAVE_WINDOW = 1e-3
-"""Windows of a wave share the tolerance by their length, as if none were shorter than this share."""
+"""Windows of a wave share the tolerance by length, as if none were shorter than this share."""
 
 _STEPS, _ATTEMPTS = 6, 60
 """Of Gauss-Newton on a window, and of windows from one instant."""
@@ -112,7 +113,6 @@ class Marching:
             for starting in (True, False)
         )
         self.tree, self.sees_all = opening.first(2 ** len(space), task.share), opening.complete
-        self._is_heavy = len(space) > 1 and len(self.tree) * len(problem.fields) ** 2 > _HEAVY
         self._carries_waves = len(space) > 1 and max(problem.time_orders.values()) > 1
         self.answer: Answer | None = None
         self.done, self._models = False, dict[int, Model]()
@@ -120,16 +120,21 @@ class Marching:
         self._begin(tolerance, task.units, [0.0, math.inf], task.features["t"].length / _WINDOWS)
 
     def _begin(self, tolerance: float, units: Tensor, efforts: list[float], length: float) -> None:
-        start, usual = (
-            self._timetable.time.low,
-            self._recipe.degrees[self._carries_waves or self.answer is not None],
-        )
-        degree = self.task.degree(usual - COMPANION * self._is_heavy)
+        start, degrees = self._timetable.time.low, self._recipe.degrees
+        later = self._carries_waves or self.answer is not None
+        degree = self.task.degree((_HEAVY_DEGREES if self._is_heavy() else degrees)[later])
         if self._timetable.is_sudden:
             length = min(length, math.sqrt(tolerance) * self._timetable.settling(start)[1])
         self.course = Course(tolerance, degree, units, efforts, [start], length, 0 * units)
         self.windows: tuple[list[Patchwork], list[Patchwork]] = [], []
         """The answer's and its companion's."""
+
+    def _is_heavy(self) -> bool:
+        problem, boxes = self.task.problem, len(self.tree)
+        if self.answer:
+            boxes = max(len(window.weight) for window in self.windows[0])
+        weight = len(problem.fields) ** 2 * (1 if problem.domain.is_box else _CUT_WEIGHT)
+        return len(problem.domain.space) > 1 and boxes * weight > _HEAVY
 
     def advance(self, budget: Budget) -> dict[str, float]:
         course, time, hurried = self.course, self._timetable.time, not budget.left
@@ -192,7 +197,7 @@ class Marching:
                 model.spent()
             self._models[which], course.keys[which] = model, key
         model = self._models[which]
-        model.begin(course.seams[-1], *before or [None])
+        model.begin(course.seams[-1], before[0] if before else None)
         fitted = fit(task, model, start, 0.0, _STEPS)
         budget.effort += model.spent()
         return fitted
@@ -227,7 +232,7 @@ class Marching:
             ends[:, -1] = before.highs[0, -1]
             fresh = (ends.diff(dim=0, prepend=ends[:1] + torch.inf) != 0).any(1)
             found = before.derivatives(ends[fresh], [(*still, 0), (*still, 1)])
-            values, rates = found[:, fresh.cumsum(0) - 1]
+            values, rates = found[:, fresh.cumsum(0) - 1].unbind()
             return values if self.course.attempts > 1 else values + rates * points[:, -1:]
 
         return continued

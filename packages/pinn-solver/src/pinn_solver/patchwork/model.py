@@ -56,6 +56,7 @@ class Model:
         self.groups = [Group(*placed) for placed in self._placed(continues)]
         self.inside = [group.sampled for group in self.groups if group.kind == "equation"]
         self._joins = list(self._joined())
+        self._parts: list[Group | Join] = [*self.groups, *self._joins]
         self._sampled = [g.sampled for g in self.groups] + [s for j in self._joins for s in j.sides]
         self.jacobian: SparseJacobian | None = None
         """The latest."""
@@ -197,11 +198,11 @@ class Model:
         )
         self.units = weighing.units
         """`(F,)`: the sizes by which the fields are measured."""
-        for part in (*self.groups, *self._joins):
+        for part in self._parts:
             part.weigh(weighing, slopes)
 
     def rows(self, read: Reader) -> Tensor:
-        return torch.cat([part.rows(read) for part in (*self.groups, *self._joins)])
+        return torch.cat([part.rows(read) for part in self._parts])
 
     def of_kind(self, kind: Kind, weights: Tensor) -> Tensor:
         """Which rows belong to groups of this `kind`."""
@@ -255,7 +256,7 @@ class Model:
     def errors(self, weights: Tensor) -> Tensor:
         """`(boxes,)`: the mean square of the residuals in and around each, in the fields' units."""
         read, total = self.reader(weights, lambda r: r.values), weights.new_zeros(self.shape[0])
-        for part in (*self.groups, *self._joins):
+        for part in self._parts:
             for boxes, squares in part.errors(read):
                 total.index_add_(0, boxes, squares)
         return total.cpu() / torch.from_numpy(self.sites.high - self.sites.low).prod(1)

@@ -128,10 +128,10 @@ class Refinement:
 
     def _fine(self, model: Model, before: Answer | None) -> tuple[Fit, bool]:
         """The fit of full degree, and whether time would stay there."""
-        task, start, fitted = self.task, self.task.start, None
+        task, fitted = self.task, None
+        start = values_of(before.network) if before else task.start
         if before:
             model.unknowns = before.unknowns[0]
-            start = values_of(before.network)
         if before and task.rate:
             fitted = fit(task, model, start, 0.0, _WARM_STEPS)
         if not (fitted and fitted.converged):

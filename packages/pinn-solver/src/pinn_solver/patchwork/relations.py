@@ -123,7 +123,7 @@ def _flux(equation: Equation, axis: str) -> sympy.Expr | None:
     parts = [(marked.diff(marks[slope]), slope.args[0]) for slope in slopes]
     bare = (s for s in partials(marked) if s.axes == axis * order)
     parts += [(marked.diff(s), partial(s.field, s.axes[1:])) for s in bare]
-    flux = sum(factor / parts[0][0] * inner for factor, inner in parts)
+    flux = sympy.Add(*(factor / parts[0][0] * inner for factor, inner in parts))
     return expanded(flux.xreplace({mark: slope for slope, mark in marks.items()}))
 
 

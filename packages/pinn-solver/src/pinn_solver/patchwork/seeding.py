@@ -190,7 +190,7 @@ class Seeds:
             distances = gaps.copy()
             distances[:, :space] = lengths(gaps[:, :space])[:, None]
             allowed = np.minimum(allowed, np.maximum(region.widths, _GRADING * distances))
-        return high - low > np.maximum(allowed, FINEST * extent)
+        return np.asarray(high - low > np.maximum(allowed, FINEST * extent))
 
     def holds(self, tree: BoxTree, nodes: Indices) -> Flags:
         """Which of `nodes` must stay cut in two."""
@@ -199,7 +199,8 @@ class Seeds:
         planes = {region.plane for region in self._cuts}
         periodic = np.array([axis in self._domain.periodic for axis in self._domain.coordinates])
         too_wide = self.too_wide(low, high) | (periodic & (high - low >= self._high - self._low))
-        return too_wide[rows, axes] | np.array([each in planes for each in zip(axes, cuts)], bool)
+        on_plane = np.array([each in planes for each in zip(axes, cuts)], bool)
+        return np.asarray(too_wide[rows, axes] | on_plane)
 
     def _cut(self, tree: BoxTree, margin: float) -> BoxTree:
         """On the planes that pass through a box, clear of its sides by this share of it."""
@@ -237,7 +238,9 @@ class Seeds:
                 continue
             areas = weights * (within & curved & ((high - low).max(axis=1) > smallest))
             means = np.column_stack([np.bincount(boxes, areas * n, len(tree)) for n in normals.T])
-            bent = lengths(means) < _FLAT[space] * np.bincount(boxes, areas, len(tree))
+            bent = np.linalg.norm(means, axis=1) < _FLAT[space] * np.bincount(
+                boxes, areas, len(tree)
+            )
             if not bent.any():
                 break
             widths = tree.high - tree.low

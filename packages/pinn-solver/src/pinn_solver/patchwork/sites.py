@@ -249,7 +249,9 @@ class Sites:
             parts.append(attrs.evolve(part, owners=part.owners + sum(map(len, boxes))))
             boxes, lows, highs = [*boxes, owners], [*lows, low], [*highs, high]
         if parts:
-            packed = self._packed(Nodes.joined(parts), *map(np.concatenate, (boxes, lows, highs)))
+            packed = self._packed(
+                Nodes.joined(parts), np.hstack(boxes), np.vstack(lows), np.vstack(highs)
+            )
             yield from (site for _, site in packed)
 
     def _packed(
