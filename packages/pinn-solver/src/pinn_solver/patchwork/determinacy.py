@@ -8,8 +8,9 @@ from pinn_solver.patchwork.fitting import Fit
 from pinn_solver.patchwork.model import Model
 from pinn_solver.patchwork.task import Task
 
-_FREE, _SOFTENING = 2e-6, 10
-"""A mode is free if its residual is under the first, or falls by the second with two degrees."""
+_FREE, _SOFT, _SOFTENING = 2e-6, 3e-4, 10
+"""A mode is free if its residual is under the first, or under the second and falls by the third
+with two more degrees. A drum that is 0.01% off resonance has 7e-5."""
 
 _KRYLOV, _MARGIN = 12, 1.25
 """Arnoldi's steps, and their shift over the fastest local growth."""
@@ -43,7 +44,7 @@ def _softness(model: Model) -> float:
 
 def has_free_mode(fine: Fit, coarse: Fit | None = None) -> bool:
     """The residual of a free mode is only the network's error, and so falls with the degree."""
-    least = max(_FREE, _softness(coarse.model) / _SOFTENING) if coarse else _FREE
+    least = max(_FREE, min(_softness(coarse.model) / _SOFTENING, _SOFT)) if coarse else _FREE
     return not _softness(fine.model) > least
 
 
