@@ -153,18 +153,34 @@ def test_a_problem_with_many_answers_or_none_is_doubted(equation, said):
     assert any(said in reason for reason in verdict.reasons)
 
 
+class Probes:
+    def __init__(self, x, values):
+        self.columns = {"x": x, "u": values}
+
+    def table(self, name):
+        return self.columns
+
+
+def test_an_unknown_source_is_smoothed_less_the_cleaner_its_data_are():
+    text = 'fields = ["u"]\nequations = ["-u_xx = q"]\ndata.files = ["probes"]\ntolerance = 0.3\n'
+    text += 'unknowns.q = { guess = 1, varies = ["x"] }\nnetwork.kind = "patchwork"\n'
+    text += 'domain.x = [0, 1]\nconditions.boundary = "u = 0"\nexact.q = "4*pi^2*sin(2*pi*x)"'
+    x, errors = np.linspace(0, 1, 200), []
+    for noise in (3e-2, 1e-5):
+        values = np.sin(2 * np.pi * x) + np.random.default_rng(0).normal(0, noise, len(x))
+        posed = read_problem(text, loader=Probes(x, values))
+        errors.append(error_against_exact(posed, train(posed).solution())["q"])
+    assert errors[0] < 0.2 and errors[1] < 5e-3
+
+
 def test_an_unknown_and_its_standard_error_are_those_of_linear_regression():
     x = np.linspace(0.05, 0.95, 40)
     shape = x * (1 - x) / 2
     values = 3 * shape + np.random.default_rng(0).normal(0, 1e-3, len(x))
 
-    class Probes:
-        def table(self, name):
-            return {"x": x, "u": values}
-
     text = 'fields = ["u"]\nequations = ["-u_xx = q"]\nunknowns.q = -1\ndata.files = ["probes"]\n'
     text += 'domain.x = [0, 1]\nconditions.boundary = "u = 0"'
-    facts = train(read_problem(text, loader=Probes())).assess().facts
+    facts = train(read_problem(text, loader=Probes(x, values))).assess().facts
     best = shape @ values / (shape @ shape)
     error = np.linalg.norm(values - best * shape) / np.sqrt((len(x) - 1) * (shape @ shape))
     assert facts["unknowns"]["q"] == pytest.approx(best, rel=1e-6)

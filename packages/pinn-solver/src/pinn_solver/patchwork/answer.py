@@ -26,6 +26,9 @@ COMPANION = 2
 _SAFETY, _FACTORS = 2.0, (0.1, 3.0)
 """On the sum of a geometric series, and the limits of the result."""
 
+WHOLE_GAIN = 1 / (1 + _SAFETY)
+"""That for which the error is the whole difference."""
+
 _NOISE = 1e-7
 """A field that varies by under this share of the size expected of it is constant."""
 

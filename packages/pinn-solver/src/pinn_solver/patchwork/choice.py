@@ -28,8 +28,8 @@ def obstacles(problem: Problem) -> Iterator[str]:
     """What the problem or its tables hold that only the deep network takes."""
     if problem.domain.parameters:
         yield "[parameters]"
-    if problem.unknown_fields:
-        yield "an unknown that varies"
+    if problem.unknown_fields and problem.unknowns:
+        yield "unknown fields and unknown numbers together"
     for equation in problem.equations:
         fluxes = [slope.args[0] for slope in equation.written.atoms(Slope)]
         levels = {branch.args[0] for flux in fluxes for branch in flux.atoms(Where)}
@@ -63,7 +63,7 @@ def _measures_better(problem: Problem) -> bool:
     if carries_shocks(problem) or partials(*switches):
         return False
     if problem.data:
-        return len(problem.coordinates) < 3 and not problem.flow
+        return len(problem.coordinates) < 3 and not (problem.flow or problem.unknown_fields)
     if problem.flow:
         if domain.timed or len(domain.space) > 2:
             return False

@@ -25,10 +25,7 @@ _WALLS = 3.0
 _START = 0.25
 """That of the start of a window. From about 1 on, waves grow from window to window."""
 
-DATA = 1e-2
-"""The weight of all measurements: too little to bend the equations towards their noise."""
-
-Kind = Literal["equation", "wall", "start", "data", "gauge"]
+Kind = Literal["equation", "wall", "start", "data", "gauge", "curvature"]
 Reader = Callable[[Sampled], Tensor]
 """Gives the values `(g, relations, q)` of some formulas."""
 
@@ -43,7 +40,8 @@ class Group:
         self.signs: Tensor | None = None
         """Those that its guards must keep, or 0."""
 
-    def weigh(self, weighing: Weighing, slopes: Slopes) -> None:
+    def weigh(self, weighing: Weighing, slopes: Slopes, emphasis: float = 1.0) -> None:
+        """`emphasis` is the weight of a group that is no equation or condition."""
         sampled, boxes = self.sampled, self.sampled.boxes
         self._balances = BALANCE * self._moments
         if self.kind == "equation":
@@ -55,10 +53,10 @@ class Group:
                 weighing.admittance[boxes] * self._facing()
             ).sum(1)
         else:
-            sizes = weighing.units if self.kind == "data" else weighing.sizes[boxes]
-            self._units = (1 / sizes[..., sampled.relations.term_fields]).expand(len(boxes), 1)
+            sizes = weighing.sizes[boxes] if self.kind == "gauge" else weighing.units
+            self._units = (1 / sizes[..., sampled.relations.term_fields]).expand(len(boxes), -1)
             self._balances = self._balances[:, :0]
-            weight = torch.full_like(sampled.measure, DATA**2 if self.kind == "data" else 1.0)
+            weight = torch.full_like(sampled.measure, emphasis**2)
         self._scales = self._units[..., None] * (weight[:, None] * sampled.weights).sqrt()[:, None]
 
     def _facing(self) -> Tensor:
@@ -86,7 +84,7 @@ class Group:
 
     def errors(self, read: Reader) -> list[tuple[Tensor, Tensor]]:
         """Boxes, and the squared residual in the fields' units times the volume that it spoils."""
-        if self.kind in ("data", "gauge"):
+        if self.kind not in ("equation", "wall", "start"):
             return []
         sampled = self.sampled
         squares = _integral(sampled, read(sampled) * self._units[..., None])

@@ -28,6 +28,10 @@ Function = Callable[[Tensor], Tensor]
 _OVERDRAFT = 1.3
 """Refinement plans to stay within the limit on memory, and may miss it by this factor."""
 
+DATA, _DATA_FOR_FIELDS = 1e-2, 3.0
+"""The weight of all measurements: too little to bend the equations towards their noise. Unknown
+fields are fitted in the same factorisation, and would drown in its round-off at the first."""
+
 _RIDGE = 1e-12
 """Keeps a projection finite on a box that holds only a sliver of the region."""
 
@@ -49,6 +53,8 @@ class Model:
         self._given_units = units.to(self.device, copy=True)
         self._given_units[system.velocity] = self._given_units[system.velocity].norm()
         self.unknowns = list(problem.unknowns.values())
+        self.smoothing = 0.0
+        """The weight of the unknown fields' curvature, over that of the data."""
         # With a point to spare, the residual shows a source that the features cannot follow.
         count = features.degree + (2 if len(domain.bounds) < 3 else 1)
         self.sites = sites = Sites(domain, tree, list(system.conditions), count)
@@ -75,6 +81,8 @@ class Model:
                 yield from (("start", self._at(relations, site)) for site in sites.start(place))
         for site in sites.start() if continues and system.handed else ():
             yield "start", self._at(system.pinning(*system.handed), site)
+        if curvatures := system.curvatures:
+            yield from (("curvature", self._at(curvatures, site)) for site in sites.inside)
         for measured in system.problem.data:
             yield "data", self._pinned(measured.field, measured.points, measured.values)
         for field in system.floating:
@@ -198,8 +206,12 @@ class Model:
         )
         self.units = weighing.units
         """`(F,)`: the sizes by which the fields are measured."""
-        for part in self._parts:
-            part.weigh(weighing, slopes)
+        data = _DATA_FOR_FIELDS if self.system.curvatures else DATA
+        emphases = {"data": data, "curvature": data * self.smoothing / float(extent.prod()) ** 0.5}
+        for group in self.groups:
+            group.weigh(weighing, slopes, emphases.get(group.kind, 1.0))
+        for join in self._joins:
+            join.weigh(weighing, slopes)
 
     def rows(self, read: Reader) -> Tensor:
         return torch.cat([part.rows(read) for part in self._parts])

@@ -8,8 +8,8 @@ import attrs
 import numpy as np
 import torch
 
-from pinn_solver.patchwork import determinacy, effort, unknowns
-from pinn_solver.patchwork.answer import COMPANION, Answer
+from pinn_solver.patchwork import determinacy, effort, smoothing, unknowns
+from pinn_solver.patchwork.answer import COMPANION, WHOLE_GAIN, Answer
 from pinn_solver.patchwork.blame import Blame
 from pinn_solver.patchwork.budget import Budget
 from pinn_solver.patchwork.fitting import Fit, fit, settle, values_of
@@ -51,6 +51,9 @@ _STEPS, _KICKS, _KICK, _FAILURES = 40, 3, 0.1, 5
 """Gauss-Newton's steps a fit. How often, and by what share of its size, a growing mode is followed.
 The rounds in a row that may fail to converge."""
 
+_UNDER_NOISE = 0.3
+"""Unknown fields need no finer tree once the residual is this share of every field's error."""
+
 _LEAST_CUTS = 0.15
 """A round is worth taking if it can afford this share of the cuts that it should make."""
 
@@ -84,13 +87,16 @@ class Refinement:
             for degree in (self.degree, self.degree - COMPANION)
         )
         fine, stable = self._fine(model, before)
-        lower.unknowns = fine.unknowns
+        lower.unknowns, lower.smoothing = fine.unknowns, smoothing.stiffer(model.smoothing)
         coarse = fit(task, lower, fine, 0.0, _WARM_STEPS if fine.converged else 1)
         coarse = unknowns.estimate(coarse) if fine.unknowns and fine.converged else coarse
         blame = Blame(fine, self._recipe.exponent)
         residual, gain = blame.total, 1.0
         if coarse.converged:
             gain = residual / max(Blame(coarse, self._recipe.exponent).total, 1e-300)
+        noisy = bool(task.problem.unknown_fields) and fine.converged and coarse.converged
+        if noisy:
+            coarse, gain = smoothing.shaken(coarse, fine), WHOLE_GAIN
         found = [fine.unknowns, coarse.unknowns]
         answer = Answer(fine.network, coarse.network, found, gain, blame.worst()).with_errors(task)
         cost = model.spent() + lower.spent() + effort.of_probes(model.shape[2])
@@ -105,6 +111,7 @@ class Refinement:
         self.failures = 0 if fine.converged else self.failures + 1
 
         hopeless = task.system.linear and determinacy.has_free_mode(fine)
+        hopeless |= noisy and residual < _UNDER_NOISE * min(answer.errors)
 
         def goes_on() -> bool:
             if hopeless or self.failures == _FAILURES:
@@ -130,14 +137,16 @@ class Refinement:
         """The fit of full degree, and whether time would stay there."""
         task, fitted = self.task, None
         start = values_of(before.network) if before else task.start
-        if before:
-            model.unknowns = before.unknowns[0]
+        model.unknowns = before.unknowns[0] if before else model.unknowns
+        model.smoothing = smoothing.STIFFEST
         if before and task.rate:
             fitted = fit(task, model, start, 0.0, _WARM_STEPS)
         if not (fitted and fitted.converged):
             fitted = fit(task, model, start, task.rate, _STEPS)
         if fitted.unknowns:
             return unknowns.estimate(fitted), True
+        if task.problem.unknown_fields:
+            return smoothing.smoothed(fitted), True
         # A flow is examined once, at the end: following its modes would cost too much.
         for _ in range(_KICKS if task.has_pairs and task.system.pressure is None else 0):
             if not fitted.converged or not (growing := determinacy.growing_mode(task, fitted)):
@@ -178,7 +187,7 @@ class Refinement:
         task, doubts = self.task, [*answer.doubts]
         if not fine.converged:
             failure = "Gauss-Newton found no solution. There may be none, or it may need a guess."
-            return attrs.evolve(answer, doubts=[failure])
+            return attrs.evolve(answer, errors=[math.inf] * len(answer.errors), doubts=[failure])
         if task.has_pairs and task.system.pressure is not None:
             stable = not determinacy.growing_mode(task, fine)
         elif task.has_pairs:  # its factors hold the shift of the search for growing modes

@@ -102,6 +102,12 @@ class PatchworkRun:
             changes = [answer.factor * (own - other) for own, other in zip(*answer.unknowns)]
             bars = map(math.hypot, answer.deviations or [math.inf] * len(changes), changes)
             facts["standard_errors"] = dict(zip(problem.unknowns, bars, strict=True))
+        if problem.unknown_fields:
+            sizes = {
+                f: e * unit
+                for f, e, unit in zip(problem.fields, answer.errors, answer.units, strict=True)
+            }
+            facts["standard_errors"] = {field: sizes[field] for field in problem.unknown_fields}
         doubts, reasons, error = [*answer.doubts], [], max(answer.errors)
         if not self._strategy.sees_all:
             doubts.append("The problem has more narrow features than a patchwork has boxes for.")

@@ -10,7 +10,7 @@ from pde_core.geometry.arrays import Floats
 from pde_core.symbols import variable
 from pde_core.verdict.judgement import with_error
 from pinn_solver.patchwork.fitting import Fit, settle
-from pinn_solver.patchwork.groups import DATA
+from pinn_solver.patchwork.model import DATA
 
 _EQUATIONS = 0.1
 """How much the other rows count beside the data: enough to heed a spare condition, and too little
