@@ -170,7 +170,7 @@ def test_an_unknown_source_is_smoothed_less_the_cleaner_its_data_are():
         values = np.sin(2 * np.pi * x) + np.random.default_rng(0).normal(0, noise, len(x))
         posed = read_problem(text, loader=Probes(x, values))
         errors.append(error_against_exact(posed, train(posed).solution())["q"])
-    assert errors[0] < 0.2 and errors[1] < 5e-3
+    assert errors[1] < errors[0] / 2 < 0.05
 
 
 def test_an_unknown_and_its_standard_error_are_those_of_linear_regression():
