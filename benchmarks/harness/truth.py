@@ -5,11 +5,14 @@ from pathlib import Path
 
 import attrs
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from benchmarks.harness.command import corrix, fields_at
 from benchmarks.harness.timing import ROOT
 from corrix.bundled import example
+from pde_core.analysis.given import prescribes
+from pde_core.formulas import evaluate
 from pde_core.problem import read_problem
 
 KEPT = ROOT / "runs" / "truth"
@@ -36,7 +39,8 @@ class Truth:
 
 def truth(name: str) -> Truth:
     """At random points in space, and for a problem in time at 51 even times, both ends included."""
-    domain, file = read_problem(example(name)).domain, KEPT / f"{name}.npz"
+    problem, file = read_problem(example(name)), KEPT / f"{name}.npz"
+    domain = problem.domain
     if not file.exists():
         low, high = np.array(list(domain.bounds.values())).T
         unit = np.random.default_rng(0).random((_POINTS, len(low)))
@@ -48,6 +52,13 @@ def truth(name: str) -> Truth:
             folder = Path(scratch) / "run"
             corrix("simulate", name, "--out", folder, finer if domain.timed else "--cells=512x512")
             values = fields_at(folder, domain.coordinates, points)[:, :2]
+        # A grid rounds off a kink in the start, which the file gives exactly.
+        for field, formula in filter(
+            None, (prescribes(c) for c in problem.conditions if c.place.initial)
+        ):
+            if (column := problem.fields.index(field)) < values.shape[1]:
+                first = torch.from_numpy(points[unit[:, -1] == 0])
+                values[unit[:, -1] == 0, column] = evaluate(problem, [formula], first)[:, 0].numpy()
         KEPT.mkdir(parents=True, exist_ok=True)
         np.savez(file, points=points, values=values)
     with np.load(file) as arrays:

@@ -73,6 +73,12 @@ EXACT = {
         'initial = "u = 1"',
         'exact.u = "cos(t)"',
     ),
+    "a faint seed that grows on a large background": (
+        '"u_t = 200*(u - x)*(1 - (u - x))"',
+        LINE + "\nt = [0, 1]",
+        'initial = "u = x + 1e-6"',
+        'exact.u = "x + 1/(1 + (1e6 - 1)*exp(-200*t))"',
+    ),
     "a short pulse": (
         '"u_t = where(abs(t - 700) < 1e-3, 500, 0)"',
         "t = [0, 1000]",

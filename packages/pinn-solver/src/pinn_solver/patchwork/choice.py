@@ -68,7 +68,8 @@ def _measures_better(problem: Problem) -> bool:
         if domain.timed or len(domain.space) > 2:
             return False
         plan = Plan(problem, TrainingSettings(), CorrectionSettings(), find_scales(problem))
-        return reynolds(plan) < _MOST_REYNOLDS and not torn_corners(problem, plan.scales)
+        has_lid = domain.is_box and torn_corners(problem, plan.scales)
+        return reynolds(plan) < _MOST_REYNOLDS and not has_lid
     if domain.timed and len(domain.space) > 1:
         return len(problem.fields) == 1 and is_linear(problem)
     return True

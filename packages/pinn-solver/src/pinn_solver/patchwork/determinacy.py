@@ -6,7 +6,6 @@ from torch import Tensor
 
 from pinn_solver.patchwork.fitting import Fit
 from pinn_solver.patchwork.model import Model
-from pinn_solver.patchwork.task import Task
 
 _FREE, _SOFT, _SOFTENING = 2e-6, 3e-4, 10
 """A mode is free if its residual is under the first, or under the second and falls by the third
@@ -14,6 +13,9 @@ with two more degrees. A drum that is 0.01% off resonance has 7e-5."""
 
 _KRYLOV, _MARGIN = 12, 1.25
 """Arnoldi's steps, and their shift over the fastest local growth."""
+
+_POINTS = 12
+"""About so many points of each box show its local growth."""
 
 _RESOLVED = 0.3
 """A mode counts if what it leaves of its equation is under this share of its growth."""
@@ -48,13 +50,13 @@ def has_free_mode(fine: Fit, coarse: Fit | None = None) -> bool:
     return not _softness(fine.model) > least
 
 
-def growing_mode(task: Task, fitted: Fit) -> tuple[float, Tensor] | None:
+def growing_mode(fitted: Fit) -> tuple[float, Tensor] | None:
     """The rate and the weights of the real mode that grows fastest in pseudo-time, if any does.
 
     With J φ = −λ M φ, the leading modes of (J + σ M)⁺ M have the values 1 / (σ − λ).
     """
     model = fitted.model
-    shift = 0.0 if model.system.pressure is not None else _MARGIN * _local_growth(task, fitted)
+    shift = 0.0 if model.system.pressure is not None else _MARGIN * local_growth(fitted)
     jacobian = model.linearise(fitted.weights, shift)
     basis, samples, reduced = [_noise(model)], list[Tensor](), np.zeros((_KRYLOV + 1, _KRYLOV))
     for step in range(_KRYLOV + 1):
@@ -82,17 +84,23 @@ def growing_mode(task: Task, fitted: Fit) -> tuple[float, Tensor] | None:
     return None
 
 
-def _local_growth(task: Task, fitted: Fit) -> float:
-    """The fastest growth of the reactions alone. Diffusion can only slow it."""
-    model, relations, fastest = fitted.model, task.system.equations, 0.0
-    readers = [model.reader(fitted.weights, lambda r: r.slopes, rate) for rate in (0.0, 1.0)]
+def local_growth(fitted: Fit) -> float:
+    """The fastest growth of the reactions alone, in time or pseudo-time. Diffusion slows it."""
+    model, relations, fastest = fitted.model, fitted.model.system.equations, 0.0
+    order = max(symbol.axes.count("t") for symbol in relations.symbols)
+    if all(symbol.axes for symbol in relations.symbols):
+        return fastest
+    plain, corrected = (model.reader(fitted.weights, lambda r: r.slopes, rate) for rate in (0, 1))
     for sampled in model.inside:
-        count, (plain, corrected) = model.shape[1], (read(sampled) for read in readers)
-        reaction, mass = plain.new_zeros(2, *sampled.weights.shape, count, count)
+        step = 1 + sampled.weights.shape[1] // _POINTS
+        slopes = plain(sampled)[..., ::step].nan_to_num(0, 0, 0)
+        inertias = slopes if order else corrected(sampled)[..., ::step].nan_to_num(0, 0, 0) - slopes
+        reaction, mass = slopes.new_zeros(2, *slopes[:, 0].shape, relations.count, model.shape[1])
         for term, (row, symbol) in enumerate(relations.terms):
             if not symbol.axes:
-                reaction[..., row, relations.columns[symbol]] = -plain[:, term]
-                mass[..., row, relations.columns[symbol]] = (corrected - plain)[:, term]
-        rates = torch.linalg.eigvals(torch.linalg.solve_ex(mass, reaction)[0].nan_to_num(0, 0, 0))
+                reaction[..., row, relations.columns[symbol]] = -slopes[:, term]
+            if symbol.axes == "t" * order:
+                mass[..., row, relations.columns[symbol]] = inertias[:, term]
+        rates = torch.linalg.eigvals(torch.linalg.pinv(mass) @ reaction) ** (1 / max(order, 1))
         fastest = max(fastest, float(rates.real.max()))
     return fastest

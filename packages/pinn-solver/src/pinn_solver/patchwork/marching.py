@@ -20,6 +20,7 @@ from pinn_solver.patchwork import effort
 from pinn_solver.patchwork.answer import COMPANION, Answer
 from pinn_solver.patchwork.blame import Blame
 from pinn_solver.patchwork.budget import TARGET, Budget
+from pinn_solver.patchwork.determinacy import local_growth
 from pinn_solver.patchwork.fitting import Fit, fit
 from pinn_solver.patchwork.model import Function, Model
 from pinn_solver.patchwork.seeding import Seeds
@@ -64,6 +65,9 @@ _WINDOWS, _SHORTEST = 8, 1e-12
 
 _WAVE_WINDOW = 1e-3
 """Windows of a wave share the tolerance by length, as if none were shorter than this share."""
+
+_GROWTH, _LEAST_FOR_GROWTH = 2.0, 2e-3
+"""The e-foldings of a reaction that a window aims at, down to this share of the time."""
 
 _STEPS, _ATTEMPTS = 6, 60
 """Of Gauss-Newton on a window, and of windows from one instant."""
@@ -160,6 +164,10 @@ class Marching:
         control = WindowControl(fine, blame, allowed, self.task.share)
         row = {"residual": blame.total, "boxes": fine.model.shape[0], "window": end}
         course.attempts += 1
+        longest = self._longest(fine)
+        if length > 2 * longest and not hurried:
+            course.length = longest
+            return row
         passes = (
             hurried or course.attempts >= _ATTEMPTS or (fine.converged and blame.total <= allowed)
         )
@@ -179,7 +187,17 @@ class Marching:
         stretch, self.tree = control.onwards(self._seeds, (time.high - end) / length)
         # A window that a stop cut short says little about a longer one.
         course.length = max(stretch * length, course.length if stretch > 1 else 0.0)
+        course.length = min(course.length, max(longest, length))
         return row
+
+    def _longest(self, fitted: Fit) -> float:
+        """A long window damps a mode that should grow, with no residual while the mode is small."""
+        growth = local_growth(fitted) if fitted.converged else 0.0
+        return (
+            max(_GROWTH / growth, _LEAST_FOR_GROWTH * self._timetable.time.length)
+            if growth
+            else math.inf
+        )
 
     def _fit(
         self, which: int, tree: BoxTree, units: Tensor, start: Function | Fit, budget: Budget

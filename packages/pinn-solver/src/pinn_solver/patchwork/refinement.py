@@ -149,7 +149,7 @@ class Refinement:
             return smoothing.smoothed(fitted), True
         # A flow is examined once, at the end: following its modes would cost too much.
         for _ in range(_KICKS if task.has_pairs and task.system.pressure is None else 0):
-            if not fitted.converged or not (growing := determinacy.growing_mode(task, fitted)):
+            if not fitted.converged or not (growing := determinacy.growing_mode(fitted)):
                 return fitted, True
             if not (other := self._followed(fitted, *growing)):
                 return fitted, False
@@ -189,7 +189,7 @@ class Refinement:
             failure = "Gauss-Newton found no solution. There may be none, or it may need a guess."
             return attrs.evolve(answer, errors=[math.inf] * len(answer.errors), doubts=[failure])
         if task.has_pairs and task.system.pressure is not None:
-            stable = not determinacy.growing_mode(task, fine)
+            stable = not determinacy.growing_mode(fine)
         elif task.has_pairs:  # its factors hold the shift of the search for growing modes
             fine.model.linearise(fine.weights)
         doubts += [] if stable else [_UNSTABLE]

@@ -1,6 +1,5 @@
 """What a patchwork must satisfy, as formulas: in its boxes, on walls, and from box to box."""
 
-import functools
 import itertools
 from collections.abc import Mapping, Sequence
 
@@ -90,7 +89,6 @@ class System:
         self.linear = not curvatures and all(part.linear for part in parts)
         self.autonomous = all(part.autonomous for part in parts)
 
-    @functools.cache  # noqa: B019
     def pinning(self, *symbols: Partial) -> Relations:
         """That each of `symbols` has its `given` value."""
         return Relations(self.problem, [s - given(number) for number, s in enumerate(symbols)])

@@ -54,9 +54,8 @@ class Task:
 
     @property
     def marches(self) -> bool:
-        """Whether time goes in windows. Measurements and periods tie all times together."""
-        domain = self.problem.domain
-        return domain.timed and "t" not in domain.periodic and not self.problem.data
+        """Whether time goes in windows. Measurements tie all times together."""
+        return self.problem.domain.timed and not self.problem.data
 
     @functools.cached_property
     def features(self) -> Features:
@@ -110,7 +109,6 @@ class Task:
         smoothing = self.tau * gamma / (self.correction.tau_alpha or 1.0)
         return pair.lead * (partial(pair.field) - smoothing * laplacian)
 
-    @functools.cache  # noqa: B019
     def box_features(self, degree: int) -> BoxFeatures:
         features = BoxFeatures(len(self.problem.coordinates), degree, self.network.frequency)
         return features.to(self.training.device)
