@@ -59,6 +59,14 @@ def test_a_short_pulse_delivers_its_dose(domain, a, w):
     assert_right(judged(equation, domain, 'initial = "u = 0"', 'mean = "u"', frames=5), dose)
 
 
+def test_a_jump_that_fades_still_counts_in_the_error_of_fourier_modes():
+    start = 'initial = "u = where(1 < x < 1.3, 1, 0)"'
+    found = judged(
+        "u_t = u_xx", f"{RING} | t = [0, 1]", start, 'integral = "u"', frames=5, effort=30
+    )
+    assert_right(found, 0.3)
+
+
 def test_all_that_a_small_heater_gives_leaves_through_the_cooled_side():
     conditions = (
         '"y_max where abs(x - 0.3) < 1e-4" = "u_n = 1" | y_min = "u_n = -u" | boundary = "u_n = 0"'

@@ -20,15 +20,19 @@ def width(axis: str) -> sympy.Symbol:
     return sympy.Symbol(f"width[{axis}]", positive=True)
 
 
-def blurred(node: sympy.Expr) -> sympy.Expr:
-    """`node`, with its curved jumps made ramps in terms of `width`."""
+def blurred(node: sympy.Expr, straight: bool = False) -> sympy.Expr:
+    """`node`, with its curved jumps made ramps in terms of `width`.
+
+    `straight` ones are too, for cells whose faces do not lie on them.
+    """
     if not node.has(Where):
         return node
     if not isinstance(node, Where):
-        return node.func(*map(blurred, node.args))
+        return node.func(*(blurred(each, straight) for each in node.args))
     level = node.args[0]
-    a, b = (blurred(_decided(node.args[side], level, side)) for side in (1, 2))
-    if not (is_curved(node) and level.free_symbols <= set(map(coordinate, SPACE))):
+    a, b = (blurred(_decided(node.args[side], level, side), straight) for side in (1, 2))
+    jumps = not is_kink(node) if straight else is_curved(node)
+    if not (jumps and level.free_symbols <= set(map(coordinate, SPACE))):
         return Where(level, a, b)
     return _ramp(level, a, b, {coordinate(axis): width(axis) for axis in SPACE})
 

@@ -10,11 +10,12 @@ from torch import Tensor
 
 from pde_core.analysis.features import Features, find_features
 from pde_core.analysis.flaws import flaws
+from pde_core.analysis.locating import is_kink
 from pde_core.errors import ProblemError
 from pde_core.formulas import evaluate
 from pde_core.running import Assessment, Companion, Solution, variables_of
 from pde_core.statement import Problem
-from pde_core.symbols import Partial
+from pde_core.symbols import Partial, Where
 from pde_core.verdict.determined import contradictions, missing_conditions
 from pde_core.verdict.quantities import Amount, amounts, measure
 from pde_core.verdict.satisfied import Audit
@@ -22,6 +23,9 @@ from pde_core.verdict.table_ranges import beyond_tables
 
 _CONDITION_SLACK, _BALANCE_SLACK = 5, 2
 """Slopes are less accurate than fields, so these checks allow some multiples of the tolerance."""
+
+_JUMP_SLACK = 20
+"""A smooth function rings beside a jump in a condition, though it weighs the jump rightly."""
 
 _LEAST_ERROR = 1e-7
 """No bar claims more digits: round-off can bias every resolution alike."""
@@ -116,7 +120,9 @@ def _audit(
     for condition in problem.conditions:
         if restarted and condition.place.initial:
             continue
-        if not (misfit := audit.misfit(condition)) <= _CONDITION_SLACK * tolerance:
+        jumps = not all(map(is_kink, condition.residual.atoms(Where)))
+        slack = _JUMP_SLACK if jumps else _CONDITION_SLACK
+        if not (misfit := audit.misfit(condition)) <= slack * tolerance:
             unmet.append(
                 f"The answer misses '{condition.text}' on {condition.place.name}"
                 f" by {_share(misfit)}."

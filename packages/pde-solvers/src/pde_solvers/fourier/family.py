@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from pde_core import Partial, Problem, ProblemError, Solution, partials
+from pde_core.analysis.blurring import blurred
 from pde_core.language.operators import jumping_flux
 from pde_core.verdict.norm import ROUND_OFF
 from pde_solvers.evolution import read_evolution
@@ -55,7 +56,9 @@ class FourierFamily:
     orders = exponential.ORDERS
     target = 1e-6
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, conserving: bool = False) -> None:
+        """If `conserving`, a jump in the given data weighs the same wherever it falls."""
+        self._conserving = conserving
         domain = problem.domain
         if not (domain.timed and domain.space and domain.is_box):
             raise Unfit("it needs a box in space, and an interval of time")
@@ -189,7 +192,10 @@ class FourierFamily:
         factor = max(1, min(_MOST_OVERSAMPLED, room))
         fine = self.grid(tuple(factor * count for count in cells))
         exact = attrs.evolve(options, dtype=torch.float64, device="cpu")
-        evaluation = Pointwise(expressions).on(fine, fine.centres, exact)
+        if self._conserving:
+            expressions = [blurred(sympy.S.One * each, straight=True) for each in expressions]
+        widths = [axis.widths for axis in fine.axes]
+        evaluation = Pointwise(expressions).on(fine, fine.centres, exact, widths)
         values = stacked(evaluation({}, self._problem.domain.bounds["t"][0]), fine.cells)
         return modes.project(values).to(complex_like(options))
 

@@ -1,6 +1,7 @@
 """Choose the family of solvers from the structure of a problem."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 
 from pde_core import Features, Problem, ProblemError
@@ -42,7 +43,7 @@ def choose_family(
         return VolumeFamily(problem)
 
     families: dict[str, Callable[[Problem], Family]] = {
-        "fourier": FourierFamily,
+        "fourier": functools.partial(FourierFamily, conserving=features is not None),
         "weno": ShockFamily,
         "volumes": volumes,
         "flow": flow,

@@ -35,6 +35,8 @@ class Level:
     """Of a steady state that might be singular, the least size of an eigenvalue."""
     unresolved: float = 1.0
     """With Fourier modes, the largest share of the solution that half the cells would lose."""
+    rough_start: bool = False
+    """Whether its start has a jump. That may soon fade, but what it weighs depends on the cells."""
     between_steps: float = 0.0
     """With Fourier modes, the relative error of interpolating in time."""
     unseen: str = ""

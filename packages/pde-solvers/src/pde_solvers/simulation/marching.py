@@ -37,6 +37,9 @@ _HUGE = 1e100
 _PART_OF_A_STEP = 0.382
 """The golden section, which no period divides."""
 
+_ROUGH_START = 1e-3
+"""A start with this share in its finest modes has a jump, which no number of them ends."""
+
 _FIRST_STEPS = 32
 _OVER_EFFORT = 20
 """A level is given up once it would cost this many times the effort."""
@@ -145,6 +148,9 @@ class ExplicitMarch:
     ) -> Position:
         """Note how much the finest modes hold, and how well steps can be interpolated."""
         power = before.power
+        if (before.interval, before.step) == (0, 0):
+            upper, whole = family.roughness(before.state.cpu())
+            level.rough_start = bool((upper > _ROUGH_START**2 * whole).any())
         if at.step == 0:
             upper, whole = power = family.roughness(at.state.cpu()) + (
                 0 if power is None else power

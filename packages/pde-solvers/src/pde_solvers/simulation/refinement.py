@@ -81,7 +81,11 @@ class Ladder:
         """Finer in whatever is free and still matters."""
         if self.graded and not level.cells:
             return Level((), [], 4 * level.resolution)
-        resolved = self.spectral and level.unresolved < self.target and not level.unseen
+        resolved = (
+            self.spectral
+            and level.unresolved < self.target
+            and not (level.unseen or level.rough_start)
+        )
         keep_cells = self.fixed_cells or not level.cells or (resolved and not self.fixed_dt)
         if keep_cells and (self.fixed_dt or (level.cells and not self.spectral)):
             return None
@@ -215,7 +219,9 @@ class Ladder:
         differences = [level.difference for level in results if level.difference is not None]
         if not differences:
             return None
-        resolutions, last, order = [level.resolution for level in results], differences[-1], 1.0
+        resolutions, last = [level.resolution for level in results], differences[-1]
+        # With no order to measure: the first, and no more than a halving of the error.
+        order = min(1, 1 / math.log2(resolutions[-1] / resolutions[-2]))
         if differences[1:]:
             least = _ORDER_WHILE_APART if last > _APART else _LEAST_ORDER
             order = max(observed_order(resolutions[-3:], differences[-2], last), least)
