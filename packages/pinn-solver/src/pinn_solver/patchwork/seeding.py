@@ -34,7 +34,7 @@ _LAYER = 20
 
 _NARROW = 1 / 8
 _AT_A_CORNER = 1 / 128
-"""The share of the smallest shape that boxes take at a corner that juts into the region."""
+"""The share of the smallest shape that boxes take at each of two corners that jut inwards."""
 
 _FLAT = (0.0, 0.0, 0.8, 0.6)
 """By dimensions, the least length of the mean normal of the walls in a box: 0.9 for a quadrant."""
@@ -142,8 +142,10 @@ class Seeds:
 
     def _corners(self) -> Iterator[_Region]:
         body = self._domain.body
-        for corner in find_corners(body):
-            size = _AT_A_CORNER * min(float((s.high - s.low).max()) for s in body.shapes.values())
+        corners = find_corners(body)
+        for corner in corners:
+            smallest = min(float((s.high - s.low).max()) for s in body.shapes.values())
+            size = smallest * _AT_A_CORNER * max(len(corners) / 2, 1)
             spans = {axis: Span(at, at, size) for axis, at in zip(self._domain.space, corner.tip)}
             yield self._region(spans)
             yield from (self._region(spans, plane) for plane in enumerate(corner.tip))
