@@ -11,13 +11,15 @@ from inc_hybrid.hybrid.settings import HybridSettings
 from pde_core.problem import read_problem
 from pde_core.runtime.settings import reference
 from pde_solvers.simulation.settings import SimulateSettings
-from pinn_solver import CorrectionSettings, TrainingSettings
+from pinn_solver import CorrectionSettings, PatchworkSettings, TrainingSettings
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("[ap]*/*/*.md")]
 
 
-@pytest.mark.parametrize("settings", [NetworkSettings, CorrectionSettings, TrainingSettings])
+@pytest.mark.parametrize(
+    "settings", [NetworkSettings, PatchworkSettings, CorrectionSettings, TrainingSettings]
+)
 def test_the_settings_page_is_that_of_the_settings_classes(settings):
     assert reference(settings) in (ROOT / "docs/settings.md").read_text(encoding="utf-8")
 
