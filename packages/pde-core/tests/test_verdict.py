@@ -112,6 +112,23 @@ def test_steady_transport_needs_one_end_of_every_path(walls, trusted):
     assert verdict(problem, "sin(x - y)").trusted == trusted
 
 
+@pytest.mark.parametrize(
+    ("sides", "trusted"),
+    [
+        (["v = 0", "u_y = 0", "T_y = 0"], True),
+        (["v = 0", "T_y = 0"], False),
+        (["v = 0", "u_y = 0"], False),
+    ],
+)
+def test_a_flow_needs_every_condition_on_a_wall_but_none_where_it_leaves(sides, trusted):
+    equations = "u*u_x + v*u_y + p_x = lap(u); u*v_x + v*v_y + p_y = lap(v);"
+    equations += " u_x + v_y = 0; u*T_x + v*T_y = lap(T)"
+    walls = f'x_min = ["u = 1", "v = 0", "T = 1"]\nx_max = "p = 0"\nboundary = {sides}'
+    problem = stated(equations, SQUARE, walls, fields="uvpT")
+    stream = Formula(problem, {"u": "1", "v": "0", "p": "0", "T": "1"})
+    assert judge(problem, stream, Assessment(0.0)).trusted == trusted
+
+
 @pytest.mark.parametrize(("source", "trusted"), [(1, True), (1.001, False)])
 def test_a_field_with_no_level_needs_sources_that_balance(source, trusted):
     problem = stated(f"-lap(u) = {source}", SQUARE, 'x_max = "u_n = -1"\nboundary = "u_n = 0"')

@@ -12,7 +12,7 @@ from pde_core.geometry import Place, Stream, uncovered
 from pde_core.geometry.arrays import Floats
 from pde_core.running import Solution, frames_of
 from pde_core.statement import Equation, Problem
-from pde_core.structure import space_order, time_orders
+from pde_core.structure import Flow, space_order, time_orders
 from pde_core.symbols import normal, partial, partials
 from pde_core.verdict.quadrature import Rule, instants, interior_rule, surface_rule
 from pde_core.verdict.satisfied import balance_terms
@@ -29,20 +29,25 @@ def missing_conditions(problem: Problem, solution: Solution, features: Features)
     """Each wave that enters, and each field that diffuses and is not carried out, needs one."""
     domain = problem.domain
     # Data can stand in for conditions, and an ODE in x may have them all at one end.
-    if problem.data or problem.flow or len(domain.space) + domain.timed < 2:
+    if problem.data or len(domain.space) + domain.timed < 2:
         return []
     times = instants(features["t"], _INSTANTS, frames_of(solution)) if domain.timed else None
     bare = []
     for piece in walls.pieces if (walls := uncovered(domain, [])) else ():
         places = [c.place for c in problem.conditions if piece in c.place.pieces]
-        if sum(place.masks[piece] is None for place in places) >= len(problem.fields):
+        if (
+            sum(place.masks[piece] is None for place in places) >= len(problem.fields)
+            and not problem.flow
+        ):
             continue
         rule = _samples(problem, piece)
-        given = sum(place.holds(piece, rule.points).long() for place in places)
-        needed = _entering(problem, solution, rule, times) + _diffusing(
-            problem, solution, rule, times
-        )
-        if torch.as_tensor(needed > given).any():
+        if problem.flow:
+            lacking = _lacking_in_flow(problem, problem.flow, solution, piece, rule, times)
+        else:
+            given = sum(place.holds(piece, rule.points).long() for place in places)
+            needed = (count(problem, solution, rule, times) for count in (_entering, _diffusing))
+            lacking = torch.as_tensor(sum(needed) > given)
+        if lacking.any():
             bare.append(piece)
     bare += _without_inflow(problem, solution)
     if not bare:
@@ -51,6 +56,31 @@ def missing_conditions(problem: Problem, solution: Solution, features: Features)
         f"A condition is missing on {', '.join(dict.fromkeys(bare))}: something enters or diffuses"
         " there, and the file does not say what. Any value would give another solution."
     ]
+
+
+def _lacking_in_flow(
+    problem: Problem, flow: Flow, solution: Solution, piece: str, rule: Rule, times: Floats | None
+) -> Tensor:
+    """At each point: whether a scalar or a wall's velocity is not given, and nothing leaves."""
+
+    def given(*fields: str) -> Tensor:
+        own = (c for c in problem.conditions if {*fields} & {s.field for s in partials(c.residual)})
+        counts = (each.place.holds(piece, rule.points).long() for each in own)
+        return sum(counts, torch.zeros(len(rule.points), dtype=torch.long))
+
+    along = [partial(name) for name in flow.velocity]
+    outwards = sum(component * normal(axis) for component, axis in zip(along, problem.domain.space))
+    values = rule.values(problem, [outwards, *along], solution, times).reshape(
+        -1, len(rule.points), 1 + len(along)
+    )
+    leaving, moving = values[..., 0].mean(0), given(*flow.velocity)
+    # An opening needs no velocity, and what leaves through it on the whole needs no value.
+    opening = (given(flow.pressure) > 0) | (moving == 0)
+    leaving = leaving.where(~opening, leaving[opening].mean())
+    stays = leaving <= _STANDING * values.abs().max()
+    scalars = set(problem.fields) - {*flow.velocity, flow.pressure}
+    missing = [~opening & (moving < len(along)), *(given(name) == 0 for name in scalars)]
+    return stays & torch.stack(missing).any(0)
 
 
 def _without_inflow(problem: Problem, solution: Solution) -> list[str]:

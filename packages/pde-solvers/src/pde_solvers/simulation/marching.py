@@ -70,7 +70,7 @@ class ExplicitMarch:
     ) -> None:
         self.family, self.schedule, self.options = family, schedule, options
         self._time, self._own_step = time, given.dt is not None
-        self._channels = family.channels if given.graded else ()
+        self._graded = given.graded
         self._limit = _OVER_EFFORT * given.effort
         self._stepper = functools.lru_cache(maxsize=4)(self._build)
         self._at: Position | None = None
@@ -137,7 +137,8 @@ class ExplicitMarch:
             onwards,
             in_space,
             options.draws,
-            self._channels,
+            self.family.channels if self._graded else (),
+            self._graded,
         )
 
     def step_times(self, level: Level) -> Tensor:

@@ -47,6 +47,8 @@ class Recording:
     in_space: Callable[[Tensor, float], Solution]
     variables: Mapping[sympy.Symbol, Tensor]
     channels: Collection[str] = ()
+    graded: bool = False
+    """Whether its intervals differ in length, so that each is taken by itself."""
 
     @property
     def times(self) -> tuple[float, ...]:
@@ -90,10 +92,12 @@ class Recording:
         """
         indices = nodes.stencils(times, STENCIL)[0]
         starts = torch.tensor([0, *itertools.accumulate(self.counts)])
-        if len(self.counts) and min(self.counts) > 4 * STENCIL:
-            step = torch.searchsorted(nodes.positions, times.contiguous())
-            framed = torch.isin(step, starts[:-1]) & (nodes.positions[step] == times)
-            indices[framed] = step[framed, None] + torch.arange(STENCIL)
+        long = torch.tensor(self.counts) > 4 * STENCIL
+        if not self.graded and not long.all():
+            return indices
+        step = torch.searchsorted(nodes.positions, times.contiguous())
+        framed = torch.isin(step, starts[:-1][long]) & (nodes.positions[step] == times)
+        indices[framed] = step[framed, None] + torch.arange(indices.shape[1])
         return indices
 
     def _snapped(self, times: Tensor, steps: Tensor) -> Tensor:
