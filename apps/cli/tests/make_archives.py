@@ -12,9 +12,11 @@ from corrix.runs.launch import Request
 from corrix.runs.record import FORMAT
 
 ARCHIVES = Path(__file__).with_name("archives")
-SETTINGS = {
+RUNS = {
     "solve": {"training.steps": "30", "network.features": "8", "network.hidden": "[8]"},
+    "solve-patchwork": {"network.kind": "patchwork"},
     "simulate": {"simulate.cells": "16", "simulate.dt": "0.005"},
+    "simulate-implicit": {"simulate.solver": "volumes"},
     "hybrid": {
         "hybrid.cells": "16",
         "hybrid.dt": "0.01",
@@ -23,19 +25,20 @@ SETTINGS = {
         "hybrid.steps": "9",
     },
 }
+"""The settings of each, whose name begins with its method."""
 
 
 def main():
-    for name, method in METHODS.items():
+    for name, settings in RUNS.items():
         folder = Folder(ARCHIVES / f"{name}-v{FORMAT.version}")
         if folder.path.exists():
             continue
-        request = Request(method, str(ARCHIVES / "heat.toml"), SETTINGS[name])
+        request = Request(METHODS[name.partition("-")[0]], str(ARCHIVES / "heat.toml"), settings)
         job = Job.of(folder, request.record())
         folder.path.mkdir()
         while job.run.steps < 4 or (name == "hybrid" and job.run.progress < 0.6):
-            row = job.run.step()
-            job.record.history.add({"step": job.run.steps, "seconds": 0, **row})
+            if row := job.run.step():
+                job.record.history.add({"step": job.run.steps, "seconds": 0, **row})
         job.save()
 
 

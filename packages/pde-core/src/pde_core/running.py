@@ -52,7 +52,7 @@ def variables_of(solution: Solution | None) -> dict[sympy.Symbol, float]:
     return {symbol: float(value) for symbol, value in solution.variables.items()}
 
 
-def frames_of(solution: Solution) -> tuple[float, ...]:
+def frames_of(solution: Solution | None) -> tuple[float, ...]:
     return solution.times if isinstance(solution, OnGrid) else ()
 
 

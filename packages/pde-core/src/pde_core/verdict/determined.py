@@ -25,8 +25,13 @@ _ROUNDED = 1e-4
 """Sources and fluxes that differ by less than this share were meant to be equal."""
 
 
-def missing_conditions(problem: Problem, solution: Solution, features: Features) -> list[str]:
-    """Each wave that enters, and each field that diffuses and is not carried out, needs one."""
+def missing_conditions(
+    problem: Problem, solution: Solution | None, features: Features
+) -> list[str]:
+    """Each wave that enters, and each field that diffuses and is not carried out, needs one.
+
+    A linear problem can be asked with no `solution`.
+    """
     domain = problem.domain
     # Data can stand in for conditions, and an ODE in x may have them all at one end.
     if problem.data or len(domain.space) + domain.timed < 2:
@@ -59,7 +64,12 @@ def missing_conditions(problem: Problem, solution: Solution, features: Features)
 
 
 def _lacking_in_flow(
-    problem: Problem, flow: Flow, solution: Solution, piece: str, rule: Rule, times: Floats | None
+    problem: Problem,
+    flow: Flow,
+    solution: Solution | None,
+    piece: str,
+    rule: Rule,
+    times: Floats | None,
 ) -> Tensor:
     """At each point: whether a scalar or a wall's velocity is not given, and nothing leaves."""
 
@@ -80,10 +90,11 @@ def _lacking_in_flow(
     stays = leaving <= _STANDING * values.abs().max()
     scalars = set(problem.fields) - {*flow.velocity, flow.pressure}
     missing = [~opening & (moving < len(along)), *(given(name) == 0 for name in scalars)]
-    return stays & torch.stack(missing).any(0)
+    lacking: Tensor = stays & torch.stack(missing).any(0)
+    return lacking
 
 
-def _without_inflow(problem: Problem, solution: Solution) -> list[str]:
+def _without_inflow(problem: Problem, solution: Solution | None) -> list[str]:
     """Steady transport has no direction, so either end of its paths may be given."""
     walls, bare = uncovered(problem.domain, []), []
     for equation in problem.equations if not problem.domain.timed else ():
@@ -132,7 +143,7 @@ def _along_normal(equation: Equation, field: str, order: int) -> sympy.Expr:
 
 
 def _entering(
-    problem: Problem, solution: Solution, rule: Rule, times: Floats | None
+    problem: Problem, solution: Solution | None, rule: Rule, times: Floats | None
 ) -> Tensor | int:
     """At each point and time, the characteristics of the first-order equations that point in."""
     waves = [
@@ -161,7 +172,7 @@ def _entering(
 
 
 def _diffusing(
-    problem: Problem, solution: Solution, rule: Rule, times: Floats | None
+    problem: Problem, solution: Solution | None, rule: Rule, times: Floats | None
 ) -> Tensor | int:
     count: Tensor | int = 0
     for equation in (e for e in problem.equations if space_order(e.residual) == 2):

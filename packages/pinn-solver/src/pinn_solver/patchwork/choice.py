@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import attrs
 
+from pde_core import find_features
 from pde_core.errors import ProblemError
 from pde_core.language.operators import Slope, interfaces, jumping_flux
 from pde_core.problem import Problem
@@ -11,6 +12,7 @@ from pde_core.runtime.settings import check_device, filled, read_settings
 from pde_core.scaling import find_scales
 from pde_core.structure import space_order
 from pde_core.symbols import Where, coordinate, partials
+from pde_core.verdict.determined import missing_conditions
 from pde_core.verdict.norm import carries_shocks
 from pinn_solver.patchwork.budget import EFFORT, TARGET
 from pinn_solver.patchwork.settings import SHARED_KEYS, PatchworkSettings
@@ -20,6 +22,7 @@ from pinn_solver.planning.plan import Plan
 from pinn_solver.planning.sides import torn_corners
 from pinn_solver.settings import CorrectionSettings, TrainingSettings
 
+_WHILE_FUTILE = 1 / 30
 _MOST_REYNOLDS = 250
 """By the least extent of the box. Past this, the deep network with SOAP is the faster."""
 
@@ -89,5 +92,10 @@ def make_task(problem: Problem, seconds: float | None = None) -> Task:
     check_device(training.device, "training.device")
     if seconds:  # the clock decides, on cores up to three times the nominal
         training = attrs.evolve(training, effort=3 * seconds)
-    training = filled(training, effort=EFFORT, target=TARGET, threads=1)
+    # What a linear problem lacks does not depend on its solution, and no effort makes up for it.
+    futile = problem.is_linear and not (problem.flow or problem.random or problem.unknowns)
+    futile = futile and bool(missing_conditions(problem, None, find_features(problem)))
+    training = filled(
+        training, effort=_WHILE_FUTILE * EFFORT if futile else EFFORT, target=TARGET, threads=1
+    )
     return Task(problem, network, correction, training, find_scales(problem, training.seed))
