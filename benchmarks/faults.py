@@ -22,6 +22,7 @@ EARLIEST = 0.1
 CASES = {
     "solve": ["solve", "allen-cahn", "--steps=25"],
     "simulate": ["simulate", "allen-cahn", "--cells=256", "--dt=0.0005"],
+    "implicit": ["simulate", "allen-cahn", "--set=simulate.solver=volumes"],
     "hybrid": ["hybrid", "train", "burgers-forced", "--steps=30", "--set=domain.t=[0, 3]"],
 }
 POINTS = np.random.default_rng(0).random((200, 2))

@@ -117,7 +117,8 @@ def _without_inflow(problem: Problem, solution: Solution | None) -> list[str]:
             given = sum(place.holds(piece, rule.points).long() for place in own)
             if ((sign * speeds[piece] < -least) & (given == 0)).any():
                 open_pieces[sign].append(piece)
-        bare += min(open_pieces.values(), key=len)
+        fewest = min(open_pieces.values(), key=len)
+        bare += fewest
     return bare
 
 
