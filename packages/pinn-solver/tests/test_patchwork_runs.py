@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 import pytest
+import sympy
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -108,6 +109,12 @@ def test_it_finds_the_exact_solution_and_does_not_understate_its_error(kind):
     error = max(error_against_exact(posed, run.solution()).values())
     assert verdict.trusted
     assert error < min(1e-5, 3 * verdict.estimated_error + 1e-9)
+
+
+def test_the_flux_is_joined_when_sympy_has_forgotten_its_symbols():
+    posed = problem(*EXACT["a material that jumps"])
+    sympy.core.cache.clear_cache()
+    assert error_against_exact(posed, train(posed).solution())["u"] < 1e-5
 
 
 @given(st.floats(0.3, 0.7), st.floats(0.05, 0.28), st.integers(0, 9))

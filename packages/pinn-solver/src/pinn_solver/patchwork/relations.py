@@ -116,7 +116,7 @@ def continuous_across(problem: Problem, axis: str) -> list[sympy.Expr]:
     for equation in problem.equations if axis != "t" else ():
         if (flux := _flux(equation, axis)) is not None:
             depth = axis * (space_order(equation.residual) - 1)
-            held = (s for s in partials(flux) if s.axes == depth and joins.get(s) is s)
+            held = (s for s in partials(flux) if s.axes == depth and joins.get(s) == s)
             if replaced := next(held, None):
                 joins[replaced] = _one_sided(flux, axis)
     return list(joins.values())
