@@ -74,16 +74,17 @@ def interpolate(
     flat = values.flatten(-len(nodes))
     parts = []
     for chunk in points.split(max(1, _GATHERED_AT_ONCE // width ** len(nodes))):
-        index = torch.zeros(len(chunk), 1, dtype=torch.int64)
+        # The points are the last dimension, so that every sum runs over long rows.
+        index = torch.zeros(1, len(chunk), dtype=torch.int64)
         weights = []
         for column, line in zip(chunk.T, nodes, strict=True):
             near, weight = line.stencils(column, width, axes.count(line.name))
-            index = (index[:, :, None] * len(line.positions) + near[:, None]).flatten(1)
-            weights.append(weight)
-        gathered = flat[..., index]
+            index = (index[:, None] * len(line.positions) + near.T.contiguous()).flatten(0, 1)
+            weights.append(weight.T)
+        gathered = flat.index_select(-1, index.flatten()).unflatten(-1, index.shape)
         for weight in reversed(weights):
-            gathered = (gathered.unflatten(-1, (-1, weight.shape[1])) * weight[:, None]).sum(-1)
-        parts.append(gathered[..., 0])
+            gathered = (gathered.unflatten(-2, (-1, len(weight))) * weight).sum(-2)
+        parts.append(gathered[..., 0, :])
     return torch.cat(parts, -1)
 
 
