@@ -16,7 +16,7 @@ from pde_core.verdict.determined import missing_conditions
 from pde_core.verdict.norm import carries_shocks
 from pinn_solver.patchwork.budget import EFFORT, TARGET
 from pinn_solver.patchwork.settings import SHARED_KEYS, PatchworkSettings
-from pinn_solver.patchwork.task import Task, is_linear
+from pinn_solver.patchwork.task import Task
 from pinn_solver.planning.automatic import reynolds
 from pinn_solver.planning.plan import Plan
 from pinn_solver.planning.sides import torn_corners
@@ -74,7 +74,7 @@ def _measures_better(problem: Problem) -> bool:
         has_lid = domain.is_box and torn_corners(problem, plan.scales)
         return reynolds(plan) < _MOST_REYNOLDS and not has_lid
     if domain.timed and len(domain.space) > 1:
-        return len(problem.fields) == 1 and is_linear(problem)
+        return len(problem.fields) == 1 and problem.is_linear
     return True
 
 

@@ -17,7 +17,7 @@ from pde_core.formulas import evaluate
 from pde_core.problem import Problem
 from pde_core.runtime.settings import as_table
 from pde_core.scaling import Scales
-from pde_core.symbols import partial, partials, variable
+from pde_core.symbols import partial, variable
 from pde_core.verdict.norm import Norm, Probes
 from pinn_solver.patchwork.relations import System
 from pinn_solver.patchwork.settings import SHARED_KEYS, PatchworkSettings
@@ -76,7 +76,7 @@ class Task:
         """For each equation, its field in pseudo-time. Only a steady nonlinear problem has any."""
         problem, names = self.problem, self.correction.pairs
         named = None if names is None else named_pairs(problem, self.scales, names)
-        if problem.domain.timed or is_linear(problem):
+        if problem.domain.timed or problem.is_linear:
             return []
         return named or [*(find_pairs(problem, self.scales) or ())]
 
@@ -139,10 +139,6 @@ class Task:
     def solution(self, network: Patchwork, unknowns: Sequence[float] = ()) -> PatchworkSolution:
         found = zip(map(variable, self.problem.unknowns), unknowns)
         return PatchworkSolution(self.problem, network, {**self.scales.variables, **dict(found)})
-
-
-def is_linear(problem: Problem) -> bool:
-    return not partials(*(r.diff(symbol) for r in problem.residuals for symbol in partials(r)))
 
 
 def _vector(values: list[float] | float) -> Tensor:
