@@ -87,6 +87,10 @@ class Problem:
     def is_linear(self) -> bool:
         return not any(partials(r.diff(s)) for r in self.residuals for s in partials(r))
 
+    def conditions_on(self, *fields: str) -> list[Condition]:
+        """Those that hold any of `fields`, or a derivative of one."""
+        return [c for c in self.conditions if any(s.field in fields for s in partials(c.residual))]
+
     def parse(self, text: str) -> sympy.Expr:
         return self.scope.expression(text)
 

@@ -76,12 +76,8 @@ def _forgotten_walls(problem: Problem) -> Iterator[str]:
     """A bare side of a flow is an outlet only if there is no other."""
     if problem.data or not (flow := problem.flow):
         return
-    domain, fields = problem.domain, {*flow.velocity, flow.pressure}
-    conditions = [
-        condition
-        for condition in problem.conditions
-        if not condition.place.initial and fields & {s.field for s in partials(condition.residual)}
-    ]
+    domain, own = problem.domain, problem.conditions_on(*flow.velocity, flow.pressure)
+    conditions = [condition for condition in own if not condition.place.initial]
     if not (bare := uncovered(domain, [condition.place for condition in conditions])):
         return
     if outlet := next(_outlets(flow, domain, conditions), None):

@@ -1,6 +1,7 @@
 """Is this the only answer? Conditions that are missing, and data that contradict each other."""
 
 import itertools
+from collections.abc import Iterable
 
 import attrs
 import sympy
@@ -11,7 +12,7 @@ from pde_core.analysis.features import Features
 from pde_core.geometry import Place, Stream, uncovered
 from pde_core.geometry.arrays import Floats
 from pde_core.running import Solution, frames_of
-from pde_core.statement import Equation, Problem
+from pde_core.statement import Condition, Equation, Problem
 from pde_core.structure import Flow, space_order, time_orders
 from pde_core.symbols import normal, partial, partials
 from pde_core.verdict.quadrature import Rule, instants, interior_rule, surface_rule
@@ -49,7 +50,7 @@ def missing_conditions(
         if problem.flow:
             lacking = _lacking_in_flow(problem, problem.flow, solution, piece, rule, times)
         else:
-            given = sum(place.holds(piece, rule.points).long() for place in places)
+            given = _given(problem.conditions, piece, rule)
             needed = (count(problem, solution, rule, times) for count in (_entering, _diffusing))
             lacking = torch.as_tensor(sum(needed) > given)
         if lacking.any():
@@ -63,6 +64,12 @@ def missing_conditions(
     ]
 
 
+def _given(conditions: Iterable[Condition], piece: str, rule: Rule) -> Tensor:
+    """How many of `conditions` hold at each point of a `rule` on `piece`."""
+    counts = (each.place.holds(piece, rule.points).long() for each in conditions)
+    return sum(counts, torch.zeros(len(rule.points), dtype=torch.long))
+
+
 def _lacking_in_flow(
     problem: Problem,
     flow: Flow,
@@ -74,9 +81,7 @@ def _lacking_in_flow(
     """At each point: whether a scalar or a wall's velocity is not given, and nothing leaves."""
 
     def given(*fields: str) -> Tensor:
-        own = (c for c in problem.conditions if {*fields} & {s.field for s in partials(c.residual)})
-        counts = (each.place.holds(piece, rule.points).long() for each in own)
-        return sum(counts, torch.zeros(len(rule.points), dtype=torch.long))
+        return _given(problem.conditions_on(*fields), piece, rule)
 
     along = [partial(name) for name in flow.velocity]
     outwards = sum(component * normal(axis) for component, axis in zip(along, problem.domain.space))
@@ -103,9 +108,7 @@ def _without_inflow(problem: Problem, solution: Solution | None) -> list[str]:
             continue
         (field,) = carried
         open_pieces: dict[int, list[str]] = {1: [], -1: []}
-        own = [
-            c.place for c in problem.conditions if field in (s.field for s in partials(c.residual))
-        ]
+        own = problem.conditions_on(field)
         rules = {piece: _samples(problem, piece) for piece in walls.pieces}
         drift = [_along_normal(equation, field, 1)]
         speeds = {
@@ -114,8 +117,7 @@ def _without_inflow(problem: Problem, solution: Solution | None) -> list[str]:
         }
         least = _STANDING * torch.cat([*speeds.values()]).abs().max()
         for (piece, rule), sign in itertools.product(rules.items(), open_pieces):
-            given = sum(place.holds(piece, rule.points).long() for place in own)
-            if ((sign * speeds[piece] < -least) & (given == 0)).any():
+            if ((sign * speeds[piece] < -least) & (_given(own, piece, rule) == 0)).any():
                 open_pieces[sign].append(piece)
         fewest = min(open_pieces.values(), key=len)
         bare += fewest
@@ -220,9 +222,7 @@ def _given_flows(problem: Problem, solution: Solution, equation: Equation, field
     if terms is None or {s.field for s in partials(equation.residual)} != {field}:
         return []
     inner, flux = sympy.Add(*terms[0]), sympy.Add(*terms[1])
-    conditions = [
-        c for c in problem.conditions if any(s.field == field for s in partials(c.residual))
-    ]
+    conditions = problem.conditions_on(field)
     if partials(inner) or uncovered(problem.domain, [c.place for c in conditions]):
         return []
     slopes = {partial(field, axis): normal(axis) for axis in problem.domain.space}
