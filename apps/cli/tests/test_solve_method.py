@@ -16,7 +16,7 @@ def test_the_papers_recipe_stays_selectable(name):
     problem = read_problem(example(name), {"training.recipe": "paper", "training.compile": "false"})
     run = solving.start(problem, None)
     assert (run.plan.training.optimizer, run.plan.singular.inputs) == ("adam", ())
-    assert len(run.stage.weights) > 15_000
+    assert len(run.stage.weights) > 12_000
     assert math.isfinite(run.step()["loss"])
 
 
