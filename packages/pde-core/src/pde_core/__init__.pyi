@@ -5,6 +5,7 @@ from .errors import Diverged as Diverged
 from .errors import ProblemError as ProblemError
 from .errors import located as located
 from .errors import suggestion as suggestion
+from .forms import Form as Form
 from .formulas import Formulas as Formulas
 from .formulas import evaluate as evaluate
 from .formulas import located_values as located_values

@@ -3,10 +3,12 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import attrs
 import sympy
 
 from pde_core.analysis.well_posed import check_well_posed
 from pde_core.errors import ProblemError, located, suggestion
+from pde_core.forms import Form
 from pde_core.geometry import Domain, places_for, read_domain
 from pde_core.language.arrays import without_arrays
 from pde_core.language.document import METHOD_TABLES, laid_over, read_document, settled
@@ -92,6 +94,7 @@ def _problem(document: dict[str, Any], loader: Loader | None) -> Problem:
         document=document,
         scope=scope,
     )
+    problem = attrs.evolve(problem, forms=_forms(problem))
     check_well_posed(problem)
     if domain.parameters and problem.quantities:  # they are measured at one value of each
         held = {name: repr(value) for name, value in middles(domain).items()}
@@ -99,6 +102,13 @@ def _problem(document: dict[str, Any], loader: Loader | None) -> Problem:
     else:
         read_quantities(problem)
     return problem
+
+
+def _forms(problem: Problem) -> frozenset[Form]:
+    used = {
+        Form.MANY_DIMENSIONS: len(problem.domain.space) > 3,
+    }
+    return frozenset(form for form in used if used[form])
 
 
 def _range(value: object, constants: Scope) -> tuple[float, float]:

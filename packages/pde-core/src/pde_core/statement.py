@@ -1,7 +1,7 @@
 """A problem as it is stated: fields, equations, domain and conditions."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import attrs
@@ -9,6 +9,7 @@ import sympy
 import torch
 from torch import Tensor
 
+from pde_core.forms import Form
 from pde_core.geometry import Domain, Place
 from pde_core.language.draws import Draw
 from pde_core.language.expressions import Scope
@@ -57,6 +58,12 @@ class Problem:
     """The method tables as written; each method reads its own."""
     document: dict[str, Any]
     scope: Scope
+    forms: frozenset[Form] = frozenset()
+    """Those that it uses."""
+
+    def forms_beyond(self, taken: Collection[Form]) -> list[Form]:
+        """What a method that has a rule for `taken` must refuse."""
+        return [form for form in Form if form in self.forms and form not in taken]
 
     @property
     def coordinates(self) -> tuple[str, ...]:

@@ -1,0 +1,16 @@
+"""The forms of a problem file that not every method takes."""
+
+import enum
+
+
+class Form(enum.StrEnum):
+    """Each value names the form in a message: "the deep network does not take ..."."""
+
+    INNER_PLACE = "conditions inside the domain"
+    JUMP = "jump(...)"
+    DELTA = "delta(...)"
+    INTEGRAL = "integral(...) in an equation or a condition"
+    CONSTRAINTS = "constraints"
+    EIGEN = "[eigen]"
+    BOTH_ENDS = "conditions at both the first and the last time"
+    MANY_DIMENSIONS = "more than three space dimensions"
