@@ -70,6 +70,8 @@ def choose_family(
 
 
 def _refuse_what_none_does(problem: Problem) -> None:
+    if forms := problem.forms_beyond(()):
+        raise Unfit(f"it has {forms[0]}")
     if problem.unknowns or problem.data:
         raise Unfit("it is an inverse problem, with [unknowns] or [data]")
     if names := problem.domain.parameters:
