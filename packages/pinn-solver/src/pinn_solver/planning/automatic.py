@@ -11,6 +11,7 @@ from affine_fourier import NetworkSettings
 from pde_core import Problem, ProblemError, compiling, find_scales, partials, suggestion
 from pde_core.runtime.settings import filled, read_settings
 from pinn_solver.deep.hard_conditions import build_in
+from pinn_solver.forms import DEEP_FORMS
 from pinn_solver.planning.pairing import time_scale
 from pinn_solver.planning.plan import Plan
 from pinn_solver.planning.refusals import check_plan
@@ -77,6 +78,8 @@ def make_plan(
 
     Settings that are not given come from the problem's tables. `seconds` is a limit on the clock.
     """
+    if forms := problem.forms_beyond(DEEP_FORMS):
+        raise ProblemError(f"the deep network does not take {forms[0]}; the patchwork does")
     tables = problem.settings
     training = training or read_settings(TrainingSettings, "training", tables["training"])
     correction = correction or read_settings(CorrectionSettings, "correction", tables["correction"])
