@@ -11,7 +11,7 @@ import torch
 
 from corrix.runs import driver
 from corrix.runs.folder import Folder
-from corrix.runs.record import FORMAT
+from corrix.runs.migrations import FORMAT
 from io_archive.archive import ArchiveFormat
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
@@ -126,7 +126,10 @@ def test_every_command_refuses_a_bad_archive_by_name(corrix, scripted, cause):
     scripted()
     DAMAGE[cause](Path("run/run.archive"))
     before = snapshot("run")
-    for command in (["resume"], ["show"], ["export"], ["compare", "run"], ["eval", "--points=p"]):
+    commands = [["resume"], ["export"], ["compare", "run"], ["eval", "--points=p"]]
+    if cause != "incomplete":  # `show` does not read the state of a finished run
+        commands.append(["show"])
+    for command in commands:
         (message,) = corrix(*command, "run", code=2).err.splitlines()
         assert "run.archive" in message and cause in message
     assert snapshot("run") == before

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from io_archive.archive import MAGIC, ArchiveFormat
 from io_archive.errors import FormatError
-from io_archive.tree import DTYPES
+from io_archive.tensors import DTYPES
 
 FORMAT = ArchiveFormat("test")
 

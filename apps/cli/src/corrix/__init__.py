@@ -13,7 +13,7 @@
 
 import lazy_loader
 
-from corrix.runs.garbage import rare_full_collections
+from corrix.runs.garbage import loading
 from corrix.version import __version__ as __version__
 
 # The names in __init__.pyi bring torch with them, and `corrix --help` must not wait for that.
@@ -21,5 +21,5 @@ _load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 
 def __getattr__(name: str) -> object:
-    with rare_full_collections():
+    with loading():
         return _load(name)

@@ -12,12 +12,12 @@ import tomli_w
 
 from corrix.methods.registry import SIMULATE, SOLVE, Method
 from corrix.result import Result
-from corrix.runs.folder import SUMMARY
 from corrix.runs.garbage import rare_full_collections
 from corrix.runs.job import Job, result_in
 from corrix.runs.launch import Request, begin, compute
+from corrix.runs.layout import SUMMARY
 from corrix.runs.sources import Source, find_source
-from corrix.runs.summary import as_saved, read_summary
+from corrix.runs.summary_file import as_saved, read_summary
 from pde_core import Diverged
 from pde_core.language.arrays import plain
 

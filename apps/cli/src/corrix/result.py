@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from corrix.runs.job import Computation, Job
-from corrix.runs.summary import describe
+from corrix.runs.summary_file import describe
 from pde_core import ProblemError, located
 from pde_core.runtime.confinement import Confined
 

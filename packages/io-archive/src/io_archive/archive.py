@@ -7,7 +7,7 @@ This frame never changes. What the header's `content` means is told by its `kind
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -49,19 +49,26 @@ class ArchiveFormat:
 
     def load(self, path: Path) -> dict[str, Any]:
         """The content, migrated to the current version."""
+        version, content = self._read(path, None)
+        for migrate in self.migrations[version - 1 :]:
+            content = migrate(content)
+        return content
+
+    def peek(self, path: Path, keys: Collection[str]) -> dict[str, Any]:
+        """Some entries of the content as they were written, with no migration."""
+        return self._read(path, keys)[1]
+
+    def _read(self, path: Path, keys: Collection[str] | None) -> tuple[int, dict[str, Any]]:
         body = _verified(path)
         end = _LENGTH + int.from_bytes(body[:_LENGTH], "little")
         try:
             header = json.loads(bytes(body[_LENGTH:end]))
-            refusal = self._refusal(header["kind"], header["version"])
-            content = {} if refusal else dict(decode(header["content"], body[end:]))
+            if not (refusal := self._refusal(header["kind"], header["version"])):
+                pairs = [p for p in header["content"]["dict"] if keys is None or p[0] in keys]
+                return header["version"], dict(decode(pairs, body[end:]))
         except (ValueError, TypeError, LookupError, ArithmeticError, RuntimeError) as error:
             raise FormatError(f"{path}: the archive is malformed ({error})") from None
-        if refusal:
-            raise FormatError(f"{path}: {refusal}")
-        for migrate in self.migrations[header["version"] - 1 :]:
-            content = migrate(content)
-        return content
+        raise FormatError(f"{path}: {refusal}")
 
     def _refusal(self, kind: str, version: int) -> str | None:
         if kind != self.kind:

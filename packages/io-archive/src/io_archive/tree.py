@@ -1,6 +1,7 @@
 """Nested tensors and primitives as a JSON value plus one block of bytes, and back.
 
-Decoding builds only the types listed here, so no file can make it run code.
+Decoding builds only the types listed here, so no file can make it run code. torch is slow to
+import, and is loaded with the first tensor.
 """
 
 import math
@@ -8,18 +9,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import attrs
-import numpy as np
-import torch
-from torch import Tensor
-
-DTYPES = {
-    str(dtype).removeprefix("torch."): dtype
-    for dtype in (
-        *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
-        *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
-        *(torch.complex64, torch.complex128),
-    )
-}
 
 
 @attrs.define
@@ -43,20 +32,10 @@ class Encoder:
                 return {"dict": [self.encode(list(pair)) for pair in value.items()]}
             case bytes():
                 return {"bytes": self._append(memoryview(value))}
-            case Tensor():
-                return self._tensor(value)
-        raise TypeError(f"an archive holds tensors and primitives, not {type(value).__name__}")
+        from io_archive.tensors import stored
 
-    def _tensor(self, tensor: Tensor) -> dict[str, Any]:
-        dtype = str(tensor.dtype).removeprefix("torch.")
-        if dtype not in DTYPES:
-            raise TypeError(f"an archive holds no tensors of {dtype}")
-        # BLAS rounds differently for a transposed matrix, so a bitwise resume needs the layout.
-        order = sorted(range(tensor.ndim), key=lambda axis: -(tensor.stride()[axis] or math.inf))
-        stored = torch.empty([tensor.shape[axis] for axis in order], dtype=tensor.dtype)
-        stored.copy_(tensor.detach().permute(order))
-        span = self._append(_octets(stored).data)
-        return {"tensor": span, "dtype": dtype, "shape": list(stored.shape), "order": order}
+        chunk, description = stored(value)
+        return {"tensor": self._append(chunk), **description}
 
     def _append(self, chunk: memoryview) -> list[int]:
         self.chunks.append(chunk)
@@ -80,14 +59,7 @@ def decode(node: Any, block: memoryview) -> Any:
         case {"bytes": [int(start), int(stop)]}:
             return bytes(block[start:stop])
         case {"tensor": [int(start), int(stop)], "dtype": dtype, "shape": shape, "order": order}:
-            chunk = np.frombuffer(block[start:stop], np.uint8)
-            if math.prod(map(float, shape)) * DTYPES[dtype].itemsize != len(chunk):
-                raise ValueError("a tensor's shape does not match its bytes")
-            stored = torch.empty(shape, dtype=DTYPES[dtype])
-            _octets(stored)[:] = chunk
-            return stored.permute([order.index(axis) for axis in range(stored.ndim)])
+            from io_archive.tensors import restored
+
+            return restored(block[start:stop], dtype, shape, order)
     raise ValueError("a value is of no known type")
-
-
-def _octets(contiguous: Tensor) -> np.ndarray:
-    return contiguous.view(-1).view(torch.uint8).numpy()

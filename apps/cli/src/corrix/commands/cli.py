@@ -13,6 +13,7 @@ from typer import Argument, Context, Option
 from corrix.commands import hybrid as hybrid_commands
 from corrix.commands import options
 from corrix.commands.exits import BAD_INPUT, FAILED, SYSTEM_FAULT, exit_if
+from corrix.runs.garbage import loading
 from corrix.runs.messages import say
 from corrix.version import __version__
 from io_archive import FormatError
@@ -83,15 +84,17 @@ def solve(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Train a network on the equations (Scale-PINN)."""
-    from corrix.methods.registry import SOLVE
-    from corrix.runs.launch import Request, begin
+    with loading():
+        from corrix.methods.registry import SOLVE
+        from corrix.runs.launch import Request, begin
 
     flags = {"training.seed": seed, "training.steps": steps, "training.device": device}
     request = Request(
         SOLVE, problem, options.overrides(sets, flags), out, seconds, overwrite, start
     )
     if seeds:
-        from corrix.commands.seeds import begin_seeds
+        with loading():
+            from corrix.commands.seeds import begin_seeds
 
         exit_if(begin_seeds(request, seeds, context.obj) == "failed")
     else:
@@ -111,8 +114,9 @@ def simulate(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Solve on a grid with a classical method."""
-    from corrix.methods.registry import SIMULATE
-    from corrix.runs.launch import Request, begin
+    with loading():
+        from corrix.methods.registry import SIMULATE
+        from corrix.runs.launch import Request, begin
 
     flags = {"simulate.cells": cells, "simulate.dt": dt, "simulate.device": device}
     request = Request(
@@ -124,9 +128,10 @@ def simulate(
 @app.command()
 def resume(context: Context, folder: options.RunFolder, device: options.Device = None) -> None:
     """Carry on exactly where a run stopped."""
-    from corrix.commands import seeds
-    from corrix.runs import launch
-    from corrix.runs.folder import Folder
+    with loading():
+        from corrix.commands import seeds
+        from corrix.runs import launch
+        from corrix.runs.folder import Folder
 
     if not Folder(folder).holds_run and seeds.members(Folder(folder)):
         exit_if(seeds.resume_seeds(folder, device, context.obj) == "failed")
@@ -145,7 +150,8 @@ def evaluate(
     device: options.Device = "cpu",
 ) -> None:
     """Print the solution at given points, as CSV."""
-    from corrix.commands.evaluate import write_values
+    with loading():
+        from corrix.commands.evaluate import write_values
 
     write_values(folder, points, expr or (), device, sys.stdout.buffer, errors)
 
@@ -161,7 +167,8 @@ def export(
     device: options.Device = "cpu",
 ) -> None:
     """Write the solution for ParaView and as CSV."""
-    from corrix.commands import export as exporting
+    with loading():
+        from corrix.commands import export as exporting
 
     paths = exporting.export(folder, cells, frames, options.overrides(sets, {}), device)
     say(*(f"Wrote {path}" for path in paths))
@@ -182,7 +189,8 @@ def compare(
     device: options.Device = "cpu",
 ) -> None:
     """Print the difference between any two runs."""
-    from corrix.commands.compare import compare_folders
+    with loading():
+        from corrix.commands.compare import compare_folders
 
     print(compare_folders(folder, reference, device))
 
@@ -199,13 +207,15 @@ def check(
     ] = None,
 ) -> None:
     """Validate a problem and draw its domain."""
-    from corrix.commands import check as checking
-    from corrix.runs.folder import RUNS
+    with loading():
+        from corrix.commands import check as checking
+        from corrix.runs.layout import RUNS
 
     checked = checking.check(problem, options.overrides(sets, {}))
     print(checked.expanded.rstrip() if expand else "\n".join(checked.lines))
     if checked.problem.domain.space and (picture or not expand):
-        from corrix.report.domain_picture import draw_domain
+        with loading():
+            from corrix.report.domain_picture import draw_domain
 
         path = picture or RUNS / f"{Path(problem).stem}-domain.png"
         draw_domain(checked.problem, path)

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from corrix.runs.folder import EXPORT, SERIES, TABLE, Folder
+from corrix.runs.folder import Folder
 from corrix.runs.job import result_in
+from corrix.runs.layout import EXPORT, SERIES, TABLE
 from io_archive import Frame, csv_header, csv_rows, replacing, write_series
 from pde_core import Domain, ProblemError, partial
 from pde_core.running import OnGrid

@@ -9,6 +9,7 @@ from typer import Context, Option
 
 from corrix.commands import options
 from corrix.commands.exits import exit_if
+from corrix.runs.garbage import loading
 from pde_core import located
 
 app = typer.Typer(
@@ -40,8 +41,9 @@ def train(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Make data with the fine solver, and train a corrector for the coarse one."""
-    from corrix.methods.registry import HYBRID
-    from corrix.runs.launch import Request, begin
+    with loading():
+        from corrix.methods.registry import HYBRID
+        from corrix.runs.launch import Request, begin
 
     files = f"[{', '.join(str(_quoted(path)) for path in data)}]" if data else None
     flags = {"seed": seed, "steps": steps, "data": files, "device": device}
@@ -66,9 +68,10 @@ def run(
     """Roll a trained corrector out, from the problem's start or from your own."""
     import attrs
 
-    from corrix.runs.folder import Folder
-    from corrix.runs.launch import begin
-    from corrix.runs.rollouts import rollout_request, trained_in
+    with loading():
+        from corrix.runs.folder import Folder
+        from corrix.runs.launch import begin
+        from corrix.runs.rollouts import rollout_request, trained_in
 
     flags = {"trained": _quoted(folder), "start": _quoted(start), "device": device}
     overrides = options.overrides(sets, {f"hybrid.{key}": value for key, value in flags.items()})
@@ -90,7 +93,8 @@ def compare(
     device: options.Device = "cpu",
 ) -> None:
     """On fresh starts: the fine solver, plain coarser ones, and each trained mode."""
-    from corrix.commands.hybrid_reports import compare_modes
+    with loading():
+        from corrix.commands.hybrid_reports import compare_modes
 
     print(compare_modes(folder, seed or 0, starts, device))
 
@@ -100,8 +104,9 @@ def noise(
     problem: options.ProblemName, sets: options.Sets = None, device: options.Device = None
 ) -> None:
     """Inject equal noise into the state and into the right-hand side."""
-    from corrix.commands.hybrid_reports import noise_table
-    from corrix.runs.sources import find_source
+    with loading():
+        from corrix.commands.hybrid_reports import noise_table
+        from corrix.runs.sources import find_source
 
     source = find_source(problem)
     with located(problem):

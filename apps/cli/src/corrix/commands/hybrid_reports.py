@@ -7,10 +7,10 @@ from matplotlib.ticker import FormatStrFormatter, LogFormatter
 
 from corrix.methods.hybrid import testbed_of
 from corrix.report.canvas import panels, png, style
-from corrix.runs.folder import COMPARISON_PICTURE, SUMMARY
+from corrix.runs.layout import COMPARISON_PICTURE, SUMMARY
 from corrix.runs.messages import say
 from corrix.runs.rollouts import trained_in
-from corrix.runs.summary import read_summary, write_summary
+from corrix.runs.summary_file import read_summary, write_summary
 from corrix.runs.threads import threads
 from inc_hybrid.correction import MODES
 from inc_hybrid.hybrid.comparison import Comparison, compare

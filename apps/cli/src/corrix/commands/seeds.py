@@ -11,12 +11,13 @@ from typing import Any
 import attrs
 
 from corrix.runs.driver import SPARE
-from corrix.runs.folder import ARCHIVE, SUMMARY, Folder
+from corrix.runs.folder import Folder
 from corrix.runs.job import reopen
 from corrix.runs.launch import Request, rehearse
+from corrix.runs.layout import ARCHIVE, SUMMARY
 from corrix.runs.messages import say
 from corrix.runs.signals import deferred_signals, stop
-from corrix.runs.summary import VERDICTS, describe, read_summary, write_summary
+from corrix.runs.summary_file import VERDICTS, describe, read_summary, write_summary
 from pde_core import ProblemError, located
 from pde_core.verdict.differences import compare
 

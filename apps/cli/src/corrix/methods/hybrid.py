@@ -10,7 +10,8 @@ from torch import Tensor
 
 from corrix.methods.simulate import frames_in
 from corrix.methods.trajectory_files import read_start, read_trajectories
-from corrix.runs.folder import ARCHIVE, FRAMES, Folder
+from corrix.runs.folder import Folder
+from corrix.runs.layout import ARCHIVE, FRAMES
 from corrix.runs.sources import reading
 from inc_hybrid.hybrid.rollout import Rollout
 from inc_hybrid.hybrid.testbed import Testbed

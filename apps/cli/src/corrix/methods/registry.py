@@ -1,13 +1,21 @@
 """The ways to solve a problem. Each is a module with `expand` and `start`, loaded when needed."""
 
+from __future__ import annotations
+
+import tomllib
 from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import attrs
+import tomli_w
 
-from pde_core import Problem, ProblemError, Run
+from corrix.runs.garbage import loading
+from pde_core import ProblemError
+
+if TYPE_CHECKING:  # they bring torch, which `corrix show` does without
+    from pde_core import Problem, Run
 
 
 @attrs.frozen
@@ -21,16 +29,24 @@ class Method:
 
     def expand(self, problem: Problem, seconds: float | None) -> dict[str, dict[str, Any]]:
         """Its tables, checked and with every default filled in."""
-        module = import_module(self.module)
-        return dict(module.expand(_without_answers(problem), seconds, **self.keywords))
+        return dict(self._loaded().expand(_without_answers(problem), seconds, **self.keywords))
 
     def start(self, problem: Problem, folder: Path | None) -> Run:
         """A run at step 0. `folder` is its own and need not exist; None keeps all in memory."""
-        module = import_module(self.module)
-        return cast(Run, module.start(_without_answers(problem), folder, **self.keywords))
+        return cast("Run", self._loaded().start(_without_answers(problem), folder, **self.keywords))
 
     def on_device(self, device: str) -> dict[str, str]:
         return {f"{self.tables[0]}.device": device}
+
+    def settings_text(self, problem_text: str) -> str:
+        """The definitions of a problem file, and this method's tables."""
+        document = tomllib.loads(problem_text)
+        names = ("definitions", *self.tables)
+        return tomli_w.dumps({name: document[name] for name in names if name in document}).rstrip()
+
+    def _loaded(self) -> Any:
+        with loading():
+            return import_module(self.module)
 
 
 def _without_answers(problem: Problem) -> Problem:

@@ -1,11 +1,7 @@
 """A problem as it was understood, written back in the notation of problem files."""
 
-import tomllib
-
 import sympy
-import tomli_w
 
-from corrix.runs.job import Computation
 from pde_core import Problem
 from pde_core.language.notation import as_text
 
@@ -27,10 +23,3 @@ def understood(problem: Problem) -> list[str]:
     lines = [f"fields: {', '.join(problem.fields)}", f"domain: {', '.join(spans)}"]
     lines += [f"equation: {equation(item.residual)}" for item in problem.equations]
     return lines + [f"{item.place.name}: {equation(item.residual)}" for item in problem.conditions]
-
-
-def settings_text(job: Computation) -> str:
-    """The definitions and the method's tables, as the run began with them."""
-    document = tomllib.loads(job.record.source.text)
-    names = ("definitions", *job.method.tables)
-    return tomli_w.dumps({name: document[name] for name in names if name in document}).rstrip()

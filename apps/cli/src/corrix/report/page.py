@@ -11,10 +11,11 @@ from matplotlib.figure import Figure
 
 from corrix.report import animation
 from corrix.report.canvas import png, style
-from corrix.report.notation import settings_text, understood
+from corrix.report.notation import understood
 from corrix.report.pictures import draw_fields, draw_history
 from corrix.report.tree_picture import draw_tree
-from corrix.runs.folder import (
+from corrix.runs.job import Job
+from corrix.runs.layout import (
     ERRORS_PICTURE,
     FIELDS_PICTURE,
     HISTORY_PICTURE,
@@ -22,8 +23,7 @@ from corrix.runs.folder import (
     RESIDUAL_PICTURE,
     TREE_PICTURE,
 )
-from corrix.runs.job import Job
-from corrix.runs.summary import figures
+from corrix.runs.summary_file import figures
 from io_archive import write_file
 from pde_core import Diverged, ProblemError, partial
 from pde_core.running import InBoxes
@@ -59,7 +59,7 @@ def write_report(job: Job, summary: Mapping[str, Any]) -> None:
         figures="".join(rows),
         understood=escape("\n".join(understood(job.problem))),
         choices=_items(summary["choices"]),
-        settings=escape(settings_text(job)),
+        settings=escape(job.method.settings_text(job.record.source.text)),
     )
     write_file(job.folder / REPORT, page.encode())
 

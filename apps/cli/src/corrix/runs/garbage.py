@@ -1,6 +1,7 @@
 """Fewer full collections of garbage while Corrix works."""
 
 import gc
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -18,3 +19,19 @@ def rare_full_collections() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(*before)
+
+
+@contextmanager
+def loading() -> Iterator[None]:
+    """No collection during imports, which leave no garbage. It is a quarter of their time."""
+    collecting, modules = gc.isenabled(), len(sys.modules)
+    gc.disable()
+    try:
+        yield
+    finally:
+        if len(sys.modules) > modules and not gc.get_freeze_count():
+            # This moves the new objects to the oldest generation, without walking them.
+            gc.freeze()
+            gc.unfreeze()
+        if collecting:
+            gc.enable()

@@ -7,7 +7,8 @@ from pathlib import Path
 import attrs
 
 from corrix.methods.registry import Method, method_named
-from corrix.runs.folder import ARCHIVE, FRAMES, HISTORY, Folder
+from corrix.runs.folder import Folder
+from corrix.runs.layout import ARCHIVE, FRAMES, HISTORY
 from corrix.runs.messages import say
 from corrix.runs.record import Record
 from io_archive import write_file

@@ -9,8 +9,9 @@ import attrs
 
 from corrix.methods.registry import SIMULATE, Method
 from corrix.runs.driver import drive, finish
-from corrix.runs.folder import REPORT, SUMMARY, Folder
+from corrix.runs.folder import Folder
 from corrix.runs.job import Computation, Job, reopen
+from corrix.runs.layout import REPORT, SUMMARY
 from corrix.runs.messages import say
 from corrix.runs.record import Record
 from corrix.runs.sources import Source, expanded, find_source

@@ -2,6 +2,7 @@
 
 A migration is a list of changes. Each edits, in place, the archive's `content` and the `document`
 of its problem, so that a stored run keeps its meaning where a default or a reading has changed.
+Each imports what it needs, so that `corrix show` can read an archive without torch.
 """
 
 import copy
@@ -11,9 +12,7 @@ from typing import Any
 
 import tomli_w
 
-from corrix.runs.old_readings import keep_old_readings
-from corrix.runs.sources import Source
-from io_archive.archive import Migration
+from io_archive.archive import ArchiveFormat, Migration
 
 Tree = dict[str, Any]
 
@@ -31,15 +30,23 @@ def _migration(*changes: Callable[[Tree, Tree], None]) -> Migration:
     return migrate
 
 
+def _keep_old_readings(content: Tree, document: Tree) -> None:
+    from corrix.runs.old_readings import keep_old_readings
+
+    keep_old_readings(content, document)
+
+
 def _pin_the_inputs_of_networks(content: Tree, document: Tree) -> None:
     """Version 2 gives networks more inputs by default, which stored weights would not fit."""
+    from corrix.runs.sources import Source
+
     source, state = content["source"], content["state"] or {}
     if content["method"] == "solve":
         document["training"]["shape_inputs"] = False
     if content["method"] == "hybrid":
         document["hybrid"] |= {"embedding": 0, "compile": False}
         readable, its_document = copy.deepcopy((source, document))
-        keep_old_readings({"source": readable}, its_document)
+        _keep_old_readings({"source": readable}, its_document)
         if Source(tomli_w.dumps(its_document), readable["files"]).read({}).flow:
             document["hybrid"]["flux"] = False
         if state.get("fit"):
@@ -83,8 +90,8 @@ def _drop_the_estimates_of_networks(content: Tree, document: Tree) -> None:
 _TO_VERSION_2 = _migration(_pin_the_inputs_of_networks)
 _TO_VERSION_3 = _migration(
     # One change to a line. `content["state"]` is None if the run had not started.
-    keep_old_readings,
+    _keep_old_readings,
     _keep_equal_cells,
     _drop_the_estimates_of_networks,
 )
-MIGRATIONS = (_TO_VERSION_2, _TO_VERSION_3)
+FORMAT = ArchiveFormat("corrix run", (_TO_VERSION_2, _TO_VERSION_3))

@@ -6,12 +6,10 @@ from typing import Any
 import attrs
 
 from corrix.runs.history import History
-from corrix.runs.migrations import MIGRATIONS
+from corrix.runs.migrations import FORMAT
 from corrix.runs.sources import Source
-from io_archive import ArchiveFormat, FormatError
+from io_archive import FormatError
 from pde_core import ProblemError, Run
-
-FORMAT = ArchiveFormat("corrix run", MIGRATIONS)
 
 
 @attrs.define

@@ -8,9 +8,10 @@ import attrs
 
 from corrix.methods.hybrid import as_training
 from corrix.methods.registry import HYBRID
-from corrix.runs.folder import PROBLEM, Folder
+from corrix.runs.folder import Folder
 from corrix.runs.job import Computation, Job, reopen
 from corrix.runs.launch import Request
+from corrix.runs.layout import PROBLEM
 from corrix.runs.sources import reading
 from inc_hybrid import Trained
 from pde_core import ProblemError

@@ -1,24 +1,14 @@
-"""`summary.json`: the verdict on a run, and the numbers behind it."""
+"""What goes into `summary.json`: the verdict on a run, and the numbers behind it."""
 
-from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
-import orjson
-
 from corrix.runs.job import Computation
-from corrix.runs.sources import reading
+from corrix.runs.summary_file import describe, write_summary  # noqa: F401
 from corrix.version import __version__
-from io_archive import write_file
-from pde_core import Diverged, ProblemError
+from pde_core import Diverged
 from pde_core.runtime.parameters import middles
 from pde_core.verdict.differences import error_against_exact
-from pde_core.verdict.judgement import judge, with_error
-
-VERDICTS = ("trusted", "doubtful", "failed")
-_WITH_ERRORS = {"quantities": "quantity_errors", "unknowns": "standard_errors"}
-_JSON = orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY
-_SAID_FIRST = ("title", "method", "verdict", "reasons", "choices", "version")
+from pde_core.verdict.judgement import judge
 
 
 def summarise(job: Computation) -> dict[str, Any]:
@@ -68,53 +58,3 @@ def _judgement(job: Computation) -> dict[str, Any]:
                 f"Yet {field} differs from [exact] by {error:.2g}: one of them is wrong."
             )
     return judgement | {"imbalances": verdict.imbalances} | dict(assessment.facts)
-
-
-def write_summary(path: Path, summary: Mapping[str, Any]) -> None:
-    """A number that is not finite becomes null, since JSON has no other way to say it."""
-    write_file(path, orjson.dumps(summary, option=_JSON))
-
-
-def as_saved(summary: Mapping[str, Any]) -> dict[str, Any]:
-    """What reading it back would give."""
-    return dict(orjson.loads(orjson.dumps(summary, option=_JSON)))
-
-
-def read_summary(path: Path) -> dict[str, Any]:
-    with reading(path):
-        try:
-            summary = dict(orjson.loads(path.read_bytes()))
-            return summary | {key: summary[key] for key in ("verdict", "reasons")}
-        except (ValueError, TypeError, KeyError):
-            raise ProblemError(
-                "it is damaged. Remove it; `corrix resume` writes it again."
-            ) from None
-
-
-def describe(summary: Mapping[str, Any]) -> list[str]:
-    """The verdict, its reasons and the figures, as lines of text."""
-    lines = [f"verdict: {summary['verdict']}", *(f"  {reason}" for reason in summary["reasons"])]
-    return lines + [f"{name}: {value}" for name, value in figures(summary)]
-
-
-def figures(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    shown = dict(summary)
-    for values, errors in _WITH_ERRORS.items():
-        if values in shown and errors in shown:
-            bars = dict(shown.pop(errors))
-            shown[values] = {
-                name: None if value is None else with_error(value, bars.pop(name, None))
-                for name, value in shown[values].items()
-            }
-            shown[errors] = {name: bar for name, bar in bars.items() if name not in shown[values]}
-    for name, value in shown.items():
-        if name not in _SAID_FIRST and value not in (None, {}, []):
-            yield name, _in_words(value)
-
-
-def _in_words(value: Any) -> str:
-    if isinstance(value, Mapping):
-        return ", ".join(f"{name} = {_in_words(item)}" for name, item in value.items())
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_in_words, value))}]"
-    return f"{value:.6g}" if isinstance(value, float) else str(value)

@@ -14,8 +14,9 @@ from pathlib import Path
 import torch
 from torch import distributed
 
-from corrix.runs.folder import ARCHIVE, FRAMES, Folder
+from corrix.runs.folder import Folder
 from corrix.runs.job import Job, reopen
+from corrix.runs.layout import ARCHIVE, FRAMES
 from pde_core import Diverged, ProblemError
 from pde_core.ranks import Ranks
 

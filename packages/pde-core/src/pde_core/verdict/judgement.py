@@ -17,6 +17,7 @@ from pde_core.running import Assessment, Companion, Solution, variables_of
 from pde_core.statement import Problem
 from pde_core.symbols import Partial, Where
 from pde_core.verdict.determined import contradictions, missing_conditions
+from pde_core.verdict.digits import with_error
 from pde_core.verdict.quantities import Amount, amounts, measure
 from pde_core.verdict.satisfied import Audit
 from pde_core.verdict.table_ranges import beyond_tables
@@ -181,21 +182,3 @@ def _unresolved(
             yield f"{name} has no error bar: it is not seen to converge, and may be infinite."
         elif not amount.excess(error, tolerance) < 1:
             yield f"{name} = {with_error(amount.value, error)} is not within the tolerance."
-
-
-def with_error(value: float, error: float | None) -> str:
-    """A value to the digits that its error leaves.
-
-    >>> with_error(18.25413, 0.0017), with_error(-2.4511e-5, 3e-8)
-    ('18.254 ± 0.002', '-2.451e-05 ± 3e-08')
-    """
-    if error is None:
-        return f"{value:.6g} ± ?"
-    if not (value and error and math.isfinite(value + error)):
-        return f"{value:.6g} ± {error:.1g}"
-    place = math.floor(math.log10(error))
-    bar = math.ceil(error / 10.0**place - 1e-9) * 10.0**place
-    digits = min(max(math.floor(math.log10(abs(value))) - place + 1, 1), 15)
-    plain = 1e-4 <= abs(value) < 1e6 and digits < 15
-    shown = f"{value:.{max(-place, 0)}f}" if plain else f"{value:.{digits - 1}e}"
-    return f"{shown} ± {bar:g}"
