@@ -13,7 +13,8 @@ from torch import Tensor
 from pde_core import Assessment, Companion, Partial, ProblemError, variable
 from pde_core.analysis.grading import AxisFeatures
 from pde_core.language.operators import jumping_flux
-from pde_core.verdict.judgement import companion_errors, with_error
+from pde_core.verdict.digits import with_error
+from pde_core.verdict.judgement import companion_errors
 from pde_core.verdict.norm import Norm, Probes
 from pde_core.verdict.quantities import amounts
 from pinn_solver.deep.ansatz import Ansatz

@@ -8,7 +8,6 @@ from typing import Literal
 
 import numpy as np
 import torch
-from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigs
 from torch import Tensor
 
 from pde_core.symbols import partial
@@ -68,6 +67,7 @@ def _local_growth(linear: Linearisation, points: Tensor) -> float:
 
 def _growing_mode(solve: Damped, mass: Tensor, shift: float) -> Tensor | None:
     """As a step of the weights that may move."""
+    from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigs  # slow to import
 
     def step(rows: np.ndarray) -> Tensor:
         return solve(_padded(torch.tensor(rows).to(mass), solve))
