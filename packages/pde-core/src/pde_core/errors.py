@@ -13,12 +13,28 @@ class Diverged(ArithmeticError):
     """A step gave non-finite numbers. It was rejected, so the run holds its last good state."""
 
 
+def nearest(name: str, known: Iterable[str]) -> str | None:
+    """The known name that `name` may be a slip for.
+
+    Names of one or two letters are all alike, so there only the case may differ.
+
+    >>> nearest("viscocity", ["viscosity"]), nearest("re", ["Re"]), nearest("i", ["pi"])
+    ('viscosity', 'Re', None)
+    """
+    names = {other.lower(): other for other in known}
+    if name.lower() in names:
+        return names[name.lower()]
+    long = (other for other in names if max(len(name), len(other)) > 2)
+    found = difflib.get_close_matches(name.lower(), [*long], n=1)
+    return names[found[0]] if found else None
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the known name nearest to `name`, or else lists the known ones."""
-    names = {other.lower(): other for other in known}
-    if nearest := difflib.get_close_matches(name.lower(), names, n=1):
-        return f"Did you mean '{names[nearest[0]]}'?"
-    return f"Known: {', '.join(list(names.values())[:24]) or 'none'}."
+    names = list(dict.fromkeys(known))
+    if meant := nearest(name, names):
+        return f"Did you mean '{meant}'?"
+    return f"Known: {', '.join(names[:24]) or 'none'}."
 
 
 def refuse_unknown(keys: Iterable[str], known: Collection[str]) -> None:

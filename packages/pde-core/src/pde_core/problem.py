@@ -18,12 +18,12 @@ from pde_core.language.measurements import read_measurements, read_points
 from pde_core.language.operators import expanded
 from pde_core.language.predicates import WhereTests
 from pde_core.language.quantities import read_quantities
-from pde_core.language.syntax import NAME
+from pde_core.language.syntax import is_name
 from pde_core.language.tables import read_table
 from pde_core.loading import Loader
 from pde_core.runtime.parameters import middles
 from pde_core.statement import Condition, Equation, Problem
-from pde_core.symbols import AXES, SPACE, coordinate, normal, partial, partials, variable
+from pde_core.symbols import AXES, SPACE, coordinate, label, normal, partial, partials, variable
 
 __all__ = ["Condition", "Equation", "Problem", "make_problem", "read_problem"]
 
@@ -66,7 +66,9 @@ def _problem(document: dict[str, Any], loader: Loader | None) -> Problem:
         raise ProblemError("[random]: every count must be the same, as sum(...) runs over them all")
     symbols = {name: variable(name) for name in (*unknowns, *random) if name not in series}
     symbols |= {field: partial(field) for field in fields} | ranges
-    scope = Scope(domain.coordinates, domain.axisymmetric, symbols, definitions, series)
+    scope = Scope(
+        domain.coordinates, domain.axisymmetric, symbols, definitions, series, names=domain.names
+    )
     symbols |= _entries(document, "tables", lambda name, file: _table(name, file, scope, loader))
     scope.check_definitions()
     with located("tolerance"):
@@ -74,6 +76,8 @@ def _problem(document: dict[str, Any], loader: Loader | None) -> Problem:
             raise ProblemError("must be above 0")
     conditions = dict(document.get("conditions", {}))
     with located("conditions.initial"):
+        if "initial" in conditions:
+            _refuse_other_times(domain)
         guess = {} if domain.timed else _guess(conditions.pop("initial", None), scope)
     problem = Problem(
         title=str(document.get("title", "Untitled problem")),
@@ -123,12 +127,12 @@ def _unknown(entry: object, constants: Scope, domain: Domain) -> tuple[float, li
     if not isinstance(entry, dict):
         return constants.number(entry), []
     axes = entry.get("varies")
-    known = [axis for axis in AXES if axis in domain.bounds]
+    known = {name: axis for axis, name in domain.names.items() if axis in AXES}
     if set(entry) != {"guess", "varies"} or not isinstance(axes, list) or not axes:
-        raise ProblemError(f'write a number, or {{ guess = 1, varies = ["{known[0]}"] }}')
-    if domain.parameters or not all(axis in known for axis in axes):
+        raise ProblemError(f'write a number, or {{ guess = 1, varies = ["{next(iter(known))}"] }}')
+    if domain.parameters or not all(axis in [*known] for axis in axes):
         raise ProblemError(f"it may vary along {', '.join(known)}, and not with [parameters]")
-    return constants.number(entry["guess"]), axes
+    return constants.number(entry["guess"]), [known[name] for name in axes]
 
 
 def _constancies(varying: Mapping[str, list[str]], domain: Domain) -> tuple[Equation, ...]:
@@ -139,7 +143,7 @@ def _constancies(varying: Mapping[str, list[str]], domain: Domain) -> tuple[Equa
         for axis in domain.coordinates
         if axis not in axes
     )
-    return tuple(Equation(f"{slope.label} = 0", slope, slope) for slope in slopes)
+    return tuple(Equation(f"{label(slope, domain.names)} = 0", slope, slope) for slope in slopes)
 
 
 def _texts(value: object, key: str) -> list[str]:
@@ -162,11 +166,11 @@ def _entries(
 def _check_names(fields: tuple[str, ...], document: Mapping[str, Any], domain: Domain) -> None:
     if len(fields) > MAX_FIELDS:
         raise ProblemError(f"fields: the limit is {MAX_FIELDS}")
-    owners = dict.fromkeys(domain.coordinates, "domain")
+    owners = dict.fromkeys(domain.names.values(), "domain")
     tables = ("fields", "definitions", "unknowns", "tables", "random", "parameters")
     for table in tables:
         for name in fields if table == "fields" else document.get(table, {}):
-            if not NAME.fullmatch(name) or name in ("and", "or"):
+            if not is_name(name):
                 raise ProblemError(f"{table}: {name!r} is no name; use letters, digits and '_'")
             if table == "parameters" and name in AXES:
                 raise ProblemError(f"parameters: '{name}' is kept for a coordinate")
@@ -184,7 +188,7 @@ def _table(name: str, entry: object, scope: Scope, loader: Loader | None) -> sym
         raise ProblemError("give the name of a CSV file, and a loader to read it")
     columns = loader.table(file)
     with located(file):
-        names = [*scope.coordinates, *scope.symbols, *scope.definitions]
+        names = [*scope.axes, *scope.symbols, *scope.definitions]
         headers, function = read_table(name, columns, names, limited=not overshoot)
         arguments = []
         for header in headers:
@@ -215,6 +219,13 @@ def _conditions(table: Mapping[str, Any], scope: Scope, domain: Domain) -> tuple
                         _refuse_normals(written)
                     conditions.append(Condition(text, expanded(written), place))
     return tuple(conditions)
+
+
+def _refuse_other_times(domain: Domain) -> None:
+    """A start would pass for a guess, and the ends of that axis for walls."""
+    for name in () if domain.timed else domain.names.values():
+        if name.lower() in ("t", "time", "tau", "τ"):
+            raise ProblemError(f"only `t` is time, and {name} is an axis in space; rename it to t")
 
 
 def _guess(texts: object, scope: Scope) -> dict[str, sympy.Expr]:

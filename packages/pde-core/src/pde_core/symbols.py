@@ -1,11 +1,13 @@
 """The symbols that expressions are made of, and their total derivative."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import sympy
 
-SPACE = ("x", "y", "z")
+USUAL_SPACE = ("x", "y", "z")
+SPACE = (*USUAL_SPACE, *"4567890")
+"""One character for each axis, whatever the file calls it. A digit can be no parameter's name."""
 AXES = (*SPACE, "t")
 LAPLACIAN = "Δ"
 
@@ -26,8 +28,8 @@ class Partial(sympy.Symbol):  # type: ignore[misc]
 
     @property
     def label(self) -> str:
-        """The name as a problem file writes it."""
-        return f"{self.field}_{self.axes}" if self.axes else self.field
+        """The name as a problem file with the usual coordinates writes it."""
+        return label(self)
 
 
 def partial(field: str, axes: str = "") -> Partial:
@@ -48,9 +50,15 @@ def variable(name: str) -> sympy.Symbol:
     return sympy.Symbol(f"{{{name}}}", real=True)
 
 
-def label(symbol: sympy.Symbol) -> str:
-    """The name of any of these symbols, as a problem file writes it."""
-    return symbol.label if isinstance(symbol, Partial) else re.sub(r"[][{}]", "", symbol.name)
+def label(symbol: sympy.Symbol, names: Mapping[str, str] | None = None) -> str:
+    """Any of these symbols as a problem file writes it, which gives its axes `names`."""
+    names = names or {}
+    if isinstance(symbol, Partial):
+        suffix = "".join(names.get(axis, axis) for axis in symbol.axes)
+        return f"{symbol.field}_{suffix}" if suffix else symbol.field
+    spelled = {coordinate(axis): name for axis, name in names.items()}
+    spelled |= {normal(axis): f"n{name}" for axis, name in names.items()}
+    return spelled.get(symbol) or re.sub(r"[][{}]", "", symbol.name)
 
 
 def partials(*expressions: sympy.Expr) -> list[Partial]:

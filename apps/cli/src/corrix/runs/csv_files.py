@@ -8,8 +8,9 @@ import numpy as np
 
 from io_archive import read_csv_with_units, to_si
 from pde_core import ProblemError
+from pde_core.axes import OPTIONS
 from pde_core.language.document import listed_fields
-from pde_core.symbols import AXES
+from pde_core.symbols import USUAL_SPACE
 
 
 def read_columns(data: bytes, document: Mapping[str, Any], file: str) -> dict[str, np.ndarray]:
@@ -27,7 +28,11 @@ def read_columns(data: bytes, document: Mapping[str, Any], file: str) -> dict[st
 def names_in(document: Mapping[str, Any], file: str) -> set[str]:
     """What the columns of `file` may be called."""
     tables, parameters = tables_in(document, file), document.get("parameters", {})
-    return {*AXES, *listed_fields(document), *tables, *parameters}
+    return {*_axes(document), *listed_fields(document), *tables, *parameters}
+
+
+def _axes(document: Mapping[str, Any]) -> set[str]:
+    return {*USUAL_SPACE, "t", *document.get("domain", {})} - {*OPTIONS}
 
 
 def tables_in(document: Mapping[str, Any], file: str) -> list[str]:
@@ -40,10 +45,10 @@ def converted(
 ) -> dict[str, np.ndarray]:
     """`columns`, with their `units` treated as the key `units` of the document says."""
     columns, system = dict(columns), document.get("units")
-    variables = {*AXES, *listed_fields(document)}
+    variables = {*_axes(document), *listed_fields(document)}
     for name, unit in units.items() if system != "as written" else ():
         # In u(x, t) and k(T), the brackets hold arguments.
-        arguments = name not in AXES and {*unit.replace(",", " ").split()} <= variables
+        arguments = name not in _axes(document) and {*unit.replace(",", " ").split()} <= variables
         if name in columns and not arguments:
             columns[name] = _converted(
                 columns[name], f"the unit '{unit}' of '{name}'", unit, system

@@ -9,7 +9,7 @@ import numpy as np
 from corrix.runs.job import Computation, result_in
 from corrix.runs.sources import Source
 from io_archive import csv_header, csv_rows
-from pde_core import ProblemError, Stream, located, partial
+from pde_core import Problem, ProblemError, Stream, located, partial
 from pde_core.analysis.tabulation import last_state
 from pde_core.geometry.arrays import lattice
 from pde_core.language.document import listed_fields, read_document
@@ -36,7 +36,7 @@ def started_from(
         if missing := [symbol.field for symbol in wanted if symbol.field not in other.fields]:
             raise ProblemError(f"that run has no field {missing[0]}")
         inside = domain.interior(1024, Stream(0))
-        if other.domain.space != domain.space or not other.domain.contains(inside).all():
+        if _space(other) != _space(problem) or not other.domain.contains(inside).all():
             raise ProblemError("its domain does not cover this one")
         known = [each if other.domain.timed or not each.axes else 0 * each for each in wanted]
         ticks, values = last_state(other, solution, known, problem)
@@ -45,10 +45,14 @@ def started_from(
         return {**overrides, **_initial(starts)}
     names = [f"start_of_{symbol.field}_{len(symbol.axes)}" for symbol in wanted]
     rows = csv_rows(np.hstack([lattice(*ticks), values.reshape(-1, len(wanted))]))
-    source.files[_FILE] = csv_header([*domain.space, *names]) + rows
+    source.files[_FILE] = csv_header([*_space(problem), *names]) + rows
     tables = {f"tables.{name}": json.dumps(_FILE) for name in names}
     starts = [f"{symbol.label} = {name}" for symbol, name in zip(wanted, names)]
     return {**overrides, **tables, **_initial(starts)}
+
+
+def _space(problem: Problem) -> list[str]:
+    return [problem.domain.names[axis] for axis in problem.domain.space]
 
 
 def _initial(conditions: list[str]) -> dict[str, str]:

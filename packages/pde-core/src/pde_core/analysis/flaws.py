@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import attrs
 import sympy
 
-from pde_core.analysis.steps import Step, lost_steps
+from pde_core.analysis.steps import lost_steps
 from pde_core.errors import ProblemError
 from pde_core.geometry import Domain, Place, read_place, uncovered
 from pde_core.language.notation import as_text
@@ -28,13 +28,14 @@ def refuse_flaws(problem: Problem) -> None:
 
 
 def _vanishing_terms(problem: Problem) -> Iterator[str]:
+    names = problem.domain.names
     for key, expression, place in _as_written(problem):
         if step := next(lost_steps(problem, expression, place), None):
-            inner = as_text(step.inner, _LONGEST_TERM)
+            inner = as_text(step.inner, _LONGEST_TERM, names)
             yield (
-                f"{key} has the term diff({inner}, {step.axis}), the derivative of a step at"
-                f" {as_text(step.level, _LONGEST_TERM)} = 0. Its spike would be lost."
-                f" {_cure(step)} Or smooth the step with tanh."
+                f"{key} has the term diff({inner}, {names[step.axis]}), the derivative of a step at"
+                f" {as_text(step.level, _LONGEST_TERM, names)} = 0. Its spike would be lost."
+                f" {_cure(names[step.axis])} Or smooth the step with tanh."
             )
 
 
@@ -58,13 +59,12 @@ def _as_written(problem: Problem) -> Iterator[tuple[str, sympy.Expr, Place | Non
             yield f"quantities.{name}", scope.written(text), place
 
 
-def _cure(step: Step) -> str:
-    if step.axis == "t":
+def _cure(x: str) -> str:
+    if x == "t":
         return (
             "Make what is differentiated the field, as an enthalpy H is, and define the old field"
             ' from it, as in T = "min(H, 0) + max(H - L, 0)".'
         )
-    x = step.axis
     return (
         f"Put the step inside the outermost derivative of the flux, as in diff(u_{x} +"
         f" heaviside({x}), {x}) or div(k*grad(T)). Under two derivatives, make it a field of its"
@@ -81,7 +81,7 @@ def _forgotten_walls(problem: Problem) -> Iterator[str]:
     if not (bare := uncovered(domain, [condition.place for condition in conditions])):
         return
     if outlet := next(_outlets(flow, domain, conditions), None):
-        reason = f"the flow already has an opening at {outlet}"
+        reason = f"the flow already has an opening at {domain.pieces_text(outlet)}"
     elif not _on_one_side(bare):
         reason = "only one flat side can be taken for the outlet"
     else:

@@ -73,8 +73,7 @@ def _check_finite(problem: Problem) -> None:
     for key, expression, (points, normals) in cases:
         parts = _trials(problem, _known_parts(expression) or [sympy.S.Zero], points, normals)
         if not (finite := parts.isfinite().all(0)[0]).all():
-            point = zip(problem.coordinates, points[~finite][0].tolist(), strict=True)
-            where = ", ".join(f"{axis} = {value:.4g}" for axis, value in point)
+            where = problem.domain.point_text(points[~finite][0].tolist())
             raise ProblemError(f"{key} is NaN or infinite at {where}")
 
 
@@ -142,18 +141,20 @@ def _check_walls(problem: Problem) -> None:
         ends = [piece in walls.pieces for c in conditions for piece in c.place.pieces]
         count = sum(ends) + max(ends.count(False) - needed, 0)  # an axis needs its own for symmetry
         if count < needed * len(walls.pieces):
+            sides = " or ".join(map(domain.pieces_text, walls.pieces))
             raise ProblemError(
                 f"conditions: the equations need {needed * len(walls.pieces)} at the ends, and"
-                f" there are {count}; add the missing ones to {' or '.join(walls.pieces)}"
+                f" there are {count}; add the missing ones to {sides}"
             )
         return
     if needed and (bare := uncovered(domain, [condition.place for condition in conditions])):
         raise ProblemError(
-            f"conditions: {', '.join(bare.pieces)} has no condition, and the equations need one on"
+            f"conditions: {bare.name} has no condition, and the equations need one on"
             " every wall. Name it, use `boundary`, or make its axis periodic."
         )
     for piece in walls.pieces:
         if (count := sum(piece in condition.place.pieces for condition in conditions)) < needed:
             raise ProblemError(
-                f"conditions: {piece} has {count} and the equations need {needed} on every wall"
+                f"conditions: {domain.pieces_text(piece)} has {count} and the equations need"
+                f" {needed} on every wall"
             )

@@ -1,12 +1,13 @@
 """Space and time together, and points drawn from their interior."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import attrs
 import numpy as np
 import torch
 from torch import Tensor
 
+from pde_core.axes import Names, side_name
 from pde_core.geometry.arrays import Floats, as_floats, lattice
 from pde_core.geometry.body import Body
 from pde_core.geometry.mixtures import Mixture
@@ -31,10 +32,24 @@ class Domain:
     """The boundary, without periodic sides and the axis of symmetry."""
     cuts: tuple[Floats, ...] = attrs.field(default=(), repr=False)
     """If a place is narrow: along each axis, the positions at which places begin and end."""
+    given_names: Names = attrs.field(factory=dict, kw_only=True)
 
     @property
     def coordinates(self) -> tuple[str, ...]:
         return tuple(self.bounds)
+
+    @property
+    def names(self) -> dict[str, str]:
+        """For each of `coordinates`, its name in the file. All that a user sees has these."""
+        return {axis: self.given_names.get(axis, axis) for axis in self.bounds}
+
+    def point_text(self, point: Iterable[float]) -> str:
+        """Such as "r = 0.5, t = 1", for as many coordinates as `point` has."""
+        return ", ".join(f"{name} = {at:.4g}" for name, at in zip(self.names.values(), point))
+
+    def pieces_text(self, *pieces: str) -> str:
+        """Such as "r_min, rod"."""
+        return ", ".join(side_name(piece, self.names) for piece in pieces)
 
     @property
     def parameters(self) -> tuple[str, ...]:

@@ -9,12 +9,13 @@ from collections.abc import Callable, Mapping, Sequence
 import attrs
 import sympy
 
+from pde_core.axes import Names, readings
 from pde_core.errors import ProblemError, located, suggestion
 from pde_core.language import algebra
 from pde_core.language.algebra import BINARY_FUNCTIONS, FUNCTIONS, Value, checked, scalar
 from pde_core.language.operators import MAX_ORDER, Operators, expanded
 from pde_core.language.syntax import Tree, parse_tree
-from pde_core.symbols import AXES, SPACE, Where, coordinate, normal
+from pde_core.symbols import AXES, SPACE, USUAL_SPACE, Where, coordinate, normal
 
 _CONSTANTS = {"pi": math.pi, "π": math.pi, "e": math.e}
 _OPERATORS = ("lap", "grad", "div", "dot", "diff", "where", "sum")
@@ -33,6 +34,8 @@ class Scope:
     """Names with several values, which `sum(...)` runs over."""
     verbatim: bool = False
     """As in `Operators`."""
+    names: Names = attrs.field(factory=dict)
+    """Those of `coordinates`, where the file has its own."""
     _resolved: dict[tuple[str, int | None], Value] = attrs.field(factory=dict, init=False)
     _resolving: list[str] = attrs.field(factory=list, init=False)
     _term: int | None = attrs.field(default=None, init=False)
@@ -41,6 +44,19 @@ class Scope:
     def operators(self) -> Operators:
         space = tuple(axis for axis in self.coordinates if axis in SPACE)
         return Operators(space, self.axisymmetric, self.verbatim)
+
+    @property
+    def axes(self) -> dict[str, str]:
+        """The coordinates, by the names that the file gives them."""
+        return {self.names.get(axis, axis): axis for axis in self.coordinates}
+
+    def axis(self, name: str) -> str:
+        """The axis in space or time that the file calls `name`."""
+        if name not in self.axes:
+            raise ProblemError(f"[domain] has no axis '{name}'. {suggestion(name, self.axes)}")
+        if self.axes[name] not in AXES:
+            raise ProblemError(f"'{name}' is a parameter, and no axis")
+        return self.axes[name]
 
     def written(self, text: str) -> sympy.Expr:
         """With its `Slope`s."""
@@ -92,24 +108,41 @@ class Scope:
     def lookup(self, name: str) -> Value:
         if (value := self._own(name)) is not None:
             return value
-        if name in self.coordinates:
-            return coordinate(name)
+        if name in self.axes:
+            return coordinate(self.axes[name])
         if name in _CONSTANTS:
             return algebra.number(_CONSTANTS[name])
-        if name[0] == "n" and name[1:] in self.operators.space:
-            return normal(name[1:])
-        stem, _, axes = name.rpartition("_")
-        if axes and set(axes) <= {*AXES, "n"} and (value := self._own(stem)) is not None:
-            if len(axes) > MAX_ORDER:
-                raise ProblemError(f"{name} is past the limit of order {MAX_ORDER}")
-            with located(name):
-                return functools.reduce(self._diff, axes, value)
-        if name in AXES:
+        if name[0] == "n" and (axis := self.axes.get(name[1:], "")) in SPACE:
+            return normal(axis)
+        if (value := self._subscripted(name)) is not None:
+            return value
+        if name in (*USUAL_SPACE, "t"):
             raise ProblemError(f"'{name}' is not a coordinate here; [domain] gives the coordinates")
-        known = [*self.symbols, *self.definitions, *self.series, *self.coordinates, "pi"]
+        known = [*self.symbols, *self.definitions, *self.series, *self.axes, "pi"]
         raise ProblemError(
             f"unknown name '{name}'. {suggestion(name, known)} Define it in [definitions]."
         )
+
+    def _subscripted(self, name: str) -> Value | None:
+        """The derivative that a name such as u_xx or u_age stands for, if any."""
+        names = {axis: own for own, axis in self.axes.items() if axis in AXES} | {"n": "n"}
+        for cut in reversed([index for index, letter in enumerate(name[:-1]) if letter == "_"]):
+            stem, suffix = name[:cut], name[cut + 1 :]
+            found = readings(suffix, names)
+            strays = [letter for letter in suffix if letter not in names.values()]
+            if not found and not set(strays) <= {*USUAL_SPACE, "t"}:
+                continue
+            if (value := self._own(stem)) is None:
+                continue
+            with located(name):
+                if not found:
+                    return self._diff(value, strays[0])
+                if found[1:]:
+                    raise ProblemError(f"can be read in two ways; write diff({stem}, ...)")
+                if len(found[0]) > MAX_ORDER:
+                    raise ProblemError(f"is past the limit of order {MAX_ORDER}")
+                return functools.reduce(self._diff, map(names.__getitem__, found[0]), value)
+        return None
 
     def _own(self, name: str) -> Value | None:
         if name in self.symbols:
@@ -142,14 +175,14 @@ class Scope:
             return self._read(definition, lambda tree: self._value(tree.root, tree))
         return algebra.number(self.number(definition))
 
-    def _diff(self, value: Value, axis: str) -> Value:
-        if axis == "n":
+    def _diff(self, value: Value, name: str) -> Value:
+        if name == "n":
             return self.operators.along_normal(value)
-        if axis in set(self.coordinates) - set(AXES):
-            raise ProblemError(f"cannot differentiate along the parameter '{axis}'")
-        if axis not in self.coordinates:
-            raise ProblemError(f"cannot differentiate along '{axis}': [domain] has no such axis")
-        return self.operators.diff(value, axis)
+        if name not in self.axes:
+            raise ProblemError(f"cannot differentiate along '{name}': [domain] has no such axis")
+        if self.axes[name] not in AXES:
+            raise ProblemError(f"cannot differentiate along the parameter '{name}'")
+        return self.operators.diff(value, self.axes[name])
 
     def _value(self, node: ast.expr, tree: Tree) -> Value:
         match node:

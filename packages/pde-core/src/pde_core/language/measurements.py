@@ -36,7 +36,7 @@ def read_measurements(
     rows: dict[str, list[Tensor]] = {}
     for file in table["files"]:
         with located(f"data.files: {file}"):
-            columns = named_columns(loader.table(file), [*domain.coordinates, *fields])
+            columns = named_columns(loader.table(file), [*domain.names.values(), *fields])
             points = points_in(columns, domain)
             if not any(field in columns for field in fields):
                 raise ProblemError(f"no column is named for a field ({', '.join(fields)})")
@@ -53,7 +53,7 @@ def read_points(file: object, domain: Domain, loader: Loader | None) -> Tensor |
     with located(f"training.points_file: {file}"):
         if not isinstance(file, str) or loader is None:
             raise ProblemError("give the name of a CSV file, and a loader to read it")
-        return points_in(named_columns(loader.table(file), domain.coordinates), domain)
+        return points_in(named_columns(loader.table(file), [*domain.names.values()]), domain)
 
 
 def named_columns(
@@ -70,9 +70,9 @@ def named_columns(
 
 def points_in(columns: Mapping[str, Tensor], domain: Domain) -> Tensor:
     """The points `(n, d)` that `columns` give, all of which must lie in `domain`."""
-    if missing := [axis for axis in domain.coordinates if axis not in columns]:
+    if missing := [name for name in domain.names.values() if name not in columns]:
         raise ProblemError(f"the column '{missing[0]}' is missing")
-    points = torch.stack([columns[axis] for axis in domain.coordinates], 1)
+    points = torch.stack([columns[name] for name in domain.names.values()], 1)
     if not (inside := within(domain, points)).all():
         raise ProblemError(f"the point {points[~inside][0].tolist()} lies outside the domain")
     return points

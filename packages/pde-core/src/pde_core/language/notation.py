@@ -3,12 +3,17 @@
 import sympy
 from sympy.printing.str import StrPrinter
 
+from pde_core.axes import Names
 from pde_core.symbols import label
 
 
 class _Printer(StrPrinter):  # type: ignore[misc]
+    def __init__(self, names: Names | None) -> None:
+        super().__init__({"order": "none"})
+        self._names = names
+
     def _print_Symbol(self, symbol: sympy.Symbol) -> str:
-        return label(symbol)
+        return label(symbol, self._names)
 
     def _print_Exp(self, call: sympy.Expr) -> str:
         return f"exp({self._print(call.args[0])})"
@@ -23,7 +28,7 @@ class _Printer(StrPrinter):  # type: ignore[misc]
         return f"{float(number):.6g}"
 
 
-def as_text(expression: sympy.Expr, longest: int) -> str:
+def as_text(expression: sympy.Expr, longest: int, names: Names | None = None) -> str:
     """Cut short after `longest` characters."""
-    text: str = _Printer({"order": "none"}).doprint(expression).replace("**", "^")
+    text: str = _Printer(names).doprint(expression).replace("**", "^")
     return text if len(text) <= longest else f"{text[:longest]} …"

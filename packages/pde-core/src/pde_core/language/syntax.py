@@ -32,6 +32,10 @@ class Tree:
     leaves: dict[str, str | float]
 
 
+def is_name(text: str) -> bool:
+    return bool(NAME.fullmatch(text)) and text not in ("and", "or")
+
+
 def parse_tree(text: str) -> Tree:
     """Check `text` against the grammar.
 

@@ -30,10 +30,12 @@ class Confined(nn.Module):
     def __init__(self, problem: Problem, solution: Solution) -> None:
         super().__init__()
         self.solution, self.domain = solution, problem.domain
-        self.coordinates, self.fields = problem.coordinates, problem.fields
+        self.coordinates, self.fields = tuple(self.domain.names.values()), problem.fields
         low, high = torch.tensor([*self.domain.bounds.values()], dtype=torch.float64).T
         slack = _MARGIN * (high - low) + _SINGLE_PRECISION * torch.maximum(low.abs(), high.abs())
-        slack[torch.tensor([axis in self.domain.periodic for axis in self.coordinates])] = math.inf
+        slack[torch.tensor([axis in self.domain.periodic for axis in self.domain.bounds])] = (
+            math.inf
+        )
         anchor = self.domain.interior(1, Stream(0))
         if self.domain.timed:  # an unfinished simulation has at least its start
             anchor[:, -1] = low[-1]
@@ -77,7 +79,8 @@ class Confined(nn.Module):
         """In float64 on the CPU, and in the first period of each periodic axis."""
         points = points.detach().to("cpu", torch.float64, copy=True)
         for axis in self.domain.periodic:
-            (low, high), along = self.domain.bounds[axis], points[:, self.coordinates.index(axis)]
+            low, high = self.domain.bounds[axis]
+            along = points[:, self.domain.coordinates.index(axis)]
             outside = (along < low) | (along > high)
             along[outside] = low + (along[outside] - low) % (high - low)
         return points

@@ -34,8 +34,8 @@ def error_against_exact(problem: Problem, solution: Solution) -> dict[str, float
 def compare(problems: Sequence[Problem], solutions: Sequence[Solution]) -> dict[str, Difference]:
     """The first solution against the second, where both exist. A flow also gets `velocity`."""
     first, second = problems
-    if first.coordinates != second.coordinates:
-        axes = " and ".join(f"({', '.join(problem.coordinates)})" for problem in problems)
+    if first.domain.names != second.domain.names:
+        axes = " and ".join(f"({', '.join(problem.domain.names.values())})" for problem in problems)
         raise ProblemError(f"the runs have different coordinates, {axes}")
     if not (fields := [field for field in first.fields if field in second.fields]):
         raise ProblemError("the runs have no field in common")

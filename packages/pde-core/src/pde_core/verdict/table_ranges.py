@@ -38,8 +38,9 @@ def beyond_tables(problem: Problem, solution: Solution) -> list[str]:
                 low, high = float(knots[0]), float(knots[-1])
                 excess = torch.maximum(low - read, read - high).nan_to_num()
                 if (excess > MARGIN * (high - low)).any():
+                    covered = as_text(argument, _LONGEST_ARGUMENT, problem.domain.names)
                     doubts[name] = (
-                        f"The table {name} covers {as_text(argument, _LONGEST_ARGUMENT)} from"
+                        f"The table {name} covers {covered} from"
                         f" {low:g} to {high:g}, but is read at {float(read[excess.argmax()]):.4g}."
                         " Check its units, or extend it. If its end values do hold there, write"
                         f' {name} = {{ file = "...", beyond = "constant" }}.'
