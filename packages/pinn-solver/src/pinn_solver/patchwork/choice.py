@@ -14,6 +14,7 @@ from pde_core.structure import space_order
 from pde_core.symbols import Where, coordinate, partials
 from pde_core.verdict.determined import missing_conditions
 from pde_core.verdict.norm import carries_shocks
+from pinn_solver.forms import DEEP_FORMS, PATCHWORK_FORMS
 from pinn_solver.patchwork.budget import EFFORT, TARGET
 from pinn_solver.patchwork.settings import SHARED_KEYS, PatchworkSettings
 from pinn_solver.patchwork.task import Task
@@ -29,6 +30,7 @@ _MOST_REYNOLDS = 250
 
 def obstacles(problem: Problem) -> Iterator[str]:
     """What the problem or its tables hold that only the deep network takes."""
+    yield from problem.forms_beyond(PATCHWORK_FORMS)
     if problem.domain.parameters:
         yield "[parameters]"
     if problem.unknown_fields and problem.unknowns:
@@ -54,6 +56,8 @@ def is_patchwork(problem: Problem) -> bool:
     if "kind" in network:
         return str(network["kind"]).lower() == "patchwork"
     if network.keys() & attrs.fields_dict(PatchworkSettings).keys():
+        return True
+    if problem.forms_beyond(DEEP_FORMS):
         return True
     on_cpu = training.get("device", "cpu") == "cpu"
     return on_cpu and not any(obstacles(problem)) and _measures_better(problem)
