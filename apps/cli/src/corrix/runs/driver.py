@@ -4,13 +4,15 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from corrix.runs.folder import SUMMARY
+from corrix.runs.garbage import loading
 from corrix.runs.job import Computation, Job
+from corrix.runs.layout import SUMMARY
 from corrix.runs.messages import say
 from corrix.runs.progress import progress_bar
 from corrix.runs.record import Record
 from corrix.runs.signals import deferred_signals, stop
-from corrix.runs.summary import describe, summarise, write_summary
+from corrix.runs.summary import summarise
+from corrix.runs.summary_file import describe, write_summary
 from corrix.runs.threads import threads
 from corrix.runs.torchrun import invite
 from pde_core import Diverged
@@ -32,7 +34,8 @@ def drive(job: Job, started: float, quiet: bool = False) -> None:
         _advance(job, clock, quiet)
         summary = summarise(job)
         try:
-            from corrix.report.page import write_report
+            with loading():
+                from corrix.report.page import write_report
 
             write_report(job, summary | {"seconds": clock()})
         finally:

@@ -10,27 +10,22 @@ from pathlib import Path
 import attrs
 from filelock import FileLock, Timeout
 
+from corrix.runs.layout import (
+    ARCHIVE,
+    COMPARISON_PICTURE,
+    EXPORT,
+    FRAMES,
+    PROBLEM,
+    RESULTS,
+    RUNS,
+    SERIES,
+    TABLE,
+)
 from corrix.runs.record import Record
 from corrix.runs.sources import INPUTS, Source
 from io_archive.atomic import PARTIAL, write_file
 from pde_core import ProblemError
 
-RUNS = Path("runs")
-ARCHIVE = "run.archive"
-PROBLEM = "problem.toml"
-HISTORY = "history.csv"
-SUMMARY = "summary.json"
-REPORT = "report.html"
-FRAMES = "frames"
-EXPORT = "export"
-SERIES, TABLE = "solution.pvd", "solution.csv"
-FIELDS_PICTURE = "fields.png"
-ERRORS_PICTURE = "errors.png"
-RESIDUAL_PICTURE = "residual.png"
-TREE_PICTURE = "tree.png"
-HISTORY_PICTURE = "history.png"
-COMPARISON_PICTURE = "comparison.png"
-_PICTURES = FIELDS_PICTURE, ERRORS_PICTURE, RESIDUAL_PICTURE, TREE_PICTURE, HISTORY_PICTURE
 _LOCK = ".lock"
 
 
@@ -126,7 +121,7 @@ class Folder:
 
     def clear(self) -> None:
         """Remove what the run wrote, and nothing else. It is a run until the archive goes."""
-        results = [self / name for name in (SUMMARY, REPORT, *_PICTURES, HISTORY)]
+        results = [self / name for name in RESULTS]
         if (self / EXPORT / SERIES).is_file():
             results += [*self.exported_frames(), self / EXPORT / TABLE, self / EXPORT / SERIES]
         inside = [self / name for name in (EXPORT, INPUTS, FRAMES)]
