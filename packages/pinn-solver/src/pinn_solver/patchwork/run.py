@@ -112,7 +112,7 @@ class PatchworkRun:
         if not self._strategy.sees_all:
             doubts.append("The problem has more narrow features than a patchwork has boxes for.")
         if not answer.error(problem.tolerance) < problem.tolerance:
-            where = ", ".join(f"{a} = {v:.4g}" for a, v in zip(problem.coordinates, answer.worst))
+            where = problem.domain.point_text(answer.worst)
             reasons.append(
                 f"The residual is largest near {where}. Give it longer with --time, or look there"
                 " for a singularity or conditions that disagree."
