@@ -64,7 +64,8 @@ def verified(testbed: Testbed, result: Recording, start: Tensor) -> Assessment:
         )
         reasons = _advice(error, own, worst(averaged), problem.tolerance)
     faces = {axis.name: axis.faces for axis in testbed.family.grid(reference.cells).axes}
-    _, missed = unseen(features, faces | {"t": reference.schedule.step_times(reference.counts)})
+    faces["t"] = reference.schedule.step_times(reference.counts)
+    _, missed = unseen(features, faces, testbed.problem.domain.names)
     doubt = f"Even the fine solver misses a part of the problem: {missed}."
     return Assessment(
         error + own,
