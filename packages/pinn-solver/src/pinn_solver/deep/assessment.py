@@ -183,8 +183,7 @@ def _good_until(probes: Probes, excess: Tensor, seams: Sequence[float]) -> list[
 def _advice(plan: Plan, field: str, windows: Sequence[Window]) -> Iterator[str]:
     estimate = max((w.estimate for w in windows), key=lambda e: max(e.residuals.values()))
     name, residual = max(estimate.residuals.items(), key=lambda item: item[1])
-    point = zip(plan.problem.coordinates, estimate.worst.tolist(), strict=True)
-    where = ", ".join(f"{axis} = {value:.4g}" for axis, value in point)
+    where = plan.problem.domain.point_text(estimate.worst.tolist())
     yield (
         f"The least certain field is {field}. The largest scaled residual, {residual:.2g}, is that"
         f" of {name}; the equations are worst near {where}."

@@ -41,6 +41,5 @@ def describe(plan: Plan, weights: int) -> list[str]:
 def gauge_choice(problem: Problem) -> list[str]:
     if not (floating := problem.floating_fields):
         return []
-    point = zip(problem.domain.space, gauge_point(problem).tolist(), strict=True)
-    where = ", ".join(f"{axis} = {value:.4g}" for axis, value in point)
+    where = problem.domain.point_text(gauge_point(problem).tolist())
     return [f"Nothing sets the level of {', '.join(floating)}, so it is 0 at {where}."]
