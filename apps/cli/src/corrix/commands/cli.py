@@ -213,7 +213,9 @@ def check(
 
     checked = checking.check(problem, options.overrides(sets, {}))
     print(checked.expanded.rstrip() if expand else "\n".join(checked.lines))
-    if checked.problem.domain.space and (picture or not expand):
+    if picture and len(checked.problem.domain.space) > 3:
+        say("A domain of more than three dimensions cannot be drawn.")
+    elif 0 < len(checked.problem.domain.space) <= 3 and (picture or not expand):
         with loading():
             from corrix.report.domain_picture import draw_domain
 

@@ -26,19 +26,19 @@ def write_values(
     errors: bool = False,
 ) -> None:
     job = result_in(path, device)
-    problem = job.problem
+    problem, axes = job.problem, [*job.problem.domain.names.values()]
     expressions = [partial(field) for field in problem.fields]
     for text in texts:
         with located("--expr"):
             expressions.append(problem.parse(text))
     with reading(points_file):
-        columns, units = read_csv_with_units(contents(points_file), problem.coordinates)
-        if missing := [axis for axis in problem.coordinates if axis not in columns]:
+        columns, units = read_csv_with_units(contents(points_file), axes)
+        if missing := [axis for axis in axes if axis not in columns]:
             raise ProblemError(
                 f"the column '{missing[0]}' is missing. The first line must name the columns, "
-                f"as in {','.join(problem.coordinates)}; found: {', '.join(columns)}."
+                f"as in {','.join(axes)}; found: {', '.join(columns)}."
             )
-        units = {axis: units[axis] for axis in problem.coordinates if axis in units}
+        units = {axis: units[axis] for axis in axes if axis in units}
         try:
             columns = converted(columns, units, problem.document)
         except ProblemError as error:
@@ -55,7 +55,7 @@ def write_values(
             bars = value_errors(problem, expressions, points, values, companions)
             values = torch.cat([values, bars], 1)
             names += [f"error({name})" for name in names]
-    out.write(csv_header([*problem.coordinates, *names]))
+    out.write(csv_header([*axes, *names]))
     for block in zip(points.split(_ROWS_AT_ONCE), values.split(_ROWS_AT_ONCE)):
         out.write(csv_rows(torch.cat(block, 1).numpy()))
     out.flush()

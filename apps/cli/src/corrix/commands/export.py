@@ -27,13 +27,16 @@ def export(
 ) -> list[Path]:
     """Write the series and the table, and return their paths."""
     job = result_in(path, device)
-    if strays := set(sets) - set(job.problem.domain.parameters):
-        raise ProblemError(f"--set {min(strays)}: the run has no such entry in [parameters]")
-    problem, solution = job.pinned({name: job.problem.number(text) for name, text in sets.items()})
+    numbers = {name: job.problem.number(text) for name, text in sets.items()}
+    chosen = {name: numbers.pop(name) for name in job.problem.domain.parameters if name in numbers}
+    problem, solution = job.pinned(chosen)
     domain = problem.domain
+    held = _slice(domain, numbers)
+    free = [axis for axis in domain.space if axis not in held]
     own = solution.cells if isinstance(solution, OnGrid) else None
-    space = _space(domain, read_counts(cells, len(domain.space), "--cells") if cells else own)
-    shape = tuple(map(len, space.values()))
+    drawn = _space(domain, free, read_counts(cells, len(free), "--cells") if cells else own)
+    shape = tuple(map(len, drawn.values()))
+    space = {axis: np.array([held[axis]]) if axis in held else drawn[axis] for axis in domain.space}
     inside = domain.contains(nodes(space))
     if frames is not None and not (domain.timed and 2 <= frames <= MAX_FRAMES):
         raise ProblemError(f"--frames takes 2 to {MAX_FRAMES}, for a problem in time")
@@ -45,7 +48,7 @@ def export(
     symbols, flow = [partial(field) for field in problem.fields], problem.flow
     series, table = job.folder / EXPORT / SERIES, job.folder / EXPORT / TABLE
     with Folder(series.parent).locked(), replacing(table) as file:
-        file.write(csv_header([*problem.coordinates, *problem.fields]))
+        file.write(csv_header([*domain.names.values(), *problem.fields]))
 
         def written_frames() -> Iterator[Frame]:
             for time in times:
@@ -55,7 +58,7 @@ def export(
                 fields = dict(zip(problem.fields, values.reshape(len(symbols), *shape)))
                 if flow:
                     fields.setdefault("velocity", np.stack([fields[c] for c in flow.velocity], -1))
-                yield Frame(time, list(space.values()), fields)
+                yield Frame(time, list(drawn.values()), fields)
 
         mask = None if domain.is_box else inside.numpy().reshape(shape)
         earlier = job.folder.exported_frames()
@@ -65,9 +68,25 @@ def export(
     return [series, table]
 
 
-def _space(domain: Domain, cells: tuple[int, ...] | None) -> dict[str, np.ndarray]:
+def _slice(domain: Domain, given: Mapping[str, float]) -> dict[str, float]:
+    """Above three dimensions: the `given` positions, and the middles of the last other axes."""
+    axes = {domain.names[axis]: axis for axis in domain.space if len(domain.space) > 3}
+    for name, position in given.items():
+        if name not in axes:
+            raise ProblemError(f"--set {name}: the run has no such entry in [parameters]")
+        low, high = domain.bounds[axes[name]]
+        if not low <= position <= high:
+            raise ProblemError(f"--set {name}: {position:g} lies outside [{low:g}, {high:g}]")
+    if given and len(given) == len(axes):
+        raise ProblemError("--set: leave a coordinate free, or use `corrix eval` for a point")
+    rest = [axis for name, axis in axes.items() if name not in given]
+    middles = {axis: sum(domain.bounds[axis]) / 2 for axis in rest[3:]}
+    return middles | {axes[name]: position for name, position in given.items()}
+
+
+def _space(domain: Domain, axes: list[str], cells: tuple[int, ...] | None) -> dict[str, np.ndarray]:
     if not cells:
-        return ticks(domain, domain.space, _USUAL_POINTS[len(domain.space)])
+        return ticks(domain, axes, _USUAL_POINTS[len(axes)])
     if not all(cells) or math.prod(count + 1 for count in cells) > MAX_POINTS:
         raise ProblemError(f"--cells: a frame needs a cell, and may have {MAX_POINTS:,} points")
-    return {axis: np.linspace(*domain.bounds[axis], n + 1) for axis, n in zip(domain.space, cells)}
+    return {axis: np.linspace(*domain.bounds[axis], n + 1) for axis, n in zip(axes, cells)}

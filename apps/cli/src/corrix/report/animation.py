@@ -7,7 +7,7 @@ from html import escape
 import numpy as np
 from matplotlib.image import imsave
 
-from corrix.report.pictures import View, colour_scale, views
+from corrix.report.pictures import View, colour_scale, held_text, views
 from pde_core import Problem, Solution, partial
 from pde_core.runtime.lattices import frame_times
 
@@ -35,7 +35,7 @@ def frames(problem: Problem, solution: Solution) -> list[str]:
         span = f"from {scale.vmin:.4g} to {scale.vmax:.4g}"
         captions.append(f"<figcaption>{escape(field)} {span}</figcaption>")
         levels.append(np.where(np.isnan(series), np.nan, scale(series, clip=True)))
-    where = "".join(f", {axis} = {at:.4g}" for axis, at in cut.items())
+    where = "".join(f", {words}" for words in held_text(domain, cut))
     return [
         f'<div class="frame"><p>t = {time:.4g}{where}</p>'
         + "".join(

@@ -20,7 +20,7 @@ def draw_domain(problem: Problem, path: Path) -> None:
     named = {c.place.name: c.place for c in problem.conditions if not c.place.initial}
     places = {name: (place, f"C{index}") for index, (name, place) in enumerate(named.items())}
     if bare := uncovered(domain, list(named.values())):
-        places[f"no condition: {', '.join(bare.pieces)}"] = bare, "black"
+        places[f"no condition: {bare.name}"] = bare, "black"
     lengths = [domain.bounds[axis][1] - domain.bounds[axis][0] for axis in domain.space]
     with style():
         figure = Figure((8, 2.5 if dimensions == 1 else 6), dpi=110, layout="constrained")
@@ -30,9 +30,11 @@ def draw_domain(problem: Problem, path: Path) -> None:
             panel.plot(*inner.T, ".", color="0.9", markersize=6, zorder=0)
         for name, (place, colour) in places.items():
             _draw_place(panel, place, name, colour, 0.06 * max(lengths))
-        periodic = [f"periodic in {axis}" for axis in sorted(domain.periodic)]
+        periodic = [f"periodic in {domain.names[axis]}" for axis in sorted(domain.periodic)]
         panel.set_title(", ".join([problem.title, *periodic]))
-        panel.set(**{f"{label}label": axis for label, axis in zip("xyz", domain.space)})
+        panel.set(
+            **{f"{label}label": domain.names[axis] for label, axis in zip("xyz", domain.space)}
+        )
         panel.margins(0.1)
         if dimensions == 1:
             panel.set_yticks([])

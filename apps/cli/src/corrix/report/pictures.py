@@ -45,6 +45,16 @@ def views(domain: Domain, solution: Solution, points: int) -> list[View]:
     last = {"t": frame_times(domain, solution, 2)[-1]} if domain.timed else {}
     if len(domain.space) < 3:
         return [View(ticks(domain, domain.space, points), last)]
+    if len(domain.space) > 3:
+        centre = {axis: sum(domain.bounds[axis]) / 2 for axis in domain.space}
+        planes = [domain.space[:2], domain.space[2:4], domain.space[-2:]]
+        return [
+            View(
+                ticks(domain, plane, points // 2),
+                {a: centre[a] for a in centre if a not in plane} | last,
+            )
+            for plane in dict.fromkeys(planes)
+        ]
     # The middle of the bounding box may lie outside a ring or a bracket.
     inner = domain.interior(1024, Stream(0, 0)).median(0).values.tolist()
     middle = [sum(domain.bounds[axis]) / 2 for axis in domain.space] if domain.is_box else inner
@@ -52,6 +62,13 @@ def views(domain: Domain, solution: Solution, points: int) -> list[View]:
         View(ticks(domain, [a for a in domain.space if a != cut], points // 2), {cut: at} | last)
         for cut, at in reversed(list(zip(domain.space, middle)))
     ]
+
+
+def held_text(domain: Domain, fixed: Mapping[str, float]) -> list[str]:
+    """Where a view lies."""
+    if len(domain.space) > 3:
+        return ["through the centre", *([f"t = {fixed['t']:.4g}"] if "t" in fixed else [])]
+    return [f"{domain.names[axis]} = {at:.4g}" for axis, at in fixed.items()]
 
 
 def draw_fields(
@@ -71,10 +88,9 @@ def draw_fields(
     figure, axes = panels(len(names) * len(cuts), columns, width, height)
     for index, panel in enumerate(axes):
         name, cut = divmod(index, len(cuts))
-        where = [f"{axis} = {at:.4g}" for axis, at in cuts[cut].fixed.items()]
-        panel.set_title(", ".join([names[name], *where]))
+        panel.set_title(", ".join([names[name], *held_text(problem.domain, cuts[cut].fixed)]))
         norm = colour_scale(np.concatenate([v[name].ravel() for v in values]), logarithmic)
-        _draw(panel, cuts[cut], values[cut][name], norm)
+        _draw(panel, problem.domain, cuts[cut], values[cut][name], norm)
     return figure
 
 
@@ -96,19 +112,19 @@ def _panel_size(domain: Domain, cuts: list[View]) -> tuple[float, float]:
     return (8, max(8 * up / across, 1)) if across > 1.9 * up else (3, min(3 * up / across, 6))
 
 
-def _draw(panel: Axes, view: View, values: np.ndarray, norm: Normalize) -> None:
+def _draw(panel: Axes, domain: Domain, view: View, values: np.ndarray, norm: Normalize) -> None:
     logarithmic = isinstance(norm, LogNorm)
     values = np.clip(values, -_LARGEST, _LARGEST)
     axes = list(view.free)
     if len(axes) == 1:
         panel.plot(view.free[axes[0]], values)
-        panel.set_xlabel(axes[0])
+        panel.set_xlabel(domain.names[axes[0]])
         panel.grid(alpha=0.3)
     else:
         across, up = (view.free[axis] for axis in axes)
         colours = "magma" if logarithmic else "viridis"
         mesh = panel.pcolormesh(across, up, values.T, norm=norm, cmap=colours)
-        panel.set(xlabel=axes[0], ylabel=axes[1], facecolor=OUTSIDE)
+        panel.set(xlabel=domain.names[axes[0]], ylabel=domain.names[axes[1]], facecolor=OUTSIDE)
         panel.margins(0)
         if "t" not in axes and 1 / 9 < np.ptp(across) / np.ptp(up) < 9:
             panel.set_aspect("equal")

@@ -5,7 +5,7 @@ from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 
 from corrix.report.canvas import panels
-from corrix.report.pictures import View, views
+from corrix.report.pictures import View, held_text, views
 from pde_core import Domain
 from pde_core.running import InBoxes, Solution
 
@@ -24,8 +24,8 @@ def draw_tree(domain: Domain, solution: Solution) -> Figure:
         panel.add_collection(PolyCollection(list(corners), fc="none", ec="C0", lw=0.5))
         panel.margins(0)
         panel.autoscale_view()
-        held = (f"{axis} = {at:.4g}" for axis, at in view.fixed.items())
-        title = ", ".join([f"{len(low)} boxes", *held])
+        names = [domain.names[axis] for axis in names]
+        title = ", ".join([f"{len(low)} boxes", *held_text(domain, view.fixed)])
         panel.set(xlabel=names[0], ylabel=[*names, "width"][1], title=title)
     return figure
 

@@ -62,7 +62,7 @@ def _derived(problem: Problem, text: str, earlier: list[str]) -> Quantity:
     if problem.domain.space and (partials(expression) or expression.has(*varying)):
         raise ProblemError(
             f'varies over the domain; say which number is meant, as in {{ mean = "{text}" }} '
-            f'or {{ value = "{text}", at = {{ {problem.coordinates[0]} = ... }} }}'
+            f'or {{ value = "{text}", at = {{ {next(iter(problem.scope.axes))} = ... }} }}'
         )
     ends = {axis: high for axis, (_, high) in problem.domain.bounds.items()}
     return Quantity("derived", expression, ends)
@@ -81,7 +81,7 @@ def _measured(problem: Problem, entry: object) -> Quantity:
         at = _fixed(problem, entry.get("at", {}))
     free = [axis for axis in domain.space if axis not in at]
     if kind == "value" and (free or "over" in entry):
-        example = ", ".join(f"{axis} = ..." for axis in domain.space)
+        example = ", ".join(f"{domain.names[axis]} = ..." for axis in domain.space)
         raise ProblemError(
             f"a value is taken at a point: give `at = {{ {example} }}` and no `over`"
         )
@@ -99,7 +99,7 @@ def _measured(problem: Problem, entry: object) -> Quantity:
 
 
 def _fixed(problem: Problem, value: Any) -> dict[str, float]:
-    bounds = problem.domain.bounds
+    bounds = {name: problem.domain.bounds[axis] for name, axis in problem.scope.axes.items()}
     if isinstance(value, list) and len(value) in (len(problem.domain.space), len(bounds)):
         value = dict(zip(bounds, value, strict=False))
     if not isinstance(value, Mapping) or not set(value) <= set(bounds):
@@ -112,4 +112,4 @@ def _fixed(problem: Problem, value: Any) -> dict[str, float]:
         at[axis] = min(max(position, low), high)
         if abs(at[axis] - position) > 1e-6 * (high - low):
             raise ProblemError(f"{axis} = {position:g} lies outside [{low:g}, {high:g}]")
-    return at
+    return {problem.scope.axes[name]: position for name, position in at.items()}
