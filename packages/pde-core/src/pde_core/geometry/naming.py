@@ -46,9 +46,10 @@ def places_for(
             claims[key] = _claims(key, domain, predicate)
             for piece, _ in claims[key]:
                 if piece not in (*domain.pieces, "initial", "boundary"):
+                    axis = domain.names[piece[0]]
                     raise ProblemError(
-                        f"{piece[0]} is periodic, so {piece} takes no condition; "
-                        f"remove the condition, or {piece[0]} from domain.periodic"
+                        f"{axis} is periodic, so {domain.pieces_text(piece)} takes no condition; "
+                        f"remove the condition, or {axis} from domain.periodic"
                     )
     domain = _with_cuts(domain, keys, predicate)
     everything = [claim for group in claims.values() for claim in group]
@@ -82,7 +83,7 @@ def uncovered(domain: Domain, places: Sequence[Place]) -> Place | None:
     """The part of the boundary that none of `places` holds, named by its pieces."""
     claims = [claim for place in places for claim in place.masks.items()]
     rest = boundary_place("", places[0].domain if places else domain, dict(_rest(domain, claims)))
-    return rest and attrs.evolve(rest, name=", ".join(rest.pieces))
+    return rest and attrs.evolve(rest, name=domain.pieces_text(*rest.pieces))
 
 
 def tests_in(key: str) -> list[tuple[str, str]]:
@@ -149,10 +150,12 @@ def _named(name: str, domain: Domain) -> list[_Claim]:
     shapes = [shape for shape in domain.body.shapes if shape.isidentifier() and domain.space]
     if name == "initial" and not domain.timed:
         raise ProblemError("the domain has no time; add `t = [0, 1]` to it, or remove `initial`")
-    if name not in ("initial", "boundary", *sides, *shapes):
-        known = [*(["initial"] if domain.timed else []), "boundary", *sides, *shapes]
+    written = {domain.pieces_text(side): side for side in sides}
+    if name not in ("initial", "boundary", *written, *shapes):
+        known = [*(["initial"] if domain.timed else []), "boundary", *written, *shapes]
         hint = "The start is `initial`." if name == "t_min" else suggestion(name, known)
         raise ProblemError(f"there is no place '{name[:40]}'. {hint}")
+    name = written.get(name, name)
     if name == "box":
         return [(piece, None) for piece, _ in _rest(domain, []) if piece in sides]
     if name in sides and "box" not in shapes and not domain.patches(name):
@@ -165,7 +168,8 @@ def _named(name: str, domain: Domain) -> list[_Claim]:
         return [(piece, lambda points: np.abs(points[:, axis] - level) <= slack) for piece in flat]
     if name not in ("initial", "boundary") and not domain.patches(name):
         raise ProblemError(
-            f"no part of {name} lies on the boundary of the region, so it has no points"
+            f"no part of {domain.pieces_text(name)} lies on the boundary of the region,"
+            " so it has no points"
         )
     return [(name, None)]
 

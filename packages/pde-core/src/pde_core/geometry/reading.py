@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from pde_core.axes import Names, axis_names, side_name
 from pde_core.errors import ProblemError, located, refuse_unknown
 from pde_core.geometry import outlines
 from pde_core.geometry.arrays import Floats
@@ -14,7 +15,7 @@ from pde_core.geometry.mixtures import Mixture
 from pde_core.geometry.regions import Region, parse_region
 from pde_core.geometry.shapes import Ball, Box, Face, Shape
 from pde_core.loading import Loader
-from pde_core.symbols import AXES, SPACE
+from pde_core.symbols import SPACE, USUAL_SPACE
 
 Number = Callable[[Any], float]
 
@@ -27,7 +28,6 @@ _KEYS = {
     "polygon": ("polygon",),
     "naca": ("naca", "angle", "chord", "nose"),
     "stl": ("stl", "scale", "overlap"),
-    **dict.fromkeys(SPACE, SPACE),
 }
 
 
@@ -39,12 +39,17 @@ def read_domain(
 ) -> Domain:
     """`number` evaluates a constant expression, and `loader` fetches the files that shapes name."""
     with located("domain"):
-        refuse_unknown(domain, (*AXES, "periodic", "region", "axisymmetric"))
+        names = axis_names(domain)
     intervals = {}
-    for axis in (axis for axis in AXES if axis in domain):
-        with located(f"domain.{axis}"):
-            intervals[axis] = _interval(domain[axis], number)
+    for axis, name in names.items():
+        with located(f"domain.{name}"):
+            intervals[axis] = _interval(domain[name], number)
     space = tuple(axis for axis in SPACE if axis in intervals)
+    if all(axis == name for axis, name in names.items()):  # then shapes alone may span the space
+        names = {axis: axis for axis in USUAL_SPACE}
+    names.pop("t", None)
+    if len(space) > len(USUAL_SPACE) and (shapes or "region" in domain):
+        raise ProblemError("shapes: above three dimensions in space, the domain must be a box")
     if not intervals and "region" not in domain:
         raise ProblemError(
             "domain: is empty; give an interval such as `x = [0, 1]` or `t = [0, 1]`"
@@ -58,14 +63,16 @@ def read_domain(
         solids["box"] = _box([intervals[axis] for axis in space])
     for name, table in shapes.items():
         with located(f"shapes.{name}"):
-            if not name.isidentifier() or name in ("box", "boundary", "initial", "where", *_SIDES):
+            taken = [written for side in _SIDES for written in (side, side_name(side, names))]
+            if not name.isidentifier() or name in ("box", "boundary", "initial", "where", *taken):
                 raise ProblemError("needs another name: one word, and not that of a built-in place")
-            solids[name] = _shape(table, number, loader)
-            axes = tuple(axis for axis in SPACE if axis in table)
+            solids[name] = _shape(table, names, number, loader)
+            axes = tuple(_spanned(table, names))
             space = space or axes or SPACE[: len(solids[name].low)]
             if len(solids[name].low) != len(space) or axes not in ((), space):
-                own = ", ".join(axes or SPACE[: len(solids[name].low)])
-                raise ProblemError(f"spans {own}, but the domain spans {', '.join(space)}")
+                own = ", ".join(names.get(a, a) for a in axes or SPACE[: len(solids[name].low)])
+                whole = ", ".join(names[axis] for axis in space)
+                raise ProblemError(f"spans {own}, but the domain spans {whole}")
     with located("domain.region"):
         region = parse_region(domain.get("region", "box"), solids)
     used = {name for name, _ in region.uses()}
@@ -77,7 +84,7 @@ def read_domain(
 
     axisymmetric = domain.get("axisymmetric", False)
     with located("domain.axisymmetric"):
-        _check_radius(axisymmetric, space, intervals)
+        _check_radius(axisymmetric, {axis: names[axis] for axis in space}, intervals)
     hull = region.hull(solids)
     if axisymmetric and hull.low[0] <= 0 and list(solids) != ["box"]:
         # Shapes may straddle the axis. It cuts them, and is then the side x_min.
@@ -91,7 +98,8 @@ def read_domain(
         body = Body(region, solids, faces, 2e-7 if single else 1e-15)
 
     with located("domain.periodic"):
-        periodic = _periodic(domain.get("periodic", []), space, body, axisymmetric)
+        known = {names[axis]: axis for axis in space}
+        periodic = _periodic(domain.get("periodic", []), known, body, axisymmetric)
     hidden = {side for side in _SIDES if side[0] in periodic}
     if axisymmetric and body.hull.low[0] == 0:
         hidden.add("x_min")
@@ -100,7 +108,7 @@ def read_domain(
     bounds = dict(zip(space, ((low + 0.0, high) for low, high in ends), strict=True))
     if "t" in intervals:
         bounds["t"] = intervals["t"]
-    return Domain(space, bounds, periodic, axisymmetric, body, walls)
+    return Domain(space, bounds, periodic, axisymmetric, body, walls, given_names=names)
 
 
 def _numbers(value: object, number: Number, counts: Sequence[int], form: str) -> Floats:
@@ -135,19 +143,25 @@ def _box(intervals: Sequence[tuple[float, float]]) -> Box:
     return Box(*np.array(intervals, dtype=np.float64).reshape(-1, 2).T)
 
 
-def _shape(table: object, number: Number, loader: Loader | None) -> Shape:
+def _spanned(table: Mapping[str, Any], names: Names) -> list[str]:
+    """The axes of a shape that is a box. A coordinate may itself be called `radius`."""
+    is_box = set(table) <= set(names.values())
+    return [axis for axis, name in names.items() if is_box and name in table]
+
+
+def _shape(table: object, names: Names, number: Number, loader: Loader | None) -> Shape:
     if not isinstance(table, Mapping) or not table:
         raise ProblemError("must be a table such as { center = [0, 0], radius = 1 }")
+    if axes := _spanned(table, names):
+        return _box([_interval(table[names[axis]], number) for axis in axes])
     kind = next((key for key in _KEYS if key in table), "")
-    refuse_unknown(table, _KEYS.get(kind, tuple(_KEYS)))
-    if kind in SPACE:
-        return _box([_interval(table[axis], number) for axis in SPACE if axis in table])
+    refuse_unknown(table, _KEYS.get(kind, (*_KEYS, *names.values())))
     if kind == "naca":
         nose = _numbers(table.get("nose", [0, 0]), number, [2], "nose = [x, y]")
         (angle,) = _numbers([table.get("angle", 0)], number, [1], "angle = degrees")
         return outlines.naca(table["naca"], angle, _positive(table, "chord", number), nose)
     if kind == "polygon":
-        return outlines.polygon(_corners(table["polygon"], number, loader))
+        return outlines.polygon(_corners(table["polygon"], [*names.values()][:2], number, loader))
     if kind == "stl":
         triangles = _needed(loader, table["stl"]).triangles(table["stl"])
         if (overlap := table.get("overlap", "solid")) not in ("solid", "void"):
@@ -170,12 +184,14 @@ def _needed(loader: Loader | None, name: object) -> Loader:
     return loader
 
 
-def _corners(value: object, number: Number, loader: Loader | None) -> Floats:
+def _corners(value: object, axes: list[str], number: Number, loader: Loader | None) -> Floats:
     if isinstance(value, str):
         columns = _needed(loader, value).table(value)
-        names = ["x", "y"] if {"x", "y"} <= set(columns) else list(columns)
+        names = axes if set(axes) <= set(columns) else list(columns)
         if len(names) != 2:
-            raise ProblemError(f"'{value}' needs the columns x and y; it has {', '.join(columns)}")
+            raise ProblemError(
+                f"'{value}' needs the columns {' and '.join(axes)}; it has {', '.join(columns)}"
+            )
         rows = np.column_stack([columns[name] for name in names]).astype(np.float64)
         return outlines.from_lednicer(rows) if outlines.is_lednicer(rows) else rows
     form = 'polygon = [[x, y], [x, y], ...] or polygon = "corners.csv"'
@@ -185,33 +201,39 @@ def _corners(value: object, number: Number, loader: Loader | None) -> Floats:
 
 
 def _check_radius(
-    axisymmetric: object, space: Sequence[str], intervals: Mapping[str, tuple[float, float]]
+    axisymmetric: object, space: Names, intervals: Mapping[str, tuple[float, float]]
 ) -> None:
     if not isinstance(axisymmetric, bool):
         raise ProblemError("must be true or false")
     if axisymmetric and ("x" not in space or len(space) > 2):
-        raise ProblemError("needs x, the radius, and at most one more axis in space")
+        raise ProblemError(
+            "needs the radius, x or a name of your own, and at most one more axis in space"
+        )
+    if axisymmetric and (space["x"] == "z" or space.get("y") in ("r", "R", "rho", "radius", "x")):
+        raise ProblemError(
+            f"makes the first coordinate, {space['x']}, the radius; put the radius first"
+        )
     if axisymmetric and intervals.get("x", (0, 0))[0] < 0:
-        raise ProblemError("makes x the radius, so x cannot be negative")
+        raise ProblemError(f"makes {space['x']} the radius, so {space['x']} cannot be negative")
 
 
-def _periodic(value: object, space: Sequence[str], body: Body, radial: bool) -> frozenset[str]:
+def _periodic(value: object, space: Mapping[str, str], body: Body, radial: bool) -> frozenset[str]:
     axes = [value] if isinstance(value, str) else value
     if not isinstance(axes, list | tuple):
         raise ProblemError('must be a list of axes, such as ["x"]')
     for axis in axes:
-        if axis not in space:
+        if axis not in [*space]:
             raise ProblemError(
                 f"{axis!r} is not an axis in space; these are: {', '.join(space) or 'none'}"
             )
-        if radial and axis == "x":
-            raise ProblemError("x is the radius, so it cannot be periodic")
-        if not body.is_box and not _sides_match(body, axis, space.index(axis)):
+        if radial and space[axis] == "x":
+            raise ProblemError(f"{axis} is the radius, so it cannot be periodic")
+        if not body.is_box and not _sides_match(body, space[axis], [*space].index(axis)):
             raise ProblemError(
                 f"{axis}_min and {axis}_max of the region do not match; it must start from `box`, "
                 "and a shape that cuts one of these sides needs a copy that cuts the other"
             )
-    return frozenset(axes)
+    return frozenset(space[axis] for axis in axes)
 
 
 def _sides_match(body: Body, axis: str, column: int) -> bool:

@@ -59,8 +59,8 @@ def missing_conditions(
     if not bare:
         return []
     return [
-        f"A condition is missing on {', '.join(dict.fromkeys(bare))}: something enters or diffuses"
-        " there, and the file does not say what. Any value would give another solution."
+        f"A condition is missing on {domain.pieces_text(*dict.fromkeys(bare))}: something enters or"
+        " diffuses there, and the file does not say what. Any value would give another solution."
     ]
 
 
