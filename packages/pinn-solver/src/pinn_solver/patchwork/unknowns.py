@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pde_core.geometry.arrays import Floats
 from pde_core.symbols import variable
-from pde_core.verdict.judgement import with_error
+from pde_core.verdict.digits import with_error
 from pinn_solver.patchwork.fitting import Fit, settle
 from pinn_solver.patchwork.model import DATA
 
