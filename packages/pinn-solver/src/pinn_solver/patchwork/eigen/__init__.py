@@ -1,0 +1,1 @@
+"""Eigenvalues and modes on a patchwork."""

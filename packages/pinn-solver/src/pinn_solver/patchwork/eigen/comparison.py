@@ -1,0 +1,149 @@
+"""Modes beside their companions: the error of each eigenvalue, and of each shape."""
+
+import math
+from collections.abc import Iterator
+
+import attrs
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from affine_fourier import Patchwork
+from pde_core.geometry.arrays import Floats
+from pde_core.language.modes import of_mode
+from pde_core.statement import Eigen
+from pinn_solver.patchwork.answer import Answer
+from pinn_solver.patchwork.eigen.arnoldi import SPARE, Spectrum
+from pinn_solver.patchwork.eigen.shifts import spacing
+from pinn_solver.patchwork.fitting import values_of
+from pinn_solver.patchwork.eigen.powers import Values, raised, remoteness, root
+from pinn_solver.patchwork.model import Model
+from pinn_solver.patchwork.task import Task
+
+_ROUND_OFF, _OF_SHIFT = 1e-7, 1e-10
+"""No bar is under the first share of its value, or the second of its distance from the shift."""
+
+_REPEATED = 2.0
+"""Two values are one repeated if they differ by less than this many times both their bars."""
+
+_ZERO = 1e-7
+"""A μ within its bar of 0 is a rigid mode's, if it is also under this share of the next one."""
+
+_COMPLEX = 10.0
+"""A value is complex, or negative, if that part is this many times its bar."""
+
+
+def compared(task: Task, eigen: Eigen, fine: Spectrum, coarse: Spectrum, rough: Answer) -> Answer:
+    """`task` is that of one mode. `rough` holds the gain, and takes all the rest."""
+    changes, floors = _changes(eigen, fine, coarse), _floors(fine)
+    near = _REPEATED * np.add.outer(changes + floors, changes + floors)
+    fine = fine.separated(abs(np.subtract.outer(fine.values, fine.values)) <= near)
+    order = np.argsort(root(eigen, fine.values[: eigen.count]), kind="stable")
+    values, changes, floors = fine.values[order], changes[order], floors[order]
+    model, gaps = fine.operator.model, abs(np.subtract.outer(values, coarse.values))
+    modes = _normalised(task, model, fine.modes[order])
+    partners = gaps <= 2 * _REPEATED * (changes + floors)[:, None]
+    others, misses, units = _aligned(task, model, modes, coarse, partners)
+    errors = np.nan_to_num(rough.factor * misses + fine.misfits[order], nan=math.inf)
+    # Two values can agree by chance, but not by more than the square of their shapes' error.
+    bars = max(rough.factor, 1.0) * changes + errors**2 * abs(values - fine.operator.shift)
+    bars += abs(values.imag)
+    next_value = spacing(0.0, fine.values.real[: eigen.count + SPARE])
+    rigid = abs(values) < np.minimum(_REPEATED * (bars + floors), _ZERO * next_value)
+    found, theirs = (
+        root(eigen, np.where(rigid, 0, each)) for each in (values, coarse.values[gaps.argmin(1)])
+    )
+    shares = _bars(eigen, found, bars)[~rigid] / abs(found[~rigid])
+    return attrs.evolve(
+        rough,
+        network=_network(model, modes),
+        companion=_network(coarse.operator.model, others),
+        unknowns=[found.tolist(), theirs.tolist()],
+        errors=errors.repeat(len(units)).tolist(),
+        units=units.tolist() * eigen.count,
+        excess=float(np.nan_to_num(shares, nan=math.inf).max(initial=0)) / task.problem.tolerance,
+        deviations=_bars(eigen, found, bars + floors + rigid * abs(values)).tolist(),
+        doubts=[*_doubts(eigen, values, changes + floors)],
+    )
+
+
+def _changes(eigen: Eigen, fine: Spectrum, coarse: Spectrum) -> Floats:
+    """How far each μ is from the companion's. A mode that either lacks moves all the later ones."""
+    values = fine.values
+    changes = abs(np.subtract.outer(values, coarse.values)).min(axis=1)
+    wanted = slice(eigen.count)
+    sides = np.sign(root(eigen, values[wanted]) - eigen.near)
+    later = remoteness(eigen, coarse.values[wanted]) - remoteness(eigen, values[wanted])
+    moved = raised(eigen, root(eigen, values[wanted]) + sides * later)
+    changes[wanted] = np.maximum(changes[wanted], abs(moved - values[wanted].real))
+    # Beyond the wanted ones, the estimates have not converged and must join no cluster.
+    changes[eigen.count :] = 0
+    return np.asarray(changes)
+
+
+def _floors(spectrum: Spectrum) -> Floats:
+    distances = abs(spectrum.values - spectrum.operator.shift)
+    return np.asarray(_ROUND_OFF * abs(spectrum.values) + _OF_SHIFT * distances)
+
+
+def _bars(eigen: Eigen, found: Floats, bars: Floats) -> Floats:
+    """Those of λ, from those of μ."""
+    ends = root(eigen, raised(eigen, found) + np.stack([-bars, bars]))
+    return np.asarray(abs(ends - found).max(axis=0))
+
+
+def _doubts(eigen: Eigen, values: Values, changes: Floats) -> Iterator[str]:
+    for number, (value, change) in enumerate(zip(values, changes, strict=True), 1):
+        name = of_mode(eigen.value, number) + ("" if eigen.power == 1 else f"^{eigen.power:g}")
+        if value.imag > _COMPLEX * change:
+            yield f"{name} is complex, {value.real:.6g} ± {value.imag:.6g}i. Only real ones are found."
+        elif eigen.power != 1 and value.real < -_COMPLEX * change:
+            yield f"{name} is negative, {value.real:.6g}: that mode is unstable, or does not travel."
+
+
+def _network(model: Model, modes: Tensor) -> Patchwork:
+    """Its outputs are the fields of the first of `modes`, then those of the second, and so on."""
+    network = model.network()
+    network.weight = nn.Parameter(modes.transpose(0, 1).flatten(1, 2).cpu().contiguous())
+    return network
+
+
+def _probed(task: Task, model: Model, modes: Tensor) -> Tensor:
+    """`(k, probes, F)`."""
+    values = values_of(_network(model, modes))(task.norm.probes.points)
+    return values.unflatten(1, (len(modes), -1)).transpose(0, 1)
+
+
+def _normalised(task: Task, model: Model, modes: Tensor) -> Tensor:
+    """The squares of each mode's fields integrate to 1, and its largest value is positive."""
+    squares = modes.new_zeros(len(modes))
+    for each in model.inside:
+        ring = 2 * math.pi * each.points[..., 0] if task.problem.domain.axisymmetric else 1
+        values = torch.stack([each.fields(mode) for mode in modes])
+        squares += (values.square().sum(2) * each.weights * ring).sum((1, 2))
+    probed = _probed(task, model, modes).flatten(1)
+    signs = probed.gather(1, probed.abs().argmax(1, keepdim=True))[:, 0].sign().to(modes)
+    return modes * (signs / squares.sqrt())[:, None, None, None]
+
+
+def _aligned(
+    task: Task, model: Model, modes: Tensor, coarse: Spectrum, partners: NDArray[np.bool_]
+) -> tuple[Tensor, Floats, Tensor]:
+    """For each of `modes`, the nearest mixture of its `partners` and its relative distance.
+
+    Then the root mean square of each field over all modes.
+    """
+    roots, theirs = task.norm.probes.weights.sqrt()[:, None], coarse.modes
+    own = _probed(task, model, modes) * roots
+    units = own.square().sum(1).mean(0).sqrt()
+    scale = model.units.cpu()
+    other = (_probed(task, coarse.operator.model, theirs) * roots / scale).flatten(1)
+    mixtures, misses = [], []
+    for mode, chosen in zip((own / scale).flatten(1), torch.from_numpy(partners), strict=True):
+        shares = torch.linalg.lstsq(other[chosen].T, mode, driver="gelsd").solution
+        mixture = shares @ other[chosen]
+        stretch = mode.norm() / mixture.norm().clamp(min=1e-300)
+        mixtures.append(torch.tensordot(stretch * shares.to(theirs), theirs[chosen], 1))
+        misses.append(float((stretch * mixture - mode).norm() / mode.norm()))
+    return torch.stack(mixtures), np.array(misses), units
