@@ -1,26 +1,31 @@
 """The `corrix` process."""
 
-import functools
 import gc
 import os
 import signal
 import sys
 import time
+import warnings
 
 from corrix.runs.garbage import rare_full_collections
+from corrix.runs.messages import working
 
 
 def main() -> None:
     started = time.monotonic()
-    # Files are written atomically and the driver handles signals while it steps. At any other
+    # Files are written atomically and the driver handles signals while it runs. At any other
     # time, Ctrl-C may end the process at once, which spares a traceback from deep in an import.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     # What `check --expand` and `examples` print is TOML, which is UTF-8 in any locale.
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     with rare_full_collections():
         from corrix.commands.cli import run
 
-        command = functools.partial(run, sys.argv[1:], started)
+        def command() -> int:
+            with working("Working"):
+                return run(sys.argv[1:], started)
+
         if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "TORCHELASTIC_RUN_ID" in os.environ:
             from corrix.runs.torchrun import run_shared
 

@@ -1,13 +1,14 @@
 """The one loop that steps any run: time budget, checkpoints, signals, and then the results."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from corrix.runs.garbage import loading
 from corrix.runs.job import Computation, Job
 from corrix.runs.layout import SUMMARY
-from corrix.runs.messages import say
+from corrix.runs.messages import say, working
 from corrix.runs.progress import progress_bar
 from corrix.runs.record import Record
 from corrix.runs.signals import deferred_signals, stop
@@ -30,14 +31,17 @@ def drive(job: Job, started: float, quiet: bool = False) -> None:
     clock = _clock(job.record, started)
     if not quiet:
         say(f"{job.problem.title}: {job.record.method}, in {job.folder}")
-    with threads(job.run.threads):
-        _advance(job, clock, quiet)
-        summary = summarise(job)
+    farewell = f"Stopped. Carry on with: corrix resume {job.folder}"
+    with threads(job.run.threads), deferred_signals(farewell) as signals:
+        _advance(job, clock, signals, quiet)
+        with _stage("Judging the result", quiet):
+            summary = summarise(job)
         try:
-            with loading():
-                from corrix.report.page import write_report
+            with _stage("Drawing the pictures", quiet):
+                with loading():
+                    from corrix.report.page import write_report
 
-            write_report(job, summary | {"seconds": clock()})
+                write_report(job, summary | {"seconds": clock()})
         finally:
             summary["seconds"] = round(clock(), 3)
             write_summary(job.folder / SUMMARY, summary)
@@ -46,14 +50,22 @@ def drive(job: Job, started: float, quiet: bool = False) -> None:
 
 
 def finish(computation: Computation, started: float, quiet: bool) -> dict[str, Any]:
-    """Step `computation` to its end, and return its summary."""
+    """Step `computation` to its end, and return its summary.
+
+    There is nothing to save, so signals are not put off.
+    """
     clock = _clock(computation.record, started)
     with threads(computation.run.threads):
-        _advance(computation, clock, quiet)
-        summary = summarise(computation) | {"seconds": round(clock(), 3)}
+        _advance(computation, clock, (), quiet)
+        with _stage("Judging the result", quiet):
+            summary = summarise(computation) | {"seconds": round(clock(), 3)}
     if not quiet:
         say(*describe(summary))
     return summary
+
+
+def _stage(activity: str, quiet: bool) -> AbstractContextManager[None]:
+    return nullcontext() if quiet else working(activity)
 
 
 def _clock(record: Record, started: float) -> Callable[[], float]:
@@ -61,11 +73,13 @@ def _clock(record: Record, started: float) -> Callable[[], float]:
     return lambda: earlier + time.monotonic() - started
 
 
-def _advance(job: Computation, clock: Callable[[], float], quiet: bool) -> None:
+def _advance(
+    job: Computation, clock: Callable[[], float], signals: Sequence[int], quiet: bool
+) -> None:
     run, record, ranks = job.run, job.record, Ranks.of_group()
     share_spent = _schedule(record, clock())
     record.seconds = clock()
-    with deferred_signals() as signals, progress_bar(job, quiet) as show_progress:
+    with progress_bar(job, clock, quiet) as show_progress:
         due = _checkpoint(job, clock)
         if isinstance(job, Job):
             invite(job, ranks)
@@ -76,11 +90,6 @@ def _advance(job: Computation, clock: Callable[[], float], quiet: bool) -> None:
             except Diverged as error:
                 record.failure = str(error) or "The numbers are no longer finite."
                 break
-            except Exception:
-                # Ctrl-C also reaches the compiler, and the step then fails for that reason.
-                if signals:
-                    _stop(job, signals[0])
-                raise
             record.seconds = clock()
             if row:
                 record.history.add({"step": run.steps, "seconds": round(record.seconds, 3), **row})
@@ -89,13 +98,7 @@ def _advance(job: Computation, clock: Callable[[], float], quiet: bool) -> None:
                 due = _checkpoint(job, clock)
         job.save()
     if signals:
-        _stop(job, signals[0])
-
-
-def _stop(job: Computation, number: int) -> None:
-    if isinstance(job, Job):
-        say(f"Stopped. Carry on with: corrix resume {job.folder}")
-    stop(number)
+        stop(signals[0])
 
 
 def _checkpoint(job: Computation, clock: Callable[[], float]) -> float:
