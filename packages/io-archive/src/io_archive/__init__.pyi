@@ -1,4 +1,5 @@
 from .archive import ArchiveFormat as ArchiveFormat
+from .atomic import FileInUse as FileInUse
 from .atomic import replacing as replacing
 from .atomic import write_file as write_file
 from .errors import FormatError as FormatError

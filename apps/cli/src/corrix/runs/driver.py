@@ -16,6 +16,7 @@ from corrix.runs.summary import summarise
 from corrix.runs.summary_file import describe, write_summary
 from corrix.runs.threads import threads
 from corrix.runs.torchrun import invite
+from io_archive import FileInUse
 from pde_core import Diverged
 from pde_core.ranks import Ranks
 
@@ -45,6 +46,10 @@ def drive(job: Job, started: float, quiet: bool = False) -> None:
         finally:
             summary["seconds"] = round(clock(), 3)
             write_summary(job.folder / SUMMARY, summary)
+    try:
+        job.folder.write_history(job.record)
+    except FileInUse as error:
+        say(f"warning: {error.filename}: {error.strerror}. `corrix resume` brings it up to date.")
     if not quiet:
         say(*describe(summary), f"The results and pictures are in {job.folder}")
 
@@ -104,7 +109,10 @@ def _advance(
 def _checkpoint(job: Computation, clock: Callable[[], float]) -> float:
     """Save, and return when the next checkpoint is due."""
     before = clock()
-    job.save()
+    try:
+        job.save()
+    except FileInUse:  # the last one stands until the reader has closed it
+        return clock() + CHECKPOINT_SECONDS
     return clock() + max(CHECKPOINT_SECONDS, (clock() - before) / CHECKPOINT_SHARE)
 
 

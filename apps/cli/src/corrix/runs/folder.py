@@ -15,6 +15,7 @@ from corrix.runs.layout import (
     COMPARISON_PICTURE,
     EXPORT,
     FRAMES,
+    HISTORY,
     PROBLEM,
     RESULTS,
     RUNS,
@@ -84,7 +85,7 @@ class Folder:
             raise ProblemError(f"{self}: this folder is not empty. Choose another --out.")
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, remove_if_empty: bool = False) -> Iterator[None]:
         """The system releases the lock when a process dies, so a kill leaves none behind."""
         self.path.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self / _LOCK, timeout=0)
@@ -96,10 +97,20 @@ class Folder:
             ) from None
         try:
             for partial in [*self.path.glob(PARTIAL), *(self / FRAMES).rglob(PARTIAL)]:
-                partial.unlink()
+                with suppress(PermissionError):  # it is open, in a virus scanner
+                    partial.unlink()
             yield
         finally:
-            lock.release()
+            try:
+                # Under the lock where that is allowed, or it could go from under its next holder.
+                if remove_if_empty:
+                    self.remove_if_empty()
+            except PermissionError:  # Windows removes no lock that anyone holds
+                lock.release()
+                with suppress(OSError):
+                    self.remove_if_empty()
+            finally:
+                lock.release()
 
     def write_source(self, source: Source, superseded: Source | None = None) -> None:
         """Write the copies of what the archive holds, and refuse to pass over an edit of one."""
@@ -118,6 +129,12 @@ class Folder:
                 )
             path.parent.mkdir(exist_ok=True)
             write_file(path, data)
+
+    def write_history(self, record: Record, patient: bool = True) -> None:
+        """Bring it up to date, or raise `FileInUse`: on Windows, a spreadsheet may have it open."""
+        path, table = self / HISTORY, record.history.as_csv()
+        if not (path.exists() and path.read_bytes() == table):
+            write_file(path, table, patient)
 
     def clear(self) -> None:
         """Remove what the run wrote, and nothing else. It is a run until the archive goes."""
