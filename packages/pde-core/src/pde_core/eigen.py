@@ -98,7 +98,9 @@ def _power(one: Problem, value: str, near: float) -> sympy.Expr:
 
 def _replaced(problem: Problem, rule: Mapping[sympy.Expr, sympy.Expr]) -> Problem:
     equations = tuple(
-        attrs.evolve(each, residual=each.residual.xreplace(rule), written=each.written.xreplace(rule))
+        attrs.evolve(
+            each, residual=each.residual.xreplace(rule), written=each.written.xreplace(rule)
+        )
         for each in problem.equations
     )
     conditions = tuple(

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from pde_core.geometry.arrays import Floats
 from pde_core.statement import Eigen
-from pinn_solver.patchwork.eigen.powers import Values, raised, remoteness, root
+from pinn_solver.patchwork.eigen.powers import Values, remoteness
 from pinn_solver.patchwork.model import Model
 
 SPARE = 4
@@ -35,7 +35,9 @@ class ShiftedInverse:
         model.unknowns = [shift]
         self._jacobian = model.linearise(gram.new_zeros(boxes, fields * width))
         for each in model.inside:
-            gram.index_add_(0, each.boxes, (each.weights[..., None] * each.features).mT @ each.features)
+            gram.index_add_(
+                0, each.boxes, (each.weights[..., None] * each.features).mT @ each.features
+            )
         gram /= gram[:, 0, 0].sum()
         gram.diagonal(dim1=1, dim2=2).add_(_RIDGE * gram[:, :1, 0])
         self._root, self._units = torch.linalg.cholesky(gram), model.units[:, None]
@@ -43,13 +45,17 @@ class ShiftedInverse:
 
     def weights(self, vectors: Tensor) -> Tensor:
         """`(k, boxes, F, M)`."""
-        return vectors.view(-1, *self.model.shape) @ self._inverse_root * self._units
+        return _by_box(vectors.view(-1, *self.model.shape), self._inverse_root) * self._units
 
     def __call__(self, vectors: Tensor) -> Tensor:
         model = self.model
         readers = (model.reader(each, lambda r: r.by_unknowns[0]) for each in self.weights(vectors))
         steps = torch.stack([self._jacobian.solve(model.rows(read))[0] for read in readers])
-        return (steps.view(-1, *model.shape) / self._units @ self._root).flatten(1)
+        return _by_box(steps.view(-1, *model.shape) / self._units, self._root).flatten(1)
+
+
+def _by_box(weights: Tensor, matrices: Tensor) -> Tensor:
+    return torch.einsum("kbfm,bmn->kbfn", weights, matrices).contiguous()
 
 
 @attrs.frozen(eq=False)

@@ -15,9 +15,9 @@ from pde_core.language.modes import of_mode
 from pde_core.statement import Eigen
 from pinn_solver.patchwork.answer import Answer
 from pinn_solver.patchwork.eigen.arnoldi import SPARE, Spectrum
+from pinn_solver.patchwork.eigen.powers import Values, raised, remoteness, root
 from pinn_solver.patchwork.eigen.shifts import spacing
 from pinn_solver.patchwork.fitting import values_of
-from pinn_solver.patchwork.eigen.powers import Values, raised, remoteness, root
 from pinn_solver.patchwork.model import Model
 from pinn_solver.patchwork.task import Task
 
@@ -97,9 +97,9 @@ def _doubts(eigen: Eigen, values: Values, changes: Floats) -> Iterator[str]:
     for number, (value, change) in enumerate(zip(values, changes, strict=True), 1):
         name = of_mode(eigen.value, number) + ("" if eigen.power == 1 else f"^{eigen.power:g}")
         if value.imag > _COMPLEX * change:
-            yield f"{name} is complex, {value.real:.6g} ± {value.imag:.6g}i. Only real ones are found."
+            yield f"{name} is {value.real:.6g} ± {value.imag:.6g}i, and only real values are found."
         elif eigen.power != 1 and value.real < -_COMPLEX * change:
-            yield f"{name} is negative, {value.real:.6g}: that mode is unstable, or does not travel."
+            yield f"{name} is {value.real:.6g}, below 0: that mode is unstable, or does not travel."
 
 
 def _network(model: Model, modes: Tensor) -> Patchwork:

@@ -19,10 +19,10 @@ from pinn_solver.patchwork.blame import Blame
 from pinn_solver.patchwork.budget import Budget
 from pinn_solver.patchwork.eigen.arnoldi import SPARE, Spectrum, arnoldi
 from pinn_solver.patchwork.eigen.comparison import compared
+from pinn_solver.patchwork.eigen.powers import raised, remoteness
 from pinn_solver.patchwork.eigen.shifts import two_shifts
 from pinn_solver.patchwork.eigen.short_waves import short_waves
 from pinn_solver.patchwork.fitting import Fit
-from pinn_solver.patchwork.eigen.powers import Values, raised, remoteness, root
 from pinn_solver.patchwork.model import Model
 from pinn_solver.patchwork.refinement import Refinement
 from pinn_solver.patchwork.task import Task
@@ -40,7 +40,7 @@ _MODES_A_BOX = 2
 """The first tree has at least one box for so many modes."""
 
 _SKIPPED = (
-    "A mode may have been skipped: somewhere its waves would be shorter than the patchwork resolves."
+    "A mode may have been skipped: somewhere its waves would be too short for the patchwork."
     " Ask for fewer or lower modes, or give it longer with --time."
 )
 
