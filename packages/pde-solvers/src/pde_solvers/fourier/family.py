@@ -63,7 +63,7 @@ class FourierFamily:
         if not (domain.timed and domain.space and domain.is_box):
             raise Unfit("it needs a box in space, and an interval of time")
         if walled := [axis for axis in domain.space if axis not in domain.periodic]:
-            raise Unfit(f"{walled[0]} is not periodic")
+            raise Unfit(f"{problem.domain.names[walled[0]]} is not periodic")
         if any(jumping_flux(equation.written) for equation in problem.equations):
             raise Unfit("a coefficient in a flux jumps")
         self._problem, self._evolution = problem, read_evolution(problem)

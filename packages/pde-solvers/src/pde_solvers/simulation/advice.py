@@ -16,13 +16,16 @@ _BARELY_SEEN = 2.5
 _PARTED = 0.2
 
 
-def unseen(features: Features, faces: Mapping[str, Tensor]) -> tuple[float, str]:
+def unseen(
+    features: Features, faces: Mapping[str, Tensor], names: Mapping[str, str] | None = None
+) -> tuple[float, str]:
     """How many times too coarse `faces` are for some feature, and words for it if they are."""
     shown = {axis: features[axis].worst_shown(along.numpy()) for axis, along in faces.items()}
     for axis, (excess, span) in sorted(shown.items(), key=lambda item: -item[1][0]):
         if span and excess > _BARELY_SEEN:
             pieces, middle = "steps" if axis == "t" else "cells", (span.low + span.high) / 2
-            return excess, f"near {axis} = {middle:.6g} it needs {pieces} of {span.size:.2g}"
+            name = names[axis] if names else axis
+            return excess, f"near {name} = {middle:.6g} it needs {pieces} of {span.size:.2g}"
     return 1.0, ""
 
 

@@ -235,7 +235,7 @@ class Simulation:
         faces = {axis.name: axis.faces for axis in self.family.grid(level.cells).axes}
         if (times := self._procedure.step_times(level)) is not None:
             faces["t"] = times
-        level.too_coarse, level.unseen = advice.unseen(self._features, faces)
+        level.too_coarse, level.unseen = advice.unseen(self._features, faces, problem.domain.names)
 
     def _is_futile(self, finished: Stored) -> bool:
         """Where a condition is missing, no further level makes the answer the only one."""

@@ -17,7 +17,7 @@ from pde_core.analysis.grading import CELLS_PER_LAYER
 from pde_core.geometry.arrays import Floats
 from pde_core.language.operators import expanded
 from pde_core.scaling import find_scales
-from pde_core.symbols import Where, coordinate, partial, partials
+from pde_core.symbols import Where, coordinate, label, partial, partials
 from pde_solvers.evolution import Evolution, read_evolution
 from pde_solvers.grids.averaging import mapped, overlaps
 from pde_solvers.grids.derived import WithDefinitions
@@ -51,9 +51,8 @@ class Discretisation:
         self._expanded = [expanded(rate) for rate in rates]
         for symbol in partials(*self._expanded):
             if len(symbol.axes) > 2 or "t" in symbol.axes:
-                raise Unfit(
-                    f"finite volumes stop at second order in space, and it has {symbol.label}"
-                )
+                term = label(symbol, problem.domain.names)
+                raise Unfit(f"finite volumes stop at second order in space, and it has {term}")
         self.rules = read_rules(problem, self.channels, self.evolution.rewritten, self.conserving)
         if self.conserving and problem.domain.axisymmetric:
             rates = tuple(map(through_rings, rates))

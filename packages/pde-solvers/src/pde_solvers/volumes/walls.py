@@ -74,8 +74,8 @@ def read_rules(
             rule = _rule(condition.text, condition.place, residual, space[index], taken, conserving)
             if rule is None or not {s.field for s in partials(residual)} <= set(channels):
                 raise Unfit(
-                    f"'{condition.text}' on {piece} is not one condition on one field and its"
-                    " normal derivative"
+                    f"'{condition.text}' on {problem.domain.pieces_text(piece)} is not one"
+                    " condition on one field and its normal derivative"
                 )
             rules[index, sign].append(rule)
     return rules
@@ -116,7 +116,8 @@ class Wall:
             mask = rule.place.holds(name, points).reshape(self.shape)
             before = self.covered.get(rule.value.field, torch.zeros_like(mask))
             if (before & mask).any():
-                raise Unfit(f"{rule.value.field} has two conditions on {name}")
+                where = rule.place.domain.pieces_text(name)
+                raise Unfit(f"{rule.value.field} has two conditions on {where}")
             self.covered[rule.value.field] = before | mask
             terms = rule.terms.on(grid, positions, options, widths)
             share = mask.double()
