@@ -12,8 +12,10 @@ from io_archive.numerals import marks
 
 _DELIMITERS = ("\t", ";", ",", "|", None)
 _LINES_SEARCHED = 200
-_TITLE = re.compile(r"(.*?)\s*(?:\[([^\[\]]*)\]|\(((?:[^()]|\([^()]*\))*)\))?(?:\s*@.*=.*)?", re.S)
-"""A name, its unit, and the time that COMSOL adds, as in `T (K) @ t=0`."""
+_TITLE = re.compile(
+    r"((?:re|im)\(\w+\)|.*?)\s*(?:\[([^\[\]]*)\]|\(((?:[^()]|\([^()]*\))*)\))?(?:\s*@.*=.*)?", re.S
+)
+"""A name, its unit, and the time that COMSOL adds, as in `T (K) @ t=0`. `re(psi)` has no unit."""
 _BETWEEN_TITLES = re.compile(r"(?<![@,])\t(?![(\[@]|[^(\[]*[)\]])")
 COMMENT_MARK = re.compile(r"^(?:[#%!$*]|//)+ *")
 # A spreadsheet's #N/A and #DIV/0! are bad values, not comments.

@@ -11,14 +11,21 @@ from pde_core.errors import ProblemError, located, suggestion
 from pde_core.forms import Form
 from pde_core.geometry import Domain, places_for, read_domain
 from pde_core.language.arrays import without_arrays
-from pde_core.language.document import METHOD_TABLES, laid_over, read_document, settled
+from pde_core.language.complex_fields import read_complex, real_quantities
+from pde_core.language.document import (
+    METHOD_TABLES,
+    laid_over,
+    listed_fields,
+    read_document,
+    settled,
+)
 from pde_core.language.draws import read_draw
 from pde_core.language.expressions import Scope
 from pde_core.language.measurements import read_measurements, read_points
 from pde_core.language.operators import expanded
 from pde_core.language.predicates import WhereTests
 from pde_core.language.quantities import read_quantities
-from pde_core.language.syntax import is_name
+from pde_core.language.syntax import is_name, part_names
 from pde_core.language.tables import read_table
 from pde_core.loading import Loader
 from pde_core.runtime.parameters import middles
@@ -53,6 +60,8 @@ def _problem(document: dict[str, Any], loader: Loader | None) -> Problem:
     )
     fields = tuple(_texts(document.get("fields"), "fields"))
     _check_names(fields, document, domain)
+    complex_fields = read_complex(document.get("complex", []), fields)
+    fields = tuple(listed_fields(document))
     domain = domain.over(_entries(document, "parameters", lambda _, v: _range(v, constants)))
     if len(domain.parameters) > MAX_PARAMETERS:
         raise ProblemError(f"[parameters]: the limit is {MAX_PARAMETERS}")
@@ -67,7 +76,13 @@ def _problem(document: dict[str, Any], loader: Loader | None) -> Problem:
     symbols = {name: variable(name) for name in (*unknowns, *random) if name not in series}
     symbols |= {field: partial(field) for field in fields} | ranges
     scope = Scope(
-        domain.coordinates, domain.axisymmetric, symbols, definitions, series, names=domain.names
+        domain.coordinates,
+        domain.axisymmetric,
+        symbols,
+        definitions,
+        series,
+        names=domain.names,
+        imaginary=bool(complex_fields),
     )
     symbols |= _entries(document, "tables", lambda name, file: _table(name, file, scope, loader))
     scope.check_definitions()
@@ -79,6 +94,7 @@ def _problem(document: dict[str, Any], loader: Loader | None) -> Problem:
         if "initial" in conditions:
             _refuse_other_times(domain)
         guess = {} if domain.timed else _guess(conditions.pop("initial", None), scope)
+    exact = _entries(document, "exact", lambda name, value: _exact(name, value, fields, scope))
     problem = Problem(
         title=str(document.get("title", "Untitled problem")),
         fields=fields,
@@ -86,17 +102,18 @@ def _problem(document: dict[str, Any], loader: Loader | None) -> Problem:
         equations=_equations(document, scope) + _constancies(varying, domain),
         conditions=_conditions(conditions, scope, domain),
         guess=guess,
-        exact=_entries(document, "exact", lambda name, value: _exact(name, value, fields, scope)),
+        exact={field: formula for each in exact.values() for field, formula in each.items()},
         tolerance=tolerance,
         unknowns=unknowns,
         unknown_fields={name: guesses[name][0] for name in varying},
         data=read_measurements(document.get("data"), fields, domain, loader),
         points=read_points(document.get("training", {}).get("points_file"), domain, loader),
         random=random,
-        quantities=document.get("quantities", {}),
+        quantities=real_quantities(document.get("quantities", {}), scope),
         settings={table: document.get(table, {}) for table in METHOD_TABLES},
         document=document,
         scope=scope,
+        complex_fields=complex_fields,
     )
     problem = attrs.evolve(problem, forms=_forms(problem))
     check_well_posed(problem)
@@ -247,7 +264,8 @@ def _guess(texts: object, scope: Scope) -> dict[str, sympy.Expr]:
 def _about_fields(text: str, scope: Scope) -> list[sympy.Expr]:
     residuals = scope.residuals(text)
     if not all(partials(expanded(residual)) for residual in residuals):
-        raise ProblemError(f"{text!r} says nothing about any field")
+        which = " in its real or its imaginary part" if scope.imaginary and residuals[1:] else ""
+        raise ProblemError(f"{text!r} says nothing about any field{which}")
     return residuals
 
 
@@ -256,10 +274,16 @@ def _refuse_normals(residual: sympy.Expr) -> None:
         raise ProblemError("normals (u_n, nx, ny, nz) exist only on a boundary")
 
 
-def _exact(name: str, value: object, fields: tuple[str, ...], scope: Scope) -> sympy.Expr:
-    if name not in fields:
+def _exact(
+    name: str, value: object, fields: tuple[str, ...], scope: Scope
+) -> dict[str, sympy.Expr]:
+    text = value if isinstance(value, str) else repr(scope.number(value))
+    if name in fields:
+        exact = {name: scope.expression(text)}
+    elif part_names(name)[0] in fields:
+        exact = dict(zip(part_names(name), map(scope.expression, part_names(text)), strict=True))
+    else:
         raise ProblemError(f"'{name}' is not a field. {suggestion(name, fields)}")
-    exact = scope.expression(value) if isinstance(value, str) else sympy.Float(scope.number(value))
-    if not exact.free_symbols <= set(map(coordinate, scope.coordinates)):
+    if not sympy.Tuple(*exact.values()).free_symbols <= set(map(coordinate, scope.coordinates)):
         raise ProblemError("an exact solution may use only coordinates, parameters and constants")
     return exact

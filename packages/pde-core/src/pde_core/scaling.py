@@ -151,6 +151,9 @@ def find_scales(problem: Problem, seed: int = 0) -> Scales:
         for field in _answering(residual) - set(driven):
             if demand := _demand(probe, residual, field, scales, {}):
                 sizes[field] = max(sizes.get(field, 0.0), demand)
+    for parts in problem.complex_fields.values():
+        if size := max(sizes.get(part, 0.0) for part in parts):
+            sizes |= dict.fromkeys(parts, size)
     while found := _coupled(relations, set(problem.fields) - set(sizes), scales, sizes):
         sizes |= found
     sizes = {

@@ -60,6 +60,8 @@ class Problem:
     scope: Scope
     forms: frozenset[Form] = frozenset()
     """Those that it uses."""
+    complex_fields: Mapping[str, tuple[str, str]] = attrs.field(factory=dict)
+    """For each, its real and its imaginary part, which are among `fields`."""
 
     def forms_beyond(self, taken: Collection[Form]) -> list[Form]:
         """What a method that has a rule for `taken` must refuse."""

@@ -55,7 +55,8 @@ def label(symbol: sympy.Symbol, names: Mapping[str, str] | None = None) -> str:
     names = names or {}
     if isinstance(symbol, Partial):
         suffix = "".join(names.get(axis, axis) for axis in symbol.axes)
-        return f"{symbol.field}_{suffix}" if suffix else symbol.field
+        name = symbol.field.removesuffix(")")  # the slope of re(u) is written re(u_x)
+        return f"{name}_{suffix}{symbol.field[len(name) :]}" if suffix else symbol.field
     spelled = {coordinate(axis): name for axis, name in names.items()}
     spelled |= {normal(axis): f"n{name}" for axis, name in names.items()}
     return spelled.get(symbol) or re.sub(r"[][{}]", "", symbol.name)

@@ -1,6 +1,7 @@
 """`--start DIR`: another run's last state, as tables that give the initial conditions."""
 
 import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -22,10 +23,10 @@ def started_from(
 ) -> dict[str, str]:
     """`overrides`, with those that make the start. Their table joins the files of `source`."""
     document = read_document(source.text, overrides)
-    rates = ("", "_t", "_tt", "_ttt") if "t" in document.get("domain", {}) else ("",)
+    rates = ("", "t", "tt", "ttt") if "t" in document.get("domain", {}) else ("",)
     fields = listed_fields(document)
     # The file may have no start of its own, and cannot be read without one.
-    any_start = [f"{field}{rate} = 0" for field in fields for rate in rates]
+    any_start = [f"{partial(field, rate).label} = 0" for field in fields for rate in rates]
     problem = source.read({**overrides, **_initial(any_start)})
     domain, orders = problem.domain, problem.time_orders
     wanted = [partial(field, "t" * n) for field, order in orders.items() for n in range(order)]
@@ -43,7 +44,7 @@ def started_from(
     if not domain.space:
         starts = [f"{symbol.label} = {value}" for symbol, value in zip(wanted, values.tolist())]
         return {**overrides, **_initial(starts)}
-    names = [f"start_of_{symbol.field}_{len(symbol.axes)}" for symbol in wanted]
+    names = [re.sub(r"\W", "_", f"start_of_{s.field}_{len(s.axes)}") for s in wanted]
     rows = csv_rows(np.hstack([lattice(*ticks), values.reshape(-1, len(wanted))]))
     source.files[_FILE] = csv_header([*_space(problem), *names]) + rows
     tables = {f"tables.{name}": json.dumps(_FILE) for name in names}

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pde_core.errors import ProblemError, refuse_unknown, suggestion
+from pde_core.language.syntax import part_names
 
 MAX_CHARACTERS = 200_000
 METHOD_TABLES = ("network", "correction", "training", "simulate", "hybrid")
@@ -15,7 +16,7 @@ TABLES = (
     *("definitions", "domain", "shapes", "conditions", "exact", "unknowns", "data", "tables"),
     *("parameters", "quantities", "random", "recipes", *METHOD_TABLES),
 )
-VALUES = ("title", "fields", "equations", "tolerance", "units")
+VALUES = ("title", "fields", "complex", "equations", "tolerance", "units")
 UNIT_SYSTEMS = ("SI", "as written")
 _GREEK_KEY = re.compile(r"^([ \t]*)(?=\w{0,64}[^\x00-\x7f])(\w+)(?=[ \t]*=)", re.MULTILINE)
 """TOML wants quotes around a key such as ν, which nobody expects."""
@@ -57,9 +58,10 @@ def laid_over(values: Mapping[str, Any], keys: Mapping[str, Any]) -> dict[str, A
 
 
 def listed_fields(document: Mapping[str, Any]) -> list[Any]:
-    """As the file gives them, which may be one name with no list."""
-    listed = document.get("fields", [])
-    return listed if isinstance(listed, list) else [listed]
+    """The names of the real fields, before anything is checked. A complex one has two."""
+    fields, split = (document.get(key, []) for key in ("fields", "complex"))
+    fields, split = (each if isinstance(each, list) else [each] for each in (fields, split))
+    return [part for name in fields for part in (part_names(name) if name in split else [name])]
 
 
 def _check_keys(document: Mapping[str, Any], known: tuple[str, ...]) -> None:

@@ -4,6 +4,7 @@ import ast
 import functools
 import itertools
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 
 import attrs
@@ -11,12 +12,14 @@ import sympy
 
 from pde_core.axes import Names, readings
 from pde_core.errors import ProblemError, located, suggestion
-from pde_core.language import algebra
-from pde_core.language.algebra import BINARY_FUNCTIONS, FUNCTIONS, Value, checked, scalar
+from pde_core.language import algebra, complex_numbers
+from pde_core.language.algebra import BINARY_FUNCTIONS, Value, checked, scalar
+from pde_core.language.complex_numbers import UNIT, linearly, tidied
 from pde_core.language.operators import MAX_ORDER, Operators, expanded
-from pde_core.language.syntax import Tree, parse_tree
+from pde_core.language.syntax import Tree, parse_tree, part_names
 from pde_core.symbols import AXES, SPACE, USUAL_SPACE, Where, coordinate, normal
 
+FUNCTIONS = algebra.FUNCTIONS | complex_numbers.FUNCTIONS
 _CONSTANTS = {"pi": math.pi, "π": math.pi, "e": math.e}
 _OPERATORS = ("lap", "grad", "div", "dot", "diff", "where", "sum")
 
@@ -36,6 +39,8 @@ class Scope:
     """As in `Operators`."""
     names: Names = attrs.field(factory=dict)
     """Those of `coordinates`, where the file has its own."""
+    imaginary: bool = False
+    """Whether `i` is the imaginary unit."""
     _resolved: dict[tuple[str, int | None], Value] = attrs.field(factory=dict, init=False)
     _resolving: list[str] = attrs.field(factory=list, init=False)
     _term: int | None = attrs.field(default=None, init=False)
@@ -60,13 +65,23 @@ class Scope:
 
     def written(self, text: str) -> sympy.Expr:
         """With its `Slope`s."""
-        return scalar(self._define(text))
+        real, *imaginary = self.parts(text)
+        if imaginary:
+            raise ProblemError(
+                f"{text!r} is complex, and a real value is needed; take its re(), im() or abs()"
+            )
+        return real
+
+    def parts(self, text: str) -> list[sympy.Expr]:
+        """With their `Slope`s: the real part, and the imaginary one unless it is zero."""
+        real, imaginary = complex_numbers.parts(scalar(self._define(text)))
+        return [real] if imaginary == 0 else [real, imaginary]
 
     def expression(self, text: str) -> sympy.Expr:
         return checked(expanded(self.written(text)))
 
     def residuals(self, text: str) -> list[sympy.Expr]:
-        """Left minus right of an equation, one for each component."""
+        """Left minus right of an equation, one for each component and each complex part."""
 
         def difference(tree: Tree) -> Value:
             match tree.root:
@@ -74,12 +89,15 @@ class Scope:
                     return algebra.subtract(self._value(left, tree), self._value(right, tree))
             raise ProblemError(f"{text!r} is no equation: it needs exactly one '='")
 
-        return algebra.components(self._read(text, difference))
+        components = algebra.components(self._read(text, difference))
+        return [part for each in components for part in complex_numbers.equations(each)]
 
     def indicator(self, text: str) -> sympy.Expr:
         """1 where the comparison `text` holds, and 0 elsewhere."""
         one, zero = sympy.S.One, sympy.S.Zero
-        return scalar(self._read(text, lambda tree: self._branch(tree.root, tree, one, zero)))
+        return scalar(
+            tidied(self._read(text, lambda tree: self._branch(tree.root, tree, one, zero)))
+        )
 
     def number(self, value: object) -> float:
         """A finite number, given as one or as a constant expression."""
@@ -112,16 +130,24 @@ class Scope:
             return coordinate(self.axes[name])
         if name in _CONSTANTS:
             return algebra.number(_CONSTANTS[name])
+        if name == "i" and self.imaginary:
+            return UNIT
         if name[0] == "n" and (axis := self.axes.get(name[1:], "")) in SPACE:
             return normal(axis)
         if (value := self._subscripted(name)) is not None:
             return value
+        raise ProblemError(self._on_unknown(name))
+
+    def _on_unknown(self, name: str) -> str:
         if name in (*USUAL_SPACE, "t"):
-            raise ProblemError(f"'{name}' is not a coordinate here; [domain] gives the coordinates")
-        known = [*self.symbols, *self.definitions, *self.series, *self.axes, "pi"]
-        raise ProblemError(
-            f"unknown name '{name}'. {suggestion(name, known)} Define it in [definitions]."
-        )
+            return f"'{name}' is not a coordinate here; [domain] gives the coordinates"
+        own = (re.sub(r"^(?:re|im)\((.*)\)$", r"\1", symbol) for symbol in self.symbols)
+        hint = suggestion(name, [*own, *self.definitions, *self.series, *self.axes, "pi"])
+        if name in ("i", "j", "I") and self.imaginary:
+            hint = f"The imaginary unit is i. {hint}"
+        elif name == "i":
+            hint = 'It is the imaginary unit once fields are listed as complex = ["u"].'
+        return f"unknown name '{name}'. {hint} Define it in [definitions]."
 
     def _subscripted(self, name: str) -> Value | None:
         """The derivative that a name such as u_xx or u_age stands for, if any."""
@@ -147,6 +173,8 @@ class Scope:
     def _own(self, name: str) -> Value | None:
         if name in self.symbols:
             return self.symbols[name]
+        if (halves := part_names(name))[0] in self.symbols:
+            return complex_numbers.joined(*(self.symbols[half] for half in halves))
         if name in self.series:
             if self._term is None:
                 raise ProblemError(f"'{name}' has several values, so it belongs inside sum(...)")
@@ -177,12 +205,12 @@ class Scope:
 
     def _diff(self, value: Value, name: str) -> Value:
         if name == "n":
-            return self.operators.along_normal(value)
+            return linearly(self.operators.along_normal, value)
         if name not in self.axes:
             raise ProblemError(f"cannot differentiate along '{name}': [domain] has no such axis")
         if self.axes[name] not in AXES:
             raise ProblemError(f"cannot differentiate along the parameter '{name}'")
-        return self.operators.diff(value, self.axes[name])
+        return linearly(lambda part: self.operators.diff(part, self.axes[name]), value)
 
     def _value(self, node: ast.expr, tree: Tree) -> Value:
         match node:
@@ -195,9 +223,10 @@ class Scope:
                 factor = sympy.Integer(-1 if isinstance(sign, ast.USub) else 1)
                 return algebra.multiply(factor, self._value(operand, tree))
             case ast.BinOp(left=left, op=operator, right=right):
-                return _arithmetic(operator, self._value(left, tree), self._value(right, tree))
+                a, b = self._value(left, tree), self._value(right, tree)
+                return tidied(_arithmetic(operator, a, b))
             case ast.Call(func=ast.Name(id=key), args=arguments):
-                return self._call(str(tree.leaves[key]), arguments, tree)
+                return tidied(self._call(str(tree.leaves[key]), arguments, tree))
             case ast.Call():
                 raise ProblemError("two brackets touch: write products with '*'")
         raise ProblemError("a value is missing, or a comparison stands outside where(...)")
@@ -234,9 +263,11 @@ class Scope:
             )
         match name, [self._value(node, tree) for node in nodes]:
             case "lap" | "grad" | "div", [value]:
-                return getattr(self.operators, name)(value)
+                return linearly(getattr(self.operators, name), value)
             case "dot", [a, b]:
                 return algebra.dot(a, b)
+            case "re" | "im" | "conj", [value]:
+                return algebra.each(FUNCTIONS[name], value)
             case _, [value] if name in FUNCTIONS:
                 return checked(FUNCTIONS[name](scalar(value)))
             case _, [first, *rest] if name in BINARY_FUNCTIONS and rest:

@@ -36,6 +36,11 @@ def is_name(text: str) -> bool:
     return bool(NAME.fullmatch(text)) and text not in ("and", "or")
 
 
+def part_names(text: str) -> tuple[str, str]:
+    """The real and the imaginary part of `text`."""
+    return f"re({text})", f"im({text})"
+
+
 def parse_tree(text: str) -> Tree:
     """Check `text` against the grammar.
 

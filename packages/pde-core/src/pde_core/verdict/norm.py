@@ -25,7 +25,7 @@ ROUND_OFF = 1e-12
 
 _POINTS, _INSTANTS = 1 << 14, 32
 _CROSSWISE = 0.1
-"""A component of a velocity is judged against at least this share of the whole."""
+"""A part of a velocity or a complex field is judged against at least this share of the whole."""
 
 _LEAST_PRESSURE = 1e-2
 """The same for a pressure, as a share of what the velocity could raise."""
@@ -128,6 +128,11 @@ def units(
         if flow.pressure in found:
             least = _LEAST_PRESSURE * _pressure_raised(problem, flow, whole)
             found[flow.pressure] = max(found[flow.pressure], least)
+    for parts in (each for each in problem.complex_fields.values() if set(each) <= set(found)):
+        # How a complex field divides into its parts depends on a phase, which is arbitrary.
+        varying, size = (math.hypot(*(of[part] for part in parts)) for of in (spreads, sizes))
+        whole = varying if varying > ROUND_OFF * size else size
+        found |= {part: max(spreads[part], _CROSSWISE * whole) for part in parts}
     # A field that is zero throughout has no measure of its own.
     return {name: unit or max(found.values()) or 1.0 for name, unit in found.items()}
 
