@@ -51,6 +51,17 @@ def test_a_step_is_that_of_dense_least_squares_and_the_factors_alone_give_it(
     assert torch.allclose(direct, step, atol=1e-8)
 
 
+@pytest.mark.parametrize(("side", "size", "width"), [(1, 3, 2), (5, 12, 3), (5, 3, 12)])
+def test_many_right_hand_sides_at_once_give_the_steps_of_each(side, size, width):
+    jacobian = random_jacobian(side, size, width, 0)
+    matrix = dense(jacobian)
+    residuals = (torch.arange(4.0).double()[:, None] * torch.arange(len(matrix))).sin()
+    steps, left = jacobian.solve(residuals)
+    expected = -torch.linalg.lstsq(matrix, residuals.T).solution.T
+    assert torch.allclose(steps.flatten(1), expected, atol=1e-8)
+    assert torch.allclose(left, residuals + expected @ matrix.T, atol=1e-8)
+
+
 def test_ten_times_the_blocks_in_a_plane_take_under_35_times_the_operations():
     small, large = (random_jacobian(side, 20, 8, 0).plan.operations for side in (19, 60))
     assert large / small < 35

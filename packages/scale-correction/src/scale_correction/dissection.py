@@ -119,8 +119,8 @@ class Factors:
             waiting.append((front.rest, matrix))
 
     def solve(self, right: Tensor) -> Tensor:
-        """For a right-hand side `(nodes, width)`."""
-        found, halfway = right.reshape(-1, 1).clone(), []
+        """For right-hand sides `(nodes, width, sides)`."""
+        found, halfway = right.flatten(0, 1).clone(memory_format=torch.contiguous_format), []
         for own, rest, root, coupling in self._steps:
             halfway.append(torch.linalg.solve_triangular(root, found[own], upper=False))
             found.index_add_(0, rest, coupling.T @ halfway[-1], alpha=-1)

@@ -33,6 +33,9 @@ _TRAFFIC = 100
 _SWEEPS, _SETTLED = 25, 1e-6
 """Conjugate gradients stop when a sweep removes less than this share of what is left."""
 
+_SIDES = 4
+"""So many further right-hand sides take about as long as the first."""
+
 
 @attrs.frozen(eq=False)
 class Rows:
@@ -46,7 +49,7 @@ class Rows:
 class SparseJacobian:
     """A residual is one vector: the groups of each of `rows` in turn, and then those of `links`.
 
-    A step is `(blocks, m)`.
+    A step is `(blocks, m)`. Both may have a leading dimension, for many right-hand sides at once.
 
     >>> one = torch.ones(1, 1, 1, dtype=torch.float64)
     >>> first, second = torch.tensor([0]), torch.tensor([1])
@@ -86,52 +89,56 @@ class SparseJacobian:
 
     def image(self, step: Tensor) -> Tensor:
         """J step."""
+        sides = _by_block(step)
         *own, first, second = (
-            (step[part.blocks, None] @ part.slopes.mT).flatten()
+            (sides[part.blocks] @ part.slopes.mT).transpose(0, 1).flatten(1)
             for part in (*self.rows, *self.links)
         )
-        return torch.cat([*own, first + second])
+        return torch.cat([*own, first + second], 1).view(*step.shape[:-2], -1)
 
-    def _gradient(self, residual: Tensor) -> Tensor:
-        pieces = residual.split([p.slopes.shape[:2].numel() for p in (*self.rows, self.links[0])])
-        total = residual.new_zeros(len(self.positions), self.links[0].slopes.shape[2])
+    def gradient(self, residual: Tensor) -> Tensor:
+        """Jᵀ residual."""
+        sides = residual.reshape(-1, residual.shape[-1])
+        pieces = sides.split([p.slopes.shape[:2].numel() for p in (*self.rows, self.links[0])], 1)
+        total = sides.new_zeros(len(self.positions), len(sides), self.links[0].slopes.shape[2])
         for part, piece in zip((*self.rows, *self.links), (*pieces, pieces[-1]), strict=True):
-            groups, count, _ = part.slopes.shape
-            total.index_add_(0, part.blocks, (piece.view(groups, 1, count) @ part.slopes)[:, 0])
-        return total
+            grouped = piece.unflatten(1, part.slopes.shape[:2]).transpose(0, 1)
+            total.index_add_(0, part.blocks, grouped @ part.slopes)
+        return _by_side(total, residual.shape[:-1])
 
     def solve(self, residual: Tensor) -> tuple[Tensor, Tensor]:
         """The step that minimises ‖residual + J step‖, and that sum. It may raise `Diverged`."""
-        gradient, floor = self._gradient(residual), _ROUND_OFF**2 * float(residual @ residual)
-        total, search, energy = torch.zeros_like(gradient), torch.zeros_like(gradient), 1.0
+        gradient, floor = self.gradient(residual), _ROUND_OFF**2 * residual.square().sum(-1)
+        total, search = torch.zeros_like(gradient), torch.zeros_like(gradient)
+        energy, going = torch.ones_like(floor), torch.ones_like(floor, dtype=torch.bool)
         self.solves.append(0)
         for _ in range(_SWEEPS):
-            self.solves[-1] += 1
+            self.solves[-1] += 1 + floor.numel() // _SIDES
             descent = -self.inverse(gradient)
-            earlier, energy = energy, -float((gradient * descent).sum())
-            if not energy > floor:
+            earlier, energy = energy, -(gradient * descent).sum((-2, -1))
+            if not (going := going & (energy > floor)).any():
                 break
-            search = descent + energy / earlier * search
+            search = descent + (energy / earlier).where(going, 0.0)[..., None, None] * search
             image = self.image(search)
-            length = -float(image @ residual / (image @ image))
-            total, residual = total + length * search, residual + length * image
-            if length * energy < _SETTLED * float(residual @ residual):
+            length = (-(image * residual).sum(-1) / image.square().sum(-1)).where(going, 0.0)
+            total = total + length[..., None, None] * search
+            residual = residual + length[..., None] * image
+            if not (going := length * energy >= _SETTLED * residual.square().sum(-1)).any():
                 break
-            gradient = self._gradient(residual)
+            gradient = self.gradient(residual)
         return total, residual
 
     def inverse(self, gradient: Tensor) -> Tensor:
         """(JᵀJ)⁻¹ gradient, but for round-off and damping."""
         whitening, ends, factors = self._factors
-        blocks, white = self._pairs.flatten(), gradient[:, None] @ whitening
+        blocks, white = self._pairs.flatten(), _by_block(gradient) @ whitening
         if self._over_links:  # (I − GᵀG)⁻¹ = I + Gᵀ (I − G Gᵀ)⁻¹ G
-            pulls = (white[blocks] @ ends.mT).view(-1, 2, ends.shape[1]).sum(1)
-            shared = factors.solve(pulls).repeat_interleave(2, 0)
-            white = white.index_add(0, blocks, shared[:, None] @ ends)
+            pulls = (white[blocks] @ ends.mT).unflatten(0, (-1, 2)).sum(1)
+            shared = factors.solve(pulls.mT).mT.repeat_interleave(2, 0)
+            white = white.index_add(0, blocks, shared @ ends)
         else:
-            white = factors.solve(white)
-        solution: Tensor = white @ whitening.mT
-        return solution[:, 0]
+            white = factors.solve(white.mT).mT
+        return _by_side(white @ whitening.mT, gradient.shape[:-2])
 
     @functools.cached_property
     def _over_links(self) -> bool:
@@ -182,6 +189,15 @@ class SparseJacobian:
             ends.slopes[poor[ends.blocks]] = _turned(chosen(ends), fine).slopes
             basis[poor] = rough @ fine
         return basis, ends.slopes
+
+
+def _by_block(steps: Tensor) -> Tensor:
+    """`(blocks, sides, m)`."""
+    return steps.reshape(-1, *steps.shape[-2:]).transpose(0, 1)
+
+
+def _by_side(steps: Tensor, sides: torch.Size) -> Tensor:
+    return steps.transpose(0, 1).reshape(*sides, len(steps), -1).contiguous()
 
 
 _CHUNK = 1 << 18
