@@ -3,6 +3,7 @@
 drag = { integral = "p*nx - nu*u_n", over = "cylinder" }
 front = { value = "p", at = { x = 0.15, y = 0.2 } }
 peak = { max = "u", at = { x = 0.5 } }
+heat = { integral = "T", history = true }
 cd = "2*drag/(U^2*D)"
 """
 
@@ -19,6 +20,8 @@ from pde_core.statement import Problem
 from pde_core.symbols import SPACE, coordinate, normal, partials
 
 KINDS = ("value", "integral", "mean", "max", "min")
+HISTORY_STEPS = 100
+"""A history has this many equal steps, and further times where it needs them."""
 
 
 @attrs.frozen
@@ -29,6 +32,8 @@ class Quantity:
     at: Mapping[str, float]
     """The coordinates that are held fixed; time always is."""
     over: Place | None = None
+    history: bool = False
+    """Whether its course in time is reported too. Arithmetic has one if all its parts have."""
 
 
 def read_quantities(problem: Problem) -> dict[str, Quantity]:
@@ -37,7 +42,7 @@ def read_quantities(problem: Problem) -> dict[str, Quantity]:
     for name, entry in sorted(problem.quantities.items(), key=lambda q: isinstance(q[1], str)):
         with located(f"quantities.{name}"):
             if isinstance(entry, str):
-                quantities[name] = _derived(problem, entry, list(quantities))
+                quantities[name] = _derived(problem, entry, quantities)
             else:
                 quantities[name] = _measured(problem, entry)
     return quantities
@@ -47,15 +52,19 @@ def quantity_times(problem: Problem) -> list[float]:
     """The moments at which something is asked for."""
     if not problem.domain.timed or problem.domain.parameters:
         return []
-    entries = (entry for entry in problem.quantities.values() if isinstance(entry, Mapping))
-    return sorted({_fixed(problem, entry.get("at", {}))["t"] for entry in entries})
+    entries = [entry for entry in problem.quantities.values() if isinstance(entry, Mapping)]
+    moments = {_fixed(problem, entry.get("at", {}))["t"] for entry in entries}
+    if any(entry.get("history") for entry in entries):
+        start, end = problem.domain.bounds["t"]
+        moments.add(start + (end - start) / HISTORY_STEPS)
+    return sorted(moments)
 
 
 def quantity_symbol(name: str) -> sympy.Symbol:
     return sympy.Symbol(f"<{name}>", real=True)
 
 
-def _derived(problem: Problem, text: str, earlier: list[str]) -> Quantity:
+def _derived(problem: Problem, text: str, earlier: Mapping[str, Quantity]) -> Quantity:
     symbols = {**problem.scope.symbols, **{name: quantity_symbol(name) for name in earlier}}
     expression = attrs.evolve(problem.scope, symbols=symbols).expression(text)
     varying = (*map(coordinate, problem.coordinates), *map(normal, SPACE))
@@ -65,17 +74,23 @@ def _derived(problem: Problem, text: str, earlier: list[str]) -> Quantity:
             f'or {{ value = "{text}", at = {{ {next(iter(problem.scope.axes))} = ... }} }}'
         )
     ends = {axis: high for axis, (_, high) in problem.domain.bounds.items()}
-    return Quantity("derived", expression, ends)
+    parts = [each for name, each in earlier.items() if expression.has(quantity_symbol(name))]
+    history = bool(parts) and all(each.history for each in parts)
+    return Quantity("derived", expression, ends, history=history)
 
 
 def _measured(problem: Problem, entry: object) -> Quantity:
     if not isinstance(entry, Mapping):
         raise ProblemError('must be a table such as { mean = "u" }, or an expression in quotes')
-    refuse_unknown(entry, (*KINDS, "at", "over"))
+    refuse_unknown(entry, (*KINDS, "at", "over", "history"))
     kinds = [kind for kind in KINDS if kind in entry]
     if len(kinds) != 1 or not isinstance(entry[kinds[0]], str):
         raise ProblemError(f"needs exactly one of {', '.join(KINDS)}, with an expression in quotes")
     kind, domain = kinds[0], problem.domain
+    if not isinstance(history := entry.get("history", False), bool):
+        raise ProblemError("history: write true or false, with no quotes")
+    if history and not domain.timed:
+        raise ProblemError("history: this problem is steady, as [domain] has no t")
     expression = problem.parse(entry[kind])
     with located("at"):
         at = _fixed(problem, entry.get("at", {}))
@@ -95,7 +110,7 @@ def _measured(problem: Problem, entry: object) -> Quantity:
         raise ProblemError("normals (u_n, nx, ny, nz) exist only on a boundary; name it in `over`")
     elif len(free) < len(domain.space) and not domain.meets(at):
         raise ProblemError("at: lies outside the region")
-    return Quantity(kind, expression, at, over)
+    return Quantity(kind, expression, at, over, history)
 
 
 def _fixed(problem: Problem, value: Any) -> dict[str, float]:

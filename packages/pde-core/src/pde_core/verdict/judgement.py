@@ -18,8 +18,10 @@ from pde_core.statement import Problem
 from pde_core.symbols import Partial, Where
 from pde_core.verdict.determined import contradictions, missing_conditions
 from pde_core.verdict.digits import with_error
-from pde_core.verdict.quantities import Amount, amounts, measure
+from pde_core.verdict.histories import Histories, histories
+from pde_core.verdict.quantities import LEAST_ERROR, Amount, amounts, measure
 from pde_core.verdict.satisfied import Audit
+from pde_core.verdict.shown import shown_errors
 from pde_core.verdict.table_ranges import beyond_tables
 
 _CONDITION_SLACK, _BALANCE_SLACK = 5, 2
@@ -27,9 +29,6 @@ _CONDITION_SLACK, _BALANCE_SLACK = 5, 2
 
 _JUMP_SLACK = 20
 """A smooth function rings beside a jump in a condition, though it weighs the jump rightly."""
-
-_LEAST_ERROR = 1e-7
-"""No bar claims more digits: round-off can bias every resolution alike."""
 
 _STRICTEST = 2e-3
 """The least tolerance for those checks, which their quadrature can still tell."""
@@ -45,10 +44,13 @@ class Verdict:
     """Absolute, and None where a quantity does not converge."""
     imbalances: Mapping[str, float]
     """By equation: the net of its balance over the gross."""
+    shown_errors: Mapping[str, float] = attrs.field(factory=dict)
+    """Relative, for each definition in `show`."""
+    histories: Histories | None = None
 
 
 def judge(problem: Problem, solution: Solution, assessment: Assessment) -> Verdict:
-    """`trusted` is a promise about the fields, and about every quantity."""
+    """`trusted` is a promise about the fields, all that is shown, and every quantity."""
     features = find_features(problem, variables_of(solution))
     estimate, tolerance = assessment.estimated_error, problem.tolerance
     if estimate is None or not math.isfinite(estimate):
@@ -67,10 +69,14 @@ def judge(problem: Problem, solution: Solution, assessment: Assessment) -> Verdi
     try:
         found = amounts(problem, solution)
         errors = _quantity_errors(problem, solution, assessment, found)
+        in_time = histories(problem, solution, assessment.companions, features)
     except ProblemError as refusal:
-        found, errors = {}, {}
+        found, errors, in_time = {}, {}, None
         doubts.append(f"The quantities could not be measured: {refusal}")
     doubts += [*unmet, *(() if estimate is None else _unresolved(found, errors, tolerance))]
+    doubts += in_time.doubts if in_time else ()
+    shown = shown_errors(problem, solution, assessment.companions, features)
+    doubts += _unresolved_shown(shown, tolerance)
     resolved = estimate is not None and estimate < tolerance
     reasons = [*doubts, headline] if resolved else [headline, *doubts]
     return Verdict(
@@ -80,6 +86,8 @@ def judge(problem: Problem, solution: Solution, assessment: Assessment) -> Verdi
         quantities={name: amount.value for name, amount in found.items()},
         quantity_errors=errors,
         imbalances=imbalances,
+        shown_errors=shown,
+        histories=in_time,
     )
 
 
@@ -168,9 +176,7 @@ def _quantity_errors(
     for name, amount in found.items():
         own = errors.get(name)
         total = math.nan if own is None else own + abs(rough[name].value - amount.value)
-        totals[name] = (
-            max(total, _LEAST_ERROR * abs(amount.value)) if math.isfinite(total) else None
-        )
+        totals[name] = max(total, LEAST_ERROR * abs(amount.value)) if math.isfinite(total) else None
     return totals
 
 
@@ -182,3 +188,11 @@ def _unresolved(
             yield f"{name} has no error bar: it is not seen to converge, and may be infinite."
         elif not amount.excess(error, tolerance) < 1:
             yield f"{name} = {with_error(amount.value, error)} is not within the tolerance."
+
+
+def _unresolved_shown(errors: Mapping[str, float], tolerance: float) -> Iterator[str]:
+    for name, error in errors.items():
+        if not math.isfinite(error):
+            yield f"{name}, in `show`, is not a finite number everywhere."
+        elif error >= tolerance:
+            yield f"The estimated error of {name}, in `show`, is {error:.2g}: over the tolerance."

@@ -1,7 +1,7 @@
 """The numbers that `[quantities]` asks for, taken from any solution."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import attrs
 import numpy as np
@@ -12,7 +12,9 @@ from torch import Tensor
 from pde_core.analysis.features import Features, find_features, place_tests, with_expressions
 from pde_core.analysis.grading import AxisFeatures, Grading
 from pde_core.errors import located
+from pde_core.formulas import evaluate
 from pde_core.geometry import Stream
+from pde_core.geometry.arrays import Floats, Indices
 from pde_core.language.quantities import Quantity, quantity_symbol, read_quantities
 from pde_core.running import Solution, frames_of, variables_of
 from pde_core.statement import Problem
@@ -21,11 +23,20 @@ from pde_core.verdict.quadrature import Rule, instants, interior_rule, scattered
 NEGLIGIBLE = 1e-4
 """A quantity that lies, with its error, under this share of its gross amount is a zero."""
 
+LEAST_ERROR = 1e-7
+"""No bar claims more digits: round-off can bias every resolution alike."""
+
 _BESIDE = 16
 """In units of round-off."""
 
 _SWEEP, _HISTORY = 1024, 16
 """The points in space, or else in time, at which a gross amount is sought."""
+
+_FEWEST = 32
+"""Of those points at each time, where many times share them."""
+
+_AT_ONCE = 32
+"""The times that are evaluated together."""
 
 _ZOOMS, _ZOOM_POINTS = 5, 256
 
@@ -48,6 +59,22 @@ class Amount:
         return min(as_number, max(error, abs(self.value)) / (NEGLIGIBLE * self.gross))
 
 
+@attrs.frozen(eq=False)
+class Course:
+    """An `Amount` at each of several times."""
+
+    values: Floats
+    gross: Floats
+
+    @classmethod
+    def of(cls, amounts: Iterable[tuple[Tensor, Tensor]]) -> "Course":
+        return cls(*np.array([(float(value), float(gross)) for value, gross in amounts]).T.copy())
+
+    def joined(self, other: "Course", order: Indices) -> "Course":
+        values, gross = np.append(self.values, other.values), np.append(self.gross, other.gross)
+        return Course(values[order], gross[order])
+
+
 def measure(problem: Problem, solution: Solution) -> dict[str, float]:
     """Every quantity, in the user's units. With axisymmetry, integrals go round the axis."""
     return {name: amount.value for name, amount in amounts(problem, solution).items()}
@@ -55,47 +82,68 @@ def measure(problem: Problem, solution: Solution) -> dict[str, float]:
 
 def amounts(problem: Problem, solution: Solution, rough: bool = False) -> dict[str, Amount]:
     """The quantities with their gross amounts. `rough` takes another, coarser quadrature."""
-    found: dict[str, Amount] = {}
-    for name, quantity in read_quantities(problem).items():
+    found = courses(problem, solution, read_quantities(problem), None, rough)
+    return {name: Amount(float(c.values[0]), float(c.gross[0])) for name, c in found.items()}
+
+
+def courses(
+    problem: Problem,
+    solution: Solution,
+    quantities: Mapping[str, Quantity],
+    times: Floats | None,
+    rough: bool = False,
+) -> dict[str, Course]:
+    """`quantities` at `times`, or else each at its own one, in the order of the file."""
+    found: dict[str, Course] = {}
+    for name, quantity in quantities.items():
+        moments = np.array([quantity.at.get("t", 0.0)]) if times is None else times
         with located(f"quantities.{name}"):
             if quantity.kind == "derived":
-                found[name] = _derived(problem, solution, quantity, found)
+                found[name] = _derived(problem, solution, quantity, moments, found)
             else:
-                found[name] = _measured(problem, solution, quantity, rough)
-    return {name: found[name] for name in problem.quantities}
+                found[name] = _measured(problem, solution, quantity, moments, rough)
+    return {name: found[name] for name in problem.quantities if name in found}
 
 
 def _derived(
-    problem: Problem, solution: Solution, quantity: Quantity, earlier: Mapping[str, Amount]
-) -> Amount:
+    problem: Problem,
+    solution: Solution,
+    quantity: Quantity,
+    times: Floats,
+    earlier: Mapping[str, Course],
+) -> Course:
     """A difference of two equal flows is a zero beside the size of its terms."""
-    numbers = {quantity_symbol(name): sympy.Float(each.value) for name, each in earlier.items()}
-    terms = [
-        quantity.expression.diff(quantity_symbol(name)) * each.gross
-        for name, each in earlier.items()
-    ]
+    given = {quantity_symbol(name): torch.from_numpy(c.values) for name, c in earlier.items()}
     # It holds no field, or else there is no space, so any point in the domain serves.
-    point = problem.domain.interior(1, Stream(0))[:, : len(problem.domain.space)]
-    expressions = [each.xreplace(numbers) for each in (quantity.expression, *terms)]
-    values = Rule(point, point.new_ones(1)).values(
-        problem, expressions, solution, quantity.at.get("t")
-    )
-    return Amount(float(values[0, 0]), float(values[0, 1:].nan_to_num(0, 0, 0).abs().sum()))
+    points = problem.domain.interior(1, Stream(0)).repeat(len(times), 1)
+    if problem.domain.timed:
+        points[:, -1] = torch.from_numpy(times)
+    expressions = [quantity.expression, *map(quantity.expression.diff, given)]
+    found = evaluate(problem, expressions, points, solution, given=given).detach()
+    sizes = torch.from_numpy(np.reshape([c.gross for c in earlier.values()], (-1, len(times))))
+    terms = (found[:, 1:] * sizes.T).nan_to_num(0, 0, 0)
+    return Course(found[:, 0].numpy(), terms.abs().sum(1).numpy())
 
 
-def _measured(problem: Problem, solution: Solution, quantity: Quantity, rough: bool) -> Amount:
-    domain, at, over = problem.domain, quantity.at, quantity.over
+def _measured(
+    problem: Problem, solution: Solution, quantity: Quantity, times: Floats, rough: bool
+) -> Course:
+    domain, over = problem.domain, quantity.over
     variables = variables_of(solution)
     own = [quantity.expression.xreplace({s: sympy.Float(v) for s, v in variables.items()})]
     own += [test for _, test in place_tests(problem, over.name)] if over else []
     features = with_expressions(find_features(problem, variables), domain, own)
-    at = {axis: _off_edges(features[axis], position, axis) for axis, position in at.items()}
+    at = {axis: _off_edges(features[axis], place, axis) for axis, place in quantity.at.items()}
+    if domain.timed:
+        times = np.array([_off_edges(features["t"], time, "t") for time in times.tolist()])
     rule = (
         surface_rule(over, features, rough) if over else interior_rule(domain, features, at, rough)
     )
 
-    def values(of: Rule) -> Tensor:
-        return of.values(problem, [quantity.expression], solution, at.get("t"))[:, 0]
+    def values(of: Rule, moments: Floats) -> Iterator[Tensor]:
+        """At the points of a rule, for one moment after another."""
+        for some in np.array_split(moments, range(0, len(moments), _AT_ONCE)[1:]):
+            yield from of.values(problem, [quantity.expression], solution, some)[..., 0]
 
     if quantity.kind in ("integral", "mean"):
         weights = rule.weights
@@ -104,30 +152,42 @@ def _measured(problem: Problem, solution: Solution, quantity: Quantity, rough: b
             # A mean along the axis itself has no rings to weigh.
             weights = rings if quantity.kind == "integral" or rings.any() else weights
         weights = weights if quantity.kind == "integral" else weights / weights.sum()
-        found = values(rule)
-        return Amount(float(weights @ found), float(weights @ found.abs()))
+        return Course.of((weights @ found, weights @ found.abs()) for found in values(rule, times))
     rule = attrs.evolve(rule, widths=None)
     if quantity.kind == "value":
-        if domain.space:
-            sweep = scattered(domain, features, _SWEEP, Stream(0))[0][:, : len(domain.space)]
-            points = torch.cat([rule.points, sweep])
-            found = values(Rule(points, points.new_ones(len(points))))
-        else:
-            times = np.append(at["t"], instants(features["t"], _HISTORY, frames_of(solution)))
-            found = rule.values(problem, [quantity.expression], solution, times).flatten()
-        return Amount(float(found[0]), float(found.nan_to_num(0, 0, 0).abs().max()))
+        if not domain.space:
+            moments = np.append(times, instants(features["t"], _HISTORY, frames_of(solution)))
+            every = torch.cat([*values(rule, moments)])
+            return Course.of((each, _largest(every)) for each in every[: len(times)])
+        sweep = scattered(domain, features, _SWEEP, Stream(0))[0][:, : len(domain.space)]
+        rule = _unweighted(torch.cat([rule.points, sweep[: max(_SWEEP // len(times), _FEWEST)]]))
+        return Course.of((found[0], _largest(found)) for found in values(rule, times))
     sign = 1 if quantity.kind == "max" else -1
-    found, points = sign * values(rule), rule.points
-    gross = float(found.abs().max())
-    # The extreme lies between the nodes, and often on the boundary: close in on it.
-    if over is None and any(axis not in at for axis in domain.space):
-        reach = _reach(features, domain.space, at, points[found.argmax()])
-        for zoom in range(_ZOOMS):
-            best = points[found.argmax()]
-            steps = (2 * Stream(0, zoom).unit(_ZOOM_POINTS, len(best)) - 1) * reach / 3**zoom
-            points = torch.cat([best[None], domain.clamp(best + steps)])
-            found = sign * values(Rule(points, points.new_ones(len(points))))
-    return Amount(sign * float(found.max()), gross)
+
+    def extreme(found: Tensor, time: Floats) -> Tensor:
+        """It lies between the nodes, and often on the boundary: close in on it."""
+        found, points = sign * found, rule.points
+        if over is None and any(axis not in at for axis in domain.space):
+            reach = _reach(features, domain.space, at, points[found.argmax()])
+            for zoom in range(_ZOOMS):
+                best = points[found.argmax()]
+                steps = (2 * Stream(0, zoom).unit(_ZOOM_POINTS, len(best)) - 1) * reach / 3**zoom
+                points = torch.cat([best[None], domain.clamp(best + steps)])
+                found = sign * next(values(_unweighted(points), time))
+        return sign * found.max()
+
+    return Course.of(
+        (extreme(found, time), found.abs().max())
+        for found, time in zip(values(rule, times), times[:, None], strict=True)
+    )
+
+
+def _unweighted(points: Tensor) -> Rule:
+    return Rule(points, points.new_ones(len(points)))
+
+
+def _largest(values: Tensor) -> Tensor:
+    return values.nan_to_num(0, 0, 0).abs().max()
 
 
 def _off_edges(features: AxisFeatures, position: float, axis: str) -> float:
