@@ -42,8 +42,7 @@ def _vanishing_terms(problem: Problem) -> Iterator[str]:
 def _as_written(problem: Problem) -> Iterator[tuple[str, sympy.Expr, Place | None]]:
     """Whatever may hold a spike, with its key and its place."""
     scope = attrs.evolve(problem.scope, verbatim=True)
-    stated = problem.document["equations"]
-    for text in [stated] if isinstance(stated, str) else stated:
+    for text in dict.fromkeys(equation.text for equation in problem.equations):
         for residual in scope.residuals(text):
             yield f"equations: {text!r}", residual, None
     for condition in problem.conditions:
