@@ -10,7 +10,9 @@ from affine_fourier.box_features import FREQUENCY, BoxFeatures
 from affine_fourier.box_tree import BoxTree
 from pde_core.geometry.arrays import Flags, Floats, lattice
 
-_CHUNK = 4096
+_CHUNK, _LEAST_POINTS = 1 << 17, 128
+"""The weights that are gathered at once, which then stay in the cache, and the fewest points."""
+
 _BEYOND = 1.5
 """Past this many half widths from the middle of its frame, a box's network stays as it is."""
 
@@ -76,13 +78,17 @@ class Patchwork(nn.Module):
         nodes = self._descend(exact.detach())
         if self._has_gaps:
             nodes = self._nearest_filled(exact.detach(), nodes)
-        return self._at(exact, nodes, [(0,) * len(self.lows[0])])[0].to(points.dtype)
+        return self._at(exact, nodes, [(0,) * len(self.lows[0])], self.weight)[0].to(points.dtype)
 
     @torch.no_grad()
-    def derivatives(self, points: Tensor, wanted: Sequence[Sequence[int]]) -> Tensor:
+    def derivatives(
+        self, points: Tensor, wanted: Sequence[Sequence[int]], outputs: Sequence[int] | None = None
+    ) -> Tensor:
         """`(len(wanted), n, outputs)`, faster than autograd. Each gives an order for each axis."""
-        chunks = zip(points.split(_CHUNK), self._leaves(points).split(_CHUNK), strict=True)
-        return torch.cat([self._at(*chunk, wanted) for chunk in chunks], 1)
+        weight = self.weight if outputs is None else self.weight[:, list(outputs)]
+        size = max(_CHUNK // weight[0].numel(), _LEAST_POINTS)
+        chunks = zip(points.split(size), self._leaves(points).split(size), strict=True)
+        return torch.cat([self._at(*chunk, wanted, weight) for chunk in chunks], 1)
 
     def boxes(self, points: Tensor) -> Tensor:
         """For each of `points` `(n, d)`, its row of `weight`."""
@@ -94,10 +100,12 @@ class Patchwork(nn.Module):
             nodes[lost] = self._nearest_filled(points[lost], nodes[lost])
         return nodes
 
-    def _at(self, points: Tensor, nodes: Tensor, wanted: Sequence[Sequence[int]]) -> Tensor:
+    def _at(
+        self, points: Tensor, nodes: Tensor, wanted: Sequence[Sequence[int]], weight: Tensor
+    ) -> Tensor:
         rows = self.rows[nodes]
         low, high = self.frames[:, rows].unbind()
-        half, weight = (high - low) / 2, self.weight[rows]
+        half, weight = (high - low) / 2, weight[rows]
         local = ((points - low) / half - 1).clamp(-_BEYOND, _BEYOND)
         features = self.features.derivatives(local, wanted)
         values = [
