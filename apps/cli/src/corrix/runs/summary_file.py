@@ -11,7 +11,11 @@ from pde_core import ProblemError
 from pde_core.verdict.digits import with_error
 
 VERDICTS = ("trusted", "doubtful", "failed")
-_WITH_ERRORS = {"quantities": "quantity_errors", "unknowns": "standard_errors"}
+_WITH_ERRORS = {
+    "quantities": "quantity_errors",
+    "unknowns": "standard_errors",
+    "eigenvalues": "eigenvalue_errors",
+}
 _JSON = orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY
 _SAID_FIRST = ("title", "method", "verdict", "reasons", "choices", "version")
 
@@ -48,13 +52,19 @@ def figures(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         if values in shown and errors in shown:
             bars = dict(shown.pop(errors))
             shown[values] = {
-                name: None if value is None else with_error(value, bars.pop(name, None))
+                name: _with_bar(value, bars.pop(name, None))
                 for name, value in shown[values].items()
             }
             shown[errors] = {name: bar for name, bar in bars.items() if name not in shown[values]}
     for name, value in shown.items():
         if name not in _SAID_FIRST and value not in (None, {}, []):
             yield name, _in_words(value)
+
+
+def _with_bar(value: Any, bar: Any) -> Any:
+    if isinstance(value, list):
+        return [*map(_with_bar, value, bar)]
+    return None if value is None else with_error(value, bar)
 
 
 def _in_words(value: Any) -> str:
