@@ -225,8 +225,18 @@ def check(
 
 
 @app.command()
-def examples(name: Annotated[str | None, Argument(metavar="[NAME]")] = None) -> None:
-    """List the bundled problems, or print one to start from."""
+def examples(
+    name: Annotated[str | None, Argument(metavar="[NAME]")] = None,
+    out: Annotated[Path | None, Option(metavar="FILE.toml", help="Copy it to a new file.")] = None,
+) -> None:
+    """List the bundled problems, or print or copy one to start from."""
     from corrix import bundled
 
-    print(bundled.example(name).rstrip() if name else bundled.catalogue())
+    if not out:
+        print(bundled.example(name).rstrip() if name else bundled.catalogue())
+    elif name:
+        text = bundled.example(name)
+        with out.open("x", encoding="utf-8") as file:
+            file.write(text)
+    else:
+        raise ProblemError("--out: name the example to copy. `corrix examples` lists them.")

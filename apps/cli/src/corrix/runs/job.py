@@ -2,16 +2,17 @@
 
 import functools
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import attrs
 
 from corrix.methods.registry import Method, method_named
 from corrix.runs.folder import Folder
-from corrix.runs.layout import ARCHIVE, FRAMES, HISTORY
+from corrix.runs.layout import ARCHIVE, FRAMES
 from corrix.runs.messages import say
 from corrix.runs.record import Record
-from io_archive import write_file
+from io_archive import FileInUse
 from pde_core import Assessment, Problem, Run, Solution, located
 from pde_core.runtime.parameters import Pinned, middles
 
@@ -91,7 +92,8 @@ class Job(Computation):
     def save(self) -> None:
         self.record.state = self.run.state_dict()
         self.record.save(self.folder / ARCHIVE)
-        write_file(self.folder / HISTORY, self.record.history.as_csv())
+        with suppress(FileInUse):  # a later checkpoint catches up
+            self.folder.write_history(self.record, patient=False)
 
 
 def _restored(record: Record) -> Computation:

@@ -88,7 +88,7 @@ def begin(request: Request, started: float) -> Job:
     folder = request.folder()
     # Once before the lock puts a file in a folder that is not ours, and once under it.
     folder.require_free(request.overwrite)
-    with folder.locked():
+    with folder.locked(remove_if_empty=ours):
         folder.require_free(request.overwrite)
         if folder.holds_run:
             with located(request.problem):
@@ -104,8 +104,6 @@ def begin(request: Request, started: float) -> Job:
         except ProblemError:
             if not record.history.count:
                 folder.clear()
-            if ours:
-                folder.remove_if_empty()
             raise
     return job
 
@@ -117,6 +115,7 @@ def resume(path: Path, device: str | None, started: float) -> Job:
         job = reopen(folder, device)
         folder.write_source(job.record.source, job.record.superseded)
         if job.finished and (folder / SUMMARY).exists() and (folder / REPORT).exists():
+            folder.write_history(job.record)
             say(f"{folder} has already finished.")
         else:
             drive(job, started)

@@ -4,7 +4,6 @@ Only the first reads files or writes the folder, so the machines need share no d
 """
 
 import os
-import signal
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,6 +16,7 @@ from torch import distributed
 from corrix.runs.folder import Folder
 from corrix.runs.job import Job, reopen
 from corrix.runs.layout import ARCHIVE, FRAMES
+from corrix.runs.signals import deferred_signals
 from pde_core import Diverged, ProblemError
 from pde_core.ranks import Ranks
 
@@ -32,7 +32,9 @@ def run_shared(command: Callable[[], int]) -> int:
     del os.environ["TORCHELASTIC_RUN_ID"]  # commands that this one starts are not of the group
     ranks, status = Ranks.of_group(), 0
     if ranks.index:
-        _follow(ranks)
+        # torchrun signals every process. These must last until the first has ended its step.
+        with suppress(KeyboardInterrupt, SystemExit), deferred_signals():
+            _follow(ranks)
     else:
         status = command()
         ranks.told(None)
@@ -50,9 +52,6 @@ def invite(job: Job, ranks: Ranks) -> None:
 
 def _follow(ranks: Ranks) -> None:
     """Take each step that the first process announces, until it announces None."""
-    # torchrun signals every process. These must last until the first has ended its step.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
     files: dict[Path, bytes] | None = ranks.told(None)
     if files is None:
         return
