@@ -7,6 +7,7 @@ import attrs
 import sympy
 
 from pde_core.analysis.well_posed import check_well_posed
+from pde_core.eigen import read_modes
 from pde_core.errors import ProblemError, located, suggestion
 from pde_core.forms import Form
 from pde_core.geometry import Domain, places_for, read_domain
@@ -52,6 +53,20 @@ def make_problem(values: Mapping[str, Any] | None = None, /, **keys: Any) -> Pro
 
 
 def _problem(document: dict[str, Any], loader: Loader | None) -> Problem:
+    if "eigen" in document:
+        problem = read_modes(document, lambda plain: _stated(plain, loader))
+    else:
+        problem = _stated(document, loader)
+        check_well_posed(problem)
+    if problem.domain.parameters and problem.quantities:  # they are measured at one value of each
+        held = {name: repr(value) for name, value in middles(problem.domain).items()}
+        _problem(settled(document, held), loader)
+    else:
+        read_quantities(problem)
+    return problem
+
+
+def _stated(document: dict[str, Any], loader: Loader | None) -> Problem:
     definitions = document.get("definitions", {})
     ranges = {name: coordinate(name) for name in document.get("parameters", {})}
     constants = Scope(symbols=ranges, definitions=definitions)
@@ -115,14 +130,7 @@ def _problem(document: dict[str, Any], loader: Loader | None) -> Problem:
         scope=scope,
         complex_fields=complex_fields,
     )
-    problem = attrs.evolve(problem, forms=_forms(problem))
-    check_well_posed(problem)
-    if domain.parameters and problem.quantities:  # they are measured at one value of each
-        held = {name: repr(value) for name, value in middles(domain).items()}
-        _problem(settled(document, held), loader)
-    else:
-        read_quantities(problem)
-    return problem
+    return attrs.evolve(problem, forms=_forms(problem))
 
 
 def _forms(problem: Problem) -> frozenset[Form]:

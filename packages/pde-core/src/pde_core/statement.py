@@ -35,6 +35,18 @@ class Condition:
 
 
 @attrs.frozen(eq=False)
+class Eigen:
+    """What `[eigen]` asks for. The equations are linear in μ, a `power` of the eigenvalue λ."""
+
+    value: str
+    count: int
+    near: float
+    power: float
+    one: "Problem"
+    """That of a single mode, whose only unknown is μ."""
+
+
+@attrs.frozen(eq=False)
 class Problem:
     title: str
     fields: tuple[str, ...]
@@ -62,6 +74,8 @@ class Problem:
     """Those that it uses."""
     complex_fields: Mapping[str, tuple[str, str]] = attrs.field(factory=dict)
     """For each, its real and its imaginary part, which are among `fields`."""
+    eigen: Eigen | None = None
+    """With it, the fields are those of every mode in turn, and the unknowns their eigenvalues."""
 
     def forms_beyond(self, taken: Collection[Form]) -> list[Form]:
         """What a method that has a rule for `taken` must refuse."""

@@ -14,7 +14,7 @@ MAX_CHARACTERS = 200_000
 METHOD_TABLES = ("network", "correction", "training", "simulate", "hybrid")
 TABLES = (
     *("definitions", "domain", "shapes", "conditions", "exact", "unknowns", "data", "tables"),
-    *("parameters", "quantities", "random", "recipes", *METHOD_TABLES),
+    *("parameters", "quantities", "random", "eigen", "recipes", *METHOD_TABLES),
 )
 VALUES = ("title", "fields", "complex", "equations", "tolerance", "units")
 UNIT_SYSTEMS = ("SI", "as written")
