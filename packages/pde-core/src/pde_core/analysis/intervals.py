@@ -12,6 +12,7 @@ import numpy as np
 import sympy
 import torch
 
+from pde_core.language.shape_levels import Distance
 from pde_core.language.tables import Interpolated
 from pde_core.symbols import Exp, Where
 
@@ -81,6 +82,8 @@ def _applied(node: sympy.Expr, arguments: list[Interval]) -> Interval:
         return _branches(*arguments)
     if isinstance(node, Interpolated):
         return _tabulated(node, arguments)
+    if isinstance(node, Distance):
+        return _distant(node, arguments)
     match node.func:
         case sympy.Abs:
             return _size(first)
@@ -154,6 +157,14 @@ def _angle(y: Interval, x: Interval) -> Interval:
     low, high = _hull(*(np.arctan2(rise, run) for rise in y for run in x))
     on_cut = (x[0] < 0) & (y[0] < 0) & (y[1] >= 0)
     return np.where(on_cut, -math.pi, low), np.where(on_cut, math.pi, high)
+
+
+def _distant(distance: Distance, arguments: list[Interval]) -> Interval:
+    """A distance changes no faster than its point moves. Far off, it may be overstated by 20%."""
+    middles = (torch.tensor((low + high) / 2) for low, high in arguments)
+    value = distance.on_tensors(*middles).numpy()
+    reach = 1.2 * np.sqrt(sum((high - low) ** 2 for low, high in arguments)) / 2
+    return (value - reach, value + reach) if distance.along is None else (-1.0, 1.0)
 
 
 def _tabulated(table: Interpolated, arguments: list[Interval]) -> Interval:

@@ -31,12 +31,15 @@ class Body:
         shapes: Mapping[str, Shape],
         faces: Sequence[tuple[str, str, Face]],
         precision: float,
+        named: Mapping[str, Shape] | None = None,
     ) -> None:
         """`faces` holds (shape, piece, face). Of two that coincide, the earlier one counts.
 
         `precision` is the relative error of the shapes' coordinates.
         """
         self.region, self.shapes = region, shapes
+        self.named = named or shapes
+        """All the shapes of the file, also those that the region leaves out."""
         hull = region.hull(shapes)
         if (hull.low >= hull.high).any():
             raise ProblemError(_EMPTY)

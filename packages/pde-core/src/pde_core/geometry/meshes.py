@@ -11,6 +11,8 @@ from pde_core.geometry.shapes import CELLS, Box
 
 _CANDIDATES = 24
 _CHUNK = 8192
+_FAR, _FAR_SLACK = 3, 0.1
+"""From so many cells off, the distance to a cell's centre serves, and is sought to this share."""
 
 
 def area_vectors(facets: Floats) -> Floats:
@@ -62,11 +64,16 @@ class Mesh:
             along, target = np.sqrt(along), target + unit[:, 1:] * (corners[:, 2] - target)
         return corners[:, 0] + along[:, None] * (target - corners[:, 0]), self.normals[index]
 
+    @functools.cached_property
+    def _spacing(self) -> float:
+        """The longest side of a cell."""
+        edges = lengths(self.facets[:, 1] - self.facets[:, 0]).sum()
+        even = (self.measure / CELLS) ** (1 / (self.facets.shape[1] - 1))
+        return float(max(even, edges / (32 * CELLS)))
+
     def cells(self) -> tuple[Floats, Floats]:
         dimensions = self.facets.shape[1] - 1
-        sides = lengths(np.diff(self.facets, axis=1))
-        spacing = max((self.measure / CELLS) ** (1 / dimensions), sides[:, 0].sum() / (32 * CELLS))
-        cuts = np.ceil(sides / spacing).astype(np.intp)
+        cuts = np.ceil(lengths(np.diff(self.facets, axis=1)) / self._spacing).astype(np.intp)
         facet, step = runs(cuts.prod(axis=1))
         across, along = np.divmod(step, cuts[facet, 0])
         start, end = (((along + shift) / cuts[facet, 0]) ** dimensions for shift in (0, 1))
@@ -90,6 +97,16 @@ class Mesh:
         low, width = self.cells()
         centres = low + width / 2
         return KDTree(self.at(centres)[0]), choose(self._breaks, centres[:, 0])[0]
+
+    def gaps(self, points: Floats) -> tuple[Floats, Floats]:
+        """The distances of `points`, to 20% where they are far, and the nearest facets' normals."""
+        tree, owners = self._landmarks
+        gaps, cells = tree.query(np.nan_to_num(points), eps=_FAR_SLACK)
+        normals, near = self.normals[owners[cells]], gaps < _FAR * self._spacing
+        if near.any():
+            feet, normals[near] = self.nearest(points[near])
+            gaps[near] = lengths(points[near] - feet)
+        return gaps, normals
 
     def nearest(self, points: Floats) -> tuple[Floats, Floats]:
         if len(points) > _CHUNK:

@@ -88,7 +88,7 @@ def uncovered(domain: Domain, places: Sequence[Place]) -> Place | None:
 
 def tests_in(key: str) -> list[tuple[str, str]]:
     """Each name in `key` that a `where` covers, with the text of that test."""
-    return [(name, text) for name, text in _tested(key) if text is not None]
+    return [(name, text) for name, text in tested(key) if text is not None]
 
 
 def _with_cuts(domain: Domain, keys: Sequence[str], predicate: Predicate) -> Domain:
@@ -118,15 +118,15 @@ def _place(key: str, domain: Domain, claims: Sequence[_Claim]) -> Place:
 
 def _claims(key: str, domain: Domain, predicate: Predicate) -> list[_Claim]:
     claims: list[_Claim] = []
-    for name, text in _tested(key):
+    for name, text in tested(key):
         named = _named(name, domain)
         mask = None if text is None else _on_arrays(predicate.test(text))
         claims += [(piece, _both(own, mask)) for piece, own in named]
     return claims
 
 
-def _tested(key: str) -> list[tuple[str, str | None]]:
-    """A `where` applies to the names before it, back to the previous `where`."""
+def tested(key: str) -> list[tuple[str, str | None]]:
+    """Each name with its test. A `where` applies to the names before it, back to the last."""
     found, text = [], None
     for name, *test in reversed(_items(key)):
         text = test[0] if test else text

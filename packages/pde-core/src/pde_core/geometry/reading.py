@@ -54,9 +54,6 @@ def read_domain(
         raise ProblemError(
             "domain: is empty; give an interval such as `x = [0, 1]` or `t = [0, 1]`"
         )
-    if shapes and "region" not in domain:
-        example = f"box - {next(iter(shapes))}"
-        raise ProblemError(f'shapes: need a region in [domain], such as `region = "{example}"`')
 
     solids: dict[str, Shape] = {}
     if space or "region" not in domain:
@@ -76,7 +73,7 @@ def read_domain(
     with located("domain.region"):
         region = parse_region(domain.get("region", "box"), solids)
     used = {name for name, _ in region.uses()}
-    solids = {name: shape for name, shape in solids.items() if name in used}
+    named, solids = solids, {name: shape for name, shape in solids.items() if name in used}
     faces: list[tuple[str, str, Face]] = []
     for name, shape in solids.items():
         sides = (side for side in _SIDES if side[0] in space)
@@ -95,7 +92,7 @@ def read_domain(
     # STL files hold single precision.
     single = any("stl" in shapes.get(name, ()) for name in solids)
     with located("domain.region"):
-        body = Body(region, solids, faces, 2e-7 if single else 1e-15)
+        body = Body(region, solids, faces, 2e-7 if single else 1e-15, named)
 
     with located("domain.periodic"):
         known = {names[axis]: axis for axis in space}

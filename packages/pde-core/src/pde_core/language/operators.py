@@ -6,6 +6,7 @@ import attrs
 import sympy
 
 from pde_core.errors import ProblemError
+from pde_core.inner import Jump
 from pde_core.language import algebra
 from pde_core.language.algebra import Value
 from pde_core.symbols import SPACE, Where, coordinate, differentiate, normal, partials
@@ -23,8 +24,14 @@ class Slope(sympy.Function):  # type: ignore[misc]
 
 def expanded(written: sympy.Expr) -> sympy.Expr:
     return written.xreplace(
-        {s: _derivative(s.args[0], s.args[1].name) for s in written.atoms(Slope)}
+        {s: _derivative(expanded(s.args[0]), s.args[1].name) for s in written.atoms(Slope)}
     )
+
+
+def stays_nested(inner: sympy.Expr, derivative: sympy.Expr) -> bool:
+    """Whether the slopes in `inner` are kept under another, as the moment of a stepped beam is."""
+    high = any(len(symbol.axes.rstrip("t")) > 2 for symbol in partials(derivative))
+    return high and any(interfaces(slope.args[0]) for slope in inner.atoms(Slope))
 
 
 def jumping_flux(written: sympy.Expr) -> dict[str, sympy.Expr]:
@@ -62,7 +69,9 @@ class Operators:
             inner = expanded(written)
             result = _derivative(inner, axis)
             plain = axis == "t" or inner.is_Symbol or not partials(inner)
-            return result if plain or result == 0 else Slope(inner, coordinate(axis))
+            if plain or result == 0:
+                return result
+            return Slope(written if stays_nested(written, result) else inner, coordinate(axis))
 
         return algebra.each(derivative, value)
 
@@ -92,6 +101,8 @@ class Operators:
 
 @functools.lru_cache(maxsize=256)
 def _derivative(expression: sympy.Expr, axis: str) -> sympy.Expr:
+    if expression.has(Jump):
+        raise ProblemError("differentiate inside jump(...), as in jump(u_t)")
     if algebra.size(expression) > MAX_DIFFERENTIATED_TERMS:
         raise ProblemError(f"cannot differentiate more than {MAX_DIFFERENTIATED_TERMS} terms")
     result = differentiate(expression, axis)
