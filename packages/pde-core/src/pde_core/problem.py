@@ -26,6 +26,7 @@ from pde_core.language.measurements import read_measurements, read_points
 from pde_core.language.operators import expanded
 from pde_core.language.predicates import WhereTests
 from pde_core.language.quantities import read_quantities
+from pde_core.language.shown import read_shown
 from pde_core.language.syntax import is_name, part_names
 from pde_core.language.tables import read_table
 from pde_core.loading import Loader
@@ -63,6 +64,7 @@ def _problem(document: dict[str, Any], loader: Loader | None) -> Problem:
         _problem(settled(document, held), loader)
     else:
         read_quantities(problem)
+    read_shown(problem)
     return problem
 
 

@@ -10,6 +10,7 @@ from pde_core.formulas import evaluate
 from pde_core.geometry import Place, Stream, uncovered
 from pde_core.language.notation import as_text
 from pde_core.language.quantities import read_quantities
+from pde_core.language.shown import read_shown
 from pde_core.language.tables import Interpolated
 from pde_core.running import Solution
 from pde_core.statement import Problem
@@ -63,7 +64,10 @@ def _uses(problem: Problem) -> Iterator[tuple[sympy.Expr, Place | None, Mapping[
         yield condition.residual, condition.place, {}
     for quantity in read_quantities(problem).values():
         if quantity.kind != "derived":
-            yield quantity.expression, quantity.over, quantity.at
+            at = {a: v for a, v in quantity.at.items() if a != "t" or not quantity.history}
+            yield quantity.expression, quantity.over, at
+    for expression in read_shown(problem).expressions.values():
+        yield expression, None, {}
 
 
 def _calls(expression: sympy.Expr, in_use: sympy.Expr) -> Iterator[tuple[Interpolated, sympy.Expr]]:
