@@ -9,6 +9,8 @@ class Form(enum.StrEnum):
     INNER_PLACE = "conditions inside the domain"
     JUMP = "jump(...)"
     DELTA = "delta(...)"
+    NESTED_JUMP = "a coefficient that jumps under two derivatives"
+    FACETED_INSIDE = "inside(...) of a solid, or of a polygon that is concave or has over 8 sides"
     INTEGRAL = "integral(...) in an equation or a condition"
     CONSTRAINTS = "constraints"
     EIGEN = "[eigen]"

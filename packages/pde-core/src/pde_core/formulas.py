@@ -11,6 +11,7 @@ from torch import Tensor
 
 from pde_core.errors import ProblemError
 from pde_core.language.algebra import SMOOTH
+from pde_core.language.shape_levels import Distance
 from pde_core.language.tables import Interpolated
 from pde_core.running import Solution, variables_of
 from pde_core.symbols import Exp, Where, coordinate, label, normal, partials
@@ -79,7 +80,7 @@ class Formulas:
             action, operands = functools.partial(_power, float(node.exp)), (node.base,)
         elif node.is_Mul and node.args[0] == -1:
             action, operands = operator.neg, (sympy.Mul(*node.args[1:]),)
-        elif isinstance(node, Interpolated):
+        elif isinstance(node, Interpolated | Distance):
             action = node.on_tensors
         elif node.func in _FUNCTIONS:
             action = _FUNCTIONS[node.func]

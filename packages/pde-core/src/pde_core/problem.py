@@ -22,6 +22,8 @@ from pde_core.language.document import (
 )
 from pde_core.language.draws import read_draw
 from pde_core.language.expressions import Scope
+from pde_core.language.inner_forms import with_inner
+from pde_core.language.inner_places import split_keys
 from pde_core.language.measurements import read_measurements, read_points
 from pde_core.language.operators import expanded
 from pde_core.language.predicates import WhereTests
@@ -100,13 +102,14 @@ def _stated(document: dict[str, Any], loader: Loader | None) -> Problem:
         series,
         names=domain.names,
         imaginary=bool(complex_fields),
+        shapes=domain.body.named,
     )
     symbols |= _entries(document, "tables", lambda name, file: _table(name, file, scope, loader))
     scope.check_definitions()
     with located("tolerance"):
         if (tolerance := scope.number(document.get("tolerance", 1e-2))) <= 0:
             raise ProblemError("must be above 0")
-    conditions = dict(document.get("conditions", {}))
+    conditions, inner = split_keys(document.get("conditions", {}), domain, scope)
     with located("conditions.initial"):
         if "initial" in conditions:
             _refuse_other_times(domain)
@@ -132,7 +135,8 @@ def _stated(document: dict[str, Any], loader: Loader | None) -> Problem:
         scope=scope,
         complex_fields=complex_fields,
     )
-    return attrs.evolve(problem, forms=_forms(problem))
+    problem = attrs.evolve(problem, forms=_forms(problem))
+    return with_inner(problem, {key: _texts(inner[key], f"conditions.{key}") for key in inner})
 
 
 def _forms(problem: Problem) -> frozenset[Form]:

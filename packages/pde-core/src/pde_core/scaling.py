@@ -6,7 +6,7 @@ numbers whichever the user chose.
 
 import functools
 import statistics
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import attrs
@@ -18,12 +18,14 @@ from torch import Tensor
 from pde_core.analysis.crowding import Crowding
 from pde_core.analysis.features import find_features
 from pde_core.analysis.given import typical_variables
+from pde_core.analysis.intervals import enclosure
 from pde_core.formulas import Formulas, located_values
 from pde_core.geometry import Place, Stream
+from pde_core.inner import Jump
 from pde_core.language.operators import jumping_flux
 from pde_core.statement import Problem
 from pde_core.structure import principal_part
-from pde_core.symbols import Partial, partial, partials
+from pde_core.symbols import Partial, coordinate, partial, partials
 
 _SAMPLES, _CROWDED_SAMPLES = 256, 4096
 _ROUND_OFF = 1e-13  # a spread or an imbalance under this share of its terms is none
@@ -127,9 +129,11 @@ def find_scales(problem: Problem, seed: int = 0) -> Scales:
     inside = Probe(problem, None, crowding)
     relations = [(inside, equation.residual) for equation in problem.equations]
     relations += [(Probe(problem, c.place, crowding), c.residual) for c in problem.conditions]
+    relations += [(inside, c.residual) for c in problem.inner if not c.residual.has(Jump)]
     levels = _levels(inside, relations[len(problem.equations) :], scales)
     offsets = {f: statistics.fmean(mean for mean, _ in pulls) for f, pulls in levels.items()}
     scales = attrs.evolve(scales, offsets={**scales.offsets, **offsets, **problem.unknown_fields})
+    relations += [(inside, residual) for residual in _concentrated(problem, scales)]
     sizes = {field: abs(guess) / 2 for field, guess in problem.unknown_fields.items() if guess}
     for field, pulls in levels.items():
         spread = float(torch.cat([values for _, values in pulls]).sub(offsets[field]).abs().max())
@@ -166,6 +170,22 @@ def find_scales(problem: Problem, seed: int = 0) -> Scales:
             sizes[field] = max(sizes[field], _ROUGH * level)
             scales = attrs.evolve(scales, offsets={**scales.offsets, field: level})
     return scales
+
+
+def _concentrated(problem: Problem, scales: Scales) -> Iterator[sympy.Expr]:
+    """Relations that drive the fields as the jumps do, and as the sources would if spread out."""
+    levels = {partial(field): sympy.Float(level) for field, level in scales.offsets.items()}
+    for residual in (each.residual for each in problem.inner if each.residual.has(Jump)):
+        rest = {symbol: levels.get(symbol, sympy.S.Zero) for symbol in partials(residual)}
+        yield residual.xreplace(
+            {j: j.args[0] - j.args[0].xreplace(rest) for j in residual.atoms(Jump)}
+        )
+    ranges = {coordinate(axis): ends for axis, ends in problem.domain.bounds.items()}
+    for source in problem.sources:
+        crossed = [*map(coordinate, source.place.at)] or [source.place.level]
+        extent = np.prod([np.ptp(enclosure(level, ranges)) for level in crossed])
+        spread = source.strength / float(extent) ** (1 + source.order)
+        yield problem.equations[source.equation].residual + spread
 
 
 def _flatness(problem: Problem, scales: Scales) -> dict[str, sympy.Expr]:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from pde_core.forms import Form
 from pde_core.geometry import Domain, Place
+from pde_core.inner import InnerCondition, Source, one_sided, without_plain_jumps
 from pde_core.language.draws import Draw
 from pde_core.language.expressions import Scope
 from pde_core.language.measurements import Measurements
@@ -72,6 +73,10 @@ class Problem:
     scope: Scope
     forms: frozenset[Form] = frozenset()
     """Those that it uses."""
+    inner: tuple[InnerCondition, ...] = ()
+    """The conditions at places inside the domain, which `conditions` leaves out."""
+    sources: tuple[Source, ...] = ()
+    """The terms with a `delta`, which `equations` leave out."""
     complex_fields: Mapping[str, tuple[str, str]] = attrs.field(factory=dict)
     """For each, its real and its imaginary part, which are among `fields`."""
     eigen: Eigen | None = None
@@ -87,8 +92,10 @@ class Problem:
 
     @property
     def residuals(self) -> list[sympy.Expr]:
-        """Of the equations, and then of the conditions."""
-        return [e.residual for e in self.equations] + [c.residual for c in self.conditions]
+        """Of the equations, and then of the conditions and the sources."""
+        outer = [e.residual for e in self.equations] + [c.residual for c in self.conditions]
+        inner = [one_sided(condition.residual) for condition in self.inner]
+        return outer + inner + [source.strength for source in self.sources]
 
     @functools.cached_property
     def flow(self) -> Flow | None:
@@ -97,7 +104,10 @@ class Problem:
     @functools.cached_property
     def floating_fields(self) -> tuple[str, ...]:
         """Those that only appear differentiated in space, so that nothing fixes their level."""
-        anchored = {s.field for s in partials(*self.residuals) if not s.axes.strip("t")}
+        stated = [each.residual for each in (*self.equations, *self.conditions)]
+        stated += [without_plain_jumps(condition.residual) for condition in self.inner]
+        stated += [source.strength for source in self.sources]
+        anchored = {s.field for s in partials(*stated) if not s.axes.strip("t")}
         anchored |= {measured.field for measured in self.data}
         return tuple(field for field in self.fields if field not in anchored)
 

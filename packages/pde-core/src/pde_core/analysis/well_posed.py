@@ -10,6 +10,7 @@ from pde_core.analysis.given import typical_variables
 from pde_core.errors import ProblemError
 from pde_core.formulas import Formulas, located_values
 from pde_core.geometry import Stream, uncovered
+from pde_core.inner import Jump
 from pde_core.language.operators import Slope, expanded
 from pde_core.statement import Equation, Problem
 from pde_core.structure import principal_part, space_order, time_orders
@@ -81,7 +82,8 @@ def _check_initial(problem: Problem) -> None:
     if "t" in problem.domain.periodic:
         return
     covered: Counter[tuple[str, int]] = Counter()
-    mixed = 0
+    # A state at another moment can stand in for any part of the start.
+    mixed = sum("t" in each.place.at and not each.residual.has(Jump) for each in problem.inner)
     for condition in (c for c in problem.conditions if c.place.initial):
         named = {(s.field, s.axes.count("t")) for s in partials(condition.residual)}
         mixed += len(named) > 1
@@ -135,11 +137,12 @@ def _check_walls(problem: Problem) -> None:
     points = walls.sample(_SAMPLES, Stream(0, 0))[0]
     needed = sum(_wall_conditions(problem, e, points) for e in problem.equations)
     sloped = any(space_order(equation.residual) for equation in problem.equations)
-    if sloped and not (domain.timed or conditions or domain.periodic):
+    if sloped and not (domain.timed or conditions or problem.inner or domain.periodic):
         raise ProblemError("conditions: there are none; add some, such as boundary = ...")
     if len(domain.space) == 1 and not domain.timed:  # an ODE may have all conditions at one end
         ends = [piece in walls.pieces for c in conditions for piece in c.place.pieces]
         count = sum(ends) + max(ends.count(False) - needed, 0)  # an axis needs its own for symmetry
+        count += sum(not each.residual.has(Jump) for each in problem.inner)
         if count < needed * len(walls.pieces):
             sides = " or ".join(map(domain.pieces_text, walls.pieces))
             raise ProblemError(

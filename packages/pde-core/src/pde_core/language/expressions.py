@@ -12,16 +12,19 @@ import sympy
 
 from pde_core.axes import Names, readings
 from pde_core.errors import ProblemError, located, suggestion
+from pde_core.geometry.shapes import Shape
+from pde_core.inner import delta, jump
 from pde_core.language import algebra, complex_numbers
 from pde_core.language.algebra import BINARY_FUNCTIONS, Value, checked, scalar
 from pde_core.language.complex_numbers import UNIT, linearly, tidied
 from pde_core.language.operators import MAX_ORDER, Operators, expanded
+from pde_core.language.shape_levels import inside
 from pde_core.language.syntax import Tree, parse_tree, part_names
 from pde_core.symbols import AXES, SPACE, USUAL_SPACE, Where, coordinate, normal
 
 FUNCTIONS = algebra.FUNCTIONS | complex_numbers.FUNCTIONS
 _CONSTANTS = {"pi": math.pi, "π": math.pi, "e": math.e}
-_OPERATORS = ("lap", "grad", "div", "dot", "diff", "where", "sum")
+_OPERATORS = ("lap", "grad", "div", "dot", "diff", "where", "inside", "jump", "delta", "sum")
 
 
 @attrs.define
@@ -41,6 +44,7 @@ class Scope:
     """Those of `coordinates`, where the file has its own."""
     imaginary: bool = False
     """Whether `i` is the imaginary unit."""
+    shapes: Mapping[str, Shape] = attrs.field(factory=dict)
     _resolved: dict[tuple[str, int | None], Value] = attrs.field(factory=dict, init=False)
     _resolving: list[str] = attrs.field(factory=list, init=False)
     _term: int | None = attrs.field(default=None, init=False)
@@ -245,7 +249,17 @@ class Scope:
                     strict = isinstance(order, ast.Gt | ast.Lt)
                     a = checked(Where(checked(level), *((a, b) if strict else (b, a))))
                 return a
-        raise ProblemError("a test compares with <, <=, > or >=, joined by 'and' or 'or'")
+            case ast.Call(func=ast.Name(id=key), args=[ast.Name(id=shape)]):
+                if tree.leaves[key] == "inside":
+                    return checked(self._inside(str(tree.leaves[shape]), a, b))
+        raise ProblemError(
+            "a test is inside(shape), or compares with <, <=, > or >=; 'and' and 'or' join tests"
+        )
+
+    def _inside(self, name: str, a: sympy.Expr, b: sympy.Expr) -> sympy.Expr:
+        if name not in self.shapes:
+            raise ProblemError(f"[shapes] has no '{name}'. {suggestion(name, self.shapes)}")
+        return inside(self.shapes[name], self.operators.space, a, b)
 
     def _call(self, name: str, nodes: list[ast.expr], tree: Tree) -> Value:
         match name, nodes:
@@ -255,6 +269,13 @@ class Scope:
             case "diff", [node, *axes] if axes and all(isinstance(a, ast.Name) for a in axes):
                 names = (str(tree.leaves[a.id]) for a in axes if isinstance(a, ast.Name))
                 return functools.reduce(self._diff, names, self._value(node, tree))
+            case "inside" | "jump" | "delta", _ if name in (*self.symbols, *self.definitions):
+                raise ProblemError(
+                    f"the file defines '{name}', so it is no function. Write products with '*',"
+                    " or give it another name."
+                )
+            case "inside", [ast.Name(id=shape)]:
+                return self._inside(str(tree.leaves[shape]), sympy.S.One, sympy.S.Zero)
             case "sum", [node] if self.series:
                 return self._sum(node, tree)
         if name not in (known := [*FUNCTIONS, *BINARY_FUNCTIONS, *_OPERATORS]):
@@ -264,6 +285,10 @@ class Scope:
         match name, [self._value(node, tree) for node in nodes]:
             case "lap" | "grad" | "div", [value]:
                 return linearly(getattr(self.operators, name), value)
+            case "jump", [value]:
+                return linearly(functools.partial(algebra.each, jump), value)
+            case "delta", [value]:
+                return delta(scalar(value))
             case "dot", [a, b]:
                 return algebra.dot(a, b)
             case "re" | "im" | "conj", [value]:
@@ -278,7 +303,8 @@ class Scope:
                     )
         raise ProblemError(
             f"wrong arguments for {name}. The forms are sin(a), atan2(a, b), min(a, b), dot(a, b),"
-            " diff(a, x), where(x < 1, a, b), and sum(a) over the counted values of [random]"
+            " diff(a, x), where(x < 1, a, b), inside(shape), jump(a), delta(x - 1), and sum(a)"
+            " over the counted values of [random]"
         )
 
     def _sum(self, node: ast.expr, tree: Tree) -> Value:
