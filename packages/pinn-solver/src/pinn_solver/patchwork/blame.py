@@ -1,5 +1,8 @@
 """Where more boxes would help: a fit's residuals say in which box, its weights along which axis."""
 
+import copy
+import math
+
 import numpy as np
 
 from pde_core.geometry.arrays import Flags, Floats
@@ -32,6 +35,13 @@ class Blame:
         energies = weights.square().sum(1).nan_to_num(0, 0).cpu().numpy() + 1e-60
         self._multiples = multiples[top]
         self._parts = self.errors[:, None] * energies / energies.sum(axis=1, keepdims=True)
+
+    def __add__(self, other: "Blame") -> "Blame":
+        """That of two fits on one model."""
+        both = copy.copy(self)
+        both.errors, both._parts = self.errors + other.errors, self._parts + other._parts
+        both.total = math.hypot(self.total, other.total)
+        return both
 
     def along(self, stretch: Floats | float = 1.0) -> Floats:
         """`(N, d)`: the errors by axis, were the boxes stretched by these factors `(d,)`."""
