@@ -117,7 +117,10 @@ def find_source(name: str) -> Source:
                 # One character over the limit is enough for the refusal.
                 return Source(file.read(MAX_CHARACTERS + 1), directory=path.parent)
         except UnicodeDecodeError:
-            raise ProblemError("this is not UTF-8 text. Save the file as UTF-8.") from None
+            raise ProblemError(
+                "this is not UTF-8 text. Save the file as UTF-8. PowerShell's `>` writes UTF-16,"
+                " so copy an example with `corrix examples NAME --out FILE`."
+            ) from None
 
 
 def _renamed(value: Any, names: Mapping[str, str]) -> Any:
