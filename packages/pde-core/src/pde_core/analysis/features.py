@@ -24,6 +24,7 @@ from pde_core.analysis.layers import sudden_pieces, transports
 from pde_core.analysis.locating import locate
 from pde_core.geometry import Domain
 from pde_core.geometry.naming import tests_in
+from pde_core.inner import one_sided
 from pde_core.language.operators import Slope
 from pde_core.language.quantities import quantity_times
 from pde_core.statement import Problem
@@ -65,6 +66,15 @@ def with_expressions(
     return {axis: own.including(spans=_between_edges(own)) for axis, own in found.items()}
 
 
+def inner_expressions(problem: Problem) -> list[sympy.Expr]:
+    """What is given at inner places and by sources, and steps where those lie."""
+    found = [one_sided(condition.residual) for condition in problem.inner]
+    found += [source.strength for source in problem.sources]
+    places = [each.place for each in problem.inner] + [each.place for each in problem.sources]
+    steps = (Where(place.level, 1, 0) for place in places if place.level is not None)
+    return [*found, *steps, *(place.part for place in places)]
+
+
 def place_tests(problem: Problem, key: str) -> list[tuple[str, sympy.Expr]]:
     """Each piece that `key` may name in part, with the indicator of that part."""
     pieces = problem.domain.pieces
@@ -80,11 +90,14 @@ def _features(problem: Problem, variables: tuple[tuple[sympy.Symbol, float], ...
     domain, numbers = problem.domain, {symbol: sympy.Float(value) for symbol, value in variables}
     blank = {a: AxisFeatures(*domain.bounds[a]) for a in AXES if a in domain.bounds}
     written = [equation.written for equation in problem.equations]
+    written += inner_expressions(problem)
     inside = [each.xreplace(numbers) for each in (*written, *_resistances(problem))]
     on_walls: dict[str, list[sympy.Expr]] = {}
     for piece, expression in _on_pieces(problem):
         on_walls.setdefault(piece, []).append(on_piece(expression.xreplace(numbers), domain, piece))
     found = with_expressions(blank, domain, itertools.chain(inside, *on_walls.values()))
+    points = [source.place.at for source in problem.sources if source.place.level is None]
+    found = {a: own.including([at[a] for at in points if a in at]) for a, own in found.items()}
     layers = [*_singular(problem, found, blank, on_walls), *_thin(problem, found, dict(variables))]
     return {
         axis: own.including(layers=(span for along, span in layers if along == axis))

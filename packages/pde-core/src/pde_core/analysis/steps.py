@@ -14,7 +14,8 @@ from torch import Tensor
 
 from pde_core.formulas import Formulas, located_values
 from pde_core.geometry import Place, Stream
-from pde_core.language.operators import Slope, expanded
+from pde_core.inner import Delta
+from pde_core.language.operators import Slope, expanded, stays_nested
 from pde_core.statement import Problem
 from pde_core.symbols import AXES, Where, coordinate, differentiate, partials, variable
 
@@ -45,11 +46,14 @@ def lost_steps(
 ) -> Iterator[Step]:
     """Those of an expression from a `verbatim` scope, at `place` or else inside the domain.
 
-    The outermost derivative of a flux is kept as a `Slope`, and so loses nothing.
+    The outermost derivative of a flux is kept as a `Slope`, and so loses nothing. Nor does one
+    that stays nested in it.
     """
     lost: dict[Slope, sympy.Expr] = {}
+    verbatim = verbatim.xreplace(dict.fromkeys(verbatim.atoms(Delta), sympy.S.Zero))
     for slope in _outermost_slopes(verbatim):
-        yield from lost_steps(problem, slope.args[0], place, outermost=False)
+        nested = outermost and place is None and stays_nested(slope.args[0], _worked_out(slope))
+        yield from lost_steps(problem, slope.args[0], place, nested)
         inner, axis = _worked_out(slope.args[0]), slope.args[1].name
         if not (outermost and isinstance(problem.scope.operators.diff(inner, axis), Slope)):
             lost[slope] = inner
