@@ -15,10 +15,13 @@ from .geometry import Stream as Stream
 from .problem import make_problem as make_problem
 from .problem import read_problem as read_problem
 from .ranks import Ranks as Ranks
+from .reversal import reversed_in_time as reversed_in_time
+from .reversal import runs_backwards as runs_backwards
 from .running import Assessment as Assessment
 from .running import Companion as Companion
 from .running import Run as Run
 from .running import Solution as Solution
+from .runtime.mirrors import ReversedRun as ReversedRun
 from .scaling import Probe as Probe
 from .scaling import Scales as Scales
 from .scaling import find_scales as find_scales

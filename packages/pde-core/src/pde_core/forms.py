@@ -15,4 +15,5 @@ class Form(enum.StrEnum):
     CONSTRAINTS = "constraints"
     EIGEN = "[eigen]"
     BOTH_ENDS = "conditions at both the first and the last time"
+    FINAL = "conditions at the last time"
     MANY_DIMENSIONS = "more than three space dimensions"

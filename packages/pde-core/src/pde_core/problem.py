@@ -32,6 +32,7 @@ from pde_core.language.shown import read_shown
 from pde_core.language.syntax import is_name, part_names
 from pde_core.language.tables import read_table
 from pde_core.loading import Loader
+from pde_core.reversal import reversed_in_time, runs_backwards, with_final_forms
 from pde_core.runtime.parameters import middles
 from pde_core.statement import Condition, Equation, Problem
 from pde_core.symbols import AXES, SPACE, coordinate, label, normal, partial, partials, variable
@@ -60,7 +61,7 @@ def _problem(document: dict[str, Any], loader: Loader | None) -> Problem:
         problem = read_modes(document, lambda plain: _stated(plain, loader))
     else:
         problem = _stated(document, loader)
-        check_well_posed(problem)
+        check_well_posed(reversed_in_time(problem) if runs_backwards(problem) else problem)
     if problem.domain.parameters and problem.quantities:  # they are measured at one value of each
         held = {name: repr(value) for name, value in middles(problem.domain).items()}
         _problem(settled(document, held), loader)
@@ -136,7 +137,8 @@ def _stated(document: dict[str, Any], loader: Loader | None) -> Problem:
         complex_fields=complex_fields,
     )
     problem = attrs.evolve(problem, forms=_forms(problem))
-    return with_inner(problem, {key: _texts(inner[key], f"conditions.{key}") for key in inner})
+    problem = with_inner(problem, {key: _texts(inner[key], f"conditions.{key}") for key in inner})
+    return with_final_forms(problem)
 
 
 def _forms(problem: Problem) -> frozenset[Form]:

@@ -24,6 +24,8 @@ def started_from(
     """`overrides`, with those that make the start. Their table joins the files of `source`."""
     document = read_document(source.text, overrides)
     rates = ("", "t", "tt", "ttt") if "t" in document.get("domain", {}) else ("",)
+    if "final" in document.get("conditions", {}):
+        raise ProblemError("--start: this problem has a `final` state, and takes no start")
     fields = listed_fields(document)
     # The file may have no start of its own, and cannot be read without one.
     any_start = [f"{partial(field, rate).label} = 0" for field in fields for rate in rates]

@@ -12,6 +12,7 @@ from pde_core.formulas import Formulas, located_values
 from pde_core.geometry import Stream, uncovered
 from pde_core.inner import Jump
 from pde_core.language.operators import Slope, expanded
+from pde_core.runtime.mirrors import mirrored_points
 from pde_core.statement import Equation, Problem
 from pde_core.structure import principal_part, space_order, time_orders
 from pde_core.symbols import Where, partial, partials, variable
@@ -26,6 +27,8 @@ def check_well_posed(problem: Problem) -> None:
     if not problem.data:  # measurements can stand in for any condition
         _check_initial(problem)
         _check_walls(problem)
+    if problem.scope.backwards:
+        _check_direction(problem)
 
 
 def _check_fields(problem: Problem) -> None:
@@ -74,7 +77,9 @@ def _check_finite(problem: Problem) -> None:
     for key, expression, (points, normals) in cases:
         parts = _trials(problem, _known_parts(expression) or [sympy.S.Zero], points, normals)
         if not (finite := parts.isfinite().all(0)[0]).all():
-            where = problem.domain.point_text(points[~finite][0].tolist())
+            point = points[~finite][0]
+            point = mirrored_points(point) if problem.scope.backwards else point
+            where = problem.domain.point_text(point.tolist())
             raise ProblemError(f"{key} is NaN or infinite at {where}")
 
 
@@ -98,10 +103,28 @@ def _check_initial(problem: Problem) -> None:
             for n in (n for n in range(order) if covered[field, n] < 97 and not mixed):
                 label = partial(field, "t" * n).label
                 part = " on part of the domain" if covered[field, n] else ""
+                start = "final" if problem.scope.backwards else "initial"
                 raise ProblemError(
-                    f"conditions.initial: a condition on {label} is missing{part};"
+                    f"conditions.{start}: a condition on {label} is missing{part};"
                     f' add "{label} = ..."'
                 )
+
+
+def _check_direction(problem: Problem) -> None:
+    """Diffusion cannot be undone. This is for a problem that has been reversed in time."""
+    points = problem.domain.interior(_SAMPLES, Stream(0, 0))
+    for equation in (each for each in problem.equations if space_order(each.residual) == 2):
+        (field, order), *others = time_orders([equation.residual]).items()
+        if others or order != 1:
+            continue
+        rate = equation.residual.diff(partial(field, "t"))
+        signs = [rate * equation.residual.diff(partial(field, 2 * a)) for a in problem.domain.space]
+        if (_trials(problem, signs, points) > 0).flatten(1).all(1).any():
+            raise ProblemError(
+                f"conditions.final: in {equation.text!r}, {field} diffuses forwards in time, so its"
+                " final state does not determine the earlier ones. Check the signs, give `initial`,"
+                " or give the final state as [data]."
+            )
 
 
 def _wall_conditions(problem: Problem, equation: Equation, points: Tensor) -> int:

@@ -44,6 +44,8 @@ class Scope:
     """Those of `coordinates`, where the file has its own."""
     imaginary: bool = False
     """Whether `i` is the imaginary unit."""
+    backwards: bool = False
+    """Whether the code's time is the negative of the file's."""
     shapes: Mapping[str, Shape] = attrs.field(factory=dict)
     _resolved: dict[tuple[str, int | None], Value] = attrs.field(factory=dict, init=False)
     _resolving: list[str] = attrs.field(factory=list, init=False)
@@ -66,6 +68,10 @@ class Scope:
         if self.axes[name] not in AXES:
             raise ProblemError(f"'{name}' is a parameter, and no axis")
         return self.axes[name]
+
+    def value(self, text: str) -> Value:
+        """A scalar or a vector, real or complex, with its `Slope`s."""
+        return self._define(text)
 
     def written(self, text: str) -> sympy.Expr:
         """With its `Slope`s."""
@@ -131,7 +137,7 @@ class Scope:
         if (value := self._own(name)) is not None:
             return value
         if name in self.axes:
-            return coordinate(self.axes[name])
+            return self._way(name) * coordinate(self.axes[name])
         if name in _CONSTANTS:
             return algebra.number(_CONSTANTS[name])
         if name == "i" and self.imaginary:
@@ -214,7 +220,11 @@ class Scope:
             raise ProblemError(f"cannot differentiate along '{name}': [domain] has no such axis")
         if self.axes[name] not in AXES:
             raise ProblemError(f"cannot differentiate along the parameter '{name}'")
-        return linearly(lambda part: self.operators.diff(part, self.axes[name]), value)
+        slope = linearly(lambda part: self.operators.diff(part, self.axes[name]), value)
+        return algebra.multiply(self._way(name), slope)
+
+    def _way(self, name: str) -> sympy.Expr:
+        return sympy.Integer(-1 if self.backwards and name == "t" else 1)
 
     def _value(self, node: ast.expr, tree: Tree) -> Value:
         match node:
