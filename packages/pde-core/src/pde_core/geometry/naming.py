@@ -152,8 +152,12 @@ def _named(name: str, domain: Domain) -> list[_Claim]:
         raise ProblemError("the domain has no time; add `t = [0, 1]` to it, or remove `initial`")
     written = {domain.pieces_text(side): side for side in sides}
     if name not in ("initial", "boundary", *written, *shapes):
-        known = [*(["initial"] if domain.timed else []), "boundary", *written, *shapes]
-        hint = "The start is `initial`." if name == "t_min" else suggestion(name, known)
+        known = [*(["initial", "final"] if domain.timed else []), "boundary", *written, *shapes]
+        hint = (
+            "The ends of time are `initial` and `final`."
+            if name in ("t_min", "t_max")
+            else suggestion(name, known)
+        )
         raise ProblemError(f"there is no place '{name[:40]}'. {hint}")
     name = written.get(name, name)
     if name == "box":

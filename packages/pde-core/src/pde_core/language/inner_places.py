@@ -1,4 +1,4 @@
-"""The keys of `[conditions]` that name places inside the domain: "at x = 0.5", and shapes."""
+"""The keys of `[conditions]` that name places inside the domain: "at x = 0.5", `final`, shapes."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -50,7 +50,9 @@ def split_keys(
 def is_inner(name: str, domain: Domain) -> bool:
     """Whether it has the form of such a place. A shape that has walls stands for those."""
     shapes = domain.body.named
-    return bool(_AT.match(name) or (name in shapes and name != "box" and not domain.patches(name)))
+    if name in shapes:
+        return name != "box" and not domain.patches(name)
+    return name == "final" or bool(_AT.match(name))
 
 
 def _joined(*entries: Any) -> Any:
@@ -82,8 +84,12 @@ def read_inner(key: str, domain: Domain, scope: Scope) -> list[Oriented]:
         raise ProblemError(f"'where {test}' may use only the space coordinates and constants")
     if _AT.match(name):
         found = [(place, 1) for place in _read_at(name, domain, scope)]
-    else:
+    elif name in domain.body.named:
         found = list(_of_shape(name, domain))
+    elif domain.timed:
+        found = [(InnerPlace(name, {"t": domain.bounds["t"][1]}), 1)]
+    else:
+        raise ProblemError("the domain has no time; add `t = [0, 1]` to it, or remove `final`")
     if not found:
         raise ProblemError(f"no part of {name} lies in the region or on it, so it has no points")
     return [(attrs.evolve(place, name=key, part=place.part * part), way) for place, way in found]
