@@ -7,6 +7,7 @@ import attrs
 import sympy
 from torch import Tensor
 
+from pde_core.language.integrals import SKETCH, IntegralSymbol
 from pde_core.symbols import Partial
 
 
@@ -23,6 +24,13 @@ class WithVariables(Protocol):
 
     @property
     def variables(self) -> Mapping[sympy.Symbol, Any]: ...
+
+
+@runtime_checkable
+class WithIntegrals(Protocol):
+    """A solution that can be integrated, as `pde_core.verdict.integrals.Integrated` makes any."""
+
+    def integral(self, points: Tensor, wanted: IntegralSymbol) -> Tensor: ...
 
 
 @runtime_checkable
@@ -49,7 +57,12 @@ class InBoxes(Protocol):
 def variables_of(solution: Solution | None) -> dict[sympy.Symbol, float]:
     if not isinstance(solution, WithVariables):
         return {}
-    return {symbol: float(value) for symbol, value in solution.variables.items()}
+    # What an estimate puts in place of an integral is no part of an answer.
+    return {
+        symbol: float(value)
+        for symbol, value in solution.variables.items()
+        if symbol != SKETCH and not isinstance(symbol, IntegralSymbol)
+    }
 
 
 def frames_of(solution: Solution | None) -> tuple[float, ...]:

@@ -15,11 +15,13 @@ from scale_correction.correction import Memory, SequentialCorrection, corrected_
 from scale_correction.flat import Flat
 from scale_correction.gauss_newton import GaussNewton, Term
 from scale_correction.soap import Soap
+from scale_correction.sparse_coupled import CoupledJacobian
 from scale_correction.sparse_gauss_newton import SparseModel, sparse_gauss_newton
 from scale_correction.sparse_jacobian import Rows, SparseJacobian
 
 __version__ = "0.3.0"
 __all__ = [
+    "CoupledJacobian",
     "Flat",
     "GaussNewton",
     "Memory",

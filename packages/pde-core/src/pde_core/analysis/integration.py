@@ -58,7 +58,9 @@ class Integration:
         self.integral, self._domain = integral, domain
         names, numbers = domain.coordinates, {s: sympy.Float(v) for s, v in variables.items()}
         kernel, *limits = (e.xreplace(numbers) for e in (integral.kernel, *integral.limits))
-        symbols = {axis: outer(axis) if axis in integral.axes else coordinate(axis) for axis in names}
+        symbols = {
+            axis: outer(axis) if axis in integral.axes else coordinate(axis) for axis in names
+        }
         felt = [kernel.has(symbols[a]) or any(e.has(coordinate(a)) for e in limits) for a in names]
         cases, self._case = _distinct(points, felt)
         beside = [axis in integral.varies and axis not in integral.axes for axis in names]
@@ -182,5 +184,7 @@ def _marks(
     for edges, spans in (locate(part, bounds) for part in given_parts(expression)):
         marks += edges[axis]
         for low, high, size in spans.get(axis, ()):
-            marks += [*np.linspace(low, high, 1 + math.ceil((high - low) / size / _CELLS_PER_PANEL))]
+            marks += [
+                *np.linspace(low, high, 1 + math.ceil((high - low) / size / _CELLS_PER_PANEL))
+            ]
     return marks

@@ -99,7 +99,9 @@ def _for_poles(values: Floats, roots: Floats, shares: Floats) -> Floats:
     """Factors that make Gauss's rule exact where `values` rise as a power towards one end."""
     sizes = abs(np.where(abs(values[:, :1]) > abs(values[:, -1:]), values, values[:, ::-1]))
     with np.errstate(all="ignore"):
-        near, far = (np.log(sizes[:, k] / sizes[:, -1]) / np.log(roots[-1] / roots[k]) for k in (1, 3))
+        near, far = (
+            np.log(sizes[:, k] / sizes[:, -1]) / np.log(roots[-1] / roots[k]) for k in (1, 3)
+        )
         powers = np.where(abs(near - far) < 0.1 * far, far, 0.0)
     if (powers > _STEEPEST).any():
         raise ProblemError("an integral diverges: its kernel rises as 1/distance, or faster")

@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 import sympy
 
 from pde_core.errors import ProblemError
+from pde_core.inner import Delta, Jump
+from pde_core.language.complex_numbers import UNIT
 from pde_core.language.operators import expanded
 from pde_core.symbols import AXES, SPACE, Partial, Where, coordinate, differentiate, normal
 
@@ -152,8 +154,10 @@ def integral(
 def _check(integrand: sympy.Expr, axes: str, limits: Sequence[sympy.Expr]) -> None:
     if any(each.has(*map(normal, SPACE)) for each in (integrand, *limits)):
         raise ProblemError("an integral runs through the region, where there are no normals")
-    if any(limit.has(Partial, IntegralSymbol) for limit in limits):
-        raise ProblemError("the limits of an integral may hold coordinates and numbers, no field")
+    if integrand.has(Delta, Jump):
+        raise ProblemError("an integral cannot hold delta(...) or jump(...)")
+    if any(limit.has(Partial, IntegralSymbol, UNIT) for limit in limits):
+        raise ProblemError("the limits of an integral hold only coordinates and real numbers")
     inner = integrals_in(integrand, nested=True)
     if any(each.kernel.has(*map(outer, axes)) for each in inner):
         raise ProblemError(
