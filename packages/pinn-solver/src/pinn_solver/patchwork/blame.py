@@ -7,6 +7,7 @@ import numpy as np
 
 from pde_core.geometry.arrays import Flags, Floats
 from pinn_solver.patchwork.fitting import Fit
+from pinn_solver.patchwork.flow_layers import FlowLayers
 from pinn_solver.patchwork.seeding import FINEST
 
 _ALSO, _IF_LONGER = 0.3, 0.08
@@ -19,13 +20,15 @@ _ASPECT = 3
 class Blame:
     """Each box's squared error, shared out among the features of the two highest degrees."""
 
-    def __init__(self, fitted: Fit, exponent: float) -> None:
+    def __init__(self, fitted: Fit, exponent: float, flow: FlowLayers | None = None) -> None:
         """A box counts as its share of the volume to the `exponent`; 1 gives the mean square."""
         model, sites = fitted.model, fitted.model.sites
         self._sites, self._space = sites, len(sites.domain.space)
         self._widths = (sites.high - sites.low) / (sites.tree.highs[0] - sites.tree.lows[0])
         squares = model.errors(fitted.weights).nan_to_num(1e30, 1e30).numpy()
         self.errors: Floats = squares * self._widths.prod(axis=1) ** exponent
+        if flow:
+            self.errors *= flow.fade((sites.low + sites.high) / 2)
         self.total = float(np.sqrt(self.errors.sum()))
         multiples = model.features.multiples.cpu().numpy()
         top = multiples.sum(axis=1) >= model.features.degree - 1

@@ -19,6 +19,7 @@ from pde_core.analysis.locating import locate
 from pde_core.geometry.arrays import Flags, Floats, Indices, lengths
 from pde_core.geometry.landmarks import find_corners
 from pde_core.problem import Problem
+from pinn_solver.patchwork.flow_layers import FlowLayers
 
 CELLS_PER_BOX = 6
 """A box sees as much as this many of the cells that features are measured in."""
@@ -26,8 +27,8 @@ CELLS_PER_BOX = 6
 FINEST = 1e-9
 """No box is cut below this share of an axis."""
 
-_GRADING = 3.0
-"""A box may be this many times as wide as its distance from a feature."""
+_GRADING, _IN_A_FLOW = 3.0, 1.5
+"""A box may be this many times as wide as its distance from a feature, or from a flow's layer."""
 
 _LAYER = 20
 """A box holds a layer that asks for cells this many times smaller."""
@@ -54,6 +55,7 @@ class _Region:
     high: Floats
     widths: Floats
     plane: tuple[int, float] | None = None
+    grading: float = _GRADING
 
 
 class Seeds:
@@ -66,6 +68,7 @@ class Seeds:
         variables: Mapping[sympy.Symbol, float],
         axes: Sequence[str],
         starting: bool = True,
+        flow: FlowLayers | None = None,
     ) -> None:
         """Unless `starting`, they leave out the features of the start."""
         self._domain, self._axes = problem.domain, list(axes)
@@ -80,7 +83,9 @@ class Seeds:
             if term.free_symbols
             for region in self._of_term(term, piece)
         ]
-        if not problem.domain.timed:
+        if flow:
+            regions += (attrs.evolve(self._region(s), grading=_IN_A_FLOW) for s in flow.spans())
+        if not (problem.domain.timed or (flow and flow.are_thin)):
             regions += self._layers(features)
         regions += self._corners()
         self._cuts = [region for region in regions if region.plane]
@@ -191,7 +196,7 @@ class Seeds:
                     )
             distances = gaps.copy()
             distances[:, :space] = lengths(gaps[:, :space])[:, None]
-            allowed = np.minimum(allowed, np.maximum(region.widths, _GRADING * distances))
+            allowed = np.minimum(allowed, np.maximum(region.widths, region.grading * distances))
         return np.asarray(high - low > np.maximum(allowed, FINEST * extent))
 
     def holds(self, tree: BoxTree, nodes: Indices) -> Flags:

@@ -4,6 +4,8 @@ A residual is divided by the size of its terms, which puts it in units of the fi
 weighed by its box's stiffness, so that the loss is the error's energy, whatever the box's shape.
 """
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -46,7 +48,7 @@ class Weighing:
         extent: Tensor,
         degree: int,
     ) -> None:
-        self._system, self._strengths = system, strengths
+        self._system, self._strengths, self._degree = system, strengths, degree
         equations, volumes = system.equations, widths.prod(1) / extent.prod()
         orders, slowest = equations.term_orders.to(widths), (1 / extent)[None]
         typical = (volumes @ strengths / volumes.sum())[None]
@@ -79,6 +81,7 @@ class Weighing:
         self.rates = torch.minimum(fastest, torch.maximum(driven, slowest * contrast.clamp(min=1)))
         """`(N, d)`: how fast the fields vary across each face."""
         self.sizes = self._sizes(self.rates)
+        self._slope_rates = torch.maximum(self.rates, _peclet_rates(system, strengths))
         terms = term_sizes(equations, counted * strengths, self.sizes, self.rates)
         across = terms @ crossing + _LEAST_ADMITTANCE * terms.sum(1, keepdim=True).clamp(min=1e-12)
         self.admittance = degree * across / self.rates / extent.prod()
@@ -91,9 +94,22 @@ class Weighing:
 
     def on_surface(self, sampled: Sampled, slopes: Tensor) -> Tensor:
         """`(g, relations)`: the factors that put them in units of the fields."""
-        sizes, rates = self.sizes[sampled.boxes], self.rates[sampled.boxes]
+        sizes, rates = self.sizes[sampled.boxes], self._slope_rates[sampled.boxes]
         terms = term_sizes(sampled.relations, sampled.strengths(slopes), sizes, rates)
         return reciprocal(by_row(sampled.relations, terms))
+
+    def higher_moments(self, sampled: Sampled) -> Tensor:
+        """`(g, k, q)`: what takes the balances of the equations beyond their first moments.
+
+        Least squares damps a vortex. Moments up to half the degree cut that harm to a third.
+        """
+        dimensions = sampled.half.shape[1]
+        top = self._degree // 2
+        if not _is_steady_flow(self._system):
+            return sampled.weights[:, None][:, :0]
+        roots = sampled.weights.sqrt()[..., None]
+        features = sampled.features[..., : math.comb(top + dimensions, dimensions)]
+        return torch.linalg.qr(features * roots).Q[..., 1 + dimensions :].mT
 
     def _sizes(self, rates: Tensor) -> Tensor:
         """`(N, F)`. A pressure is as large as it must be to matter in each box."""
@@ -103,6 +119,26 @@ class Weighing:
                 self._system.equations, self._strengths, sizes, rates, pressure
             )
         return sizes
+
+
+def _is_steady_flow(system: System) -> bool:
+    return system.pressure is not None and not system.problem.domain.timed
+
+
+def _peclet_rates(system: System, strengths: Tensor) -> Tensor:
+    """`(N, d)`: U / ν along each axis in a steady flow, and otherwise 0.
+
+    A slope carries as much momentum across a face as the flow itself does only at this rate. To
+    weigh it more would make a coarse box downstream hold up the flow ahead of it.
+    """
+    equations, flow = system.equations, system.problem.flow
+    orders = equations.term_orders.to(strengths.device)
+    if not (flow and _is_steady_flow(system)):
+        return strengths.new_zeros(len(strengths), orders.shape[1])
+    own = (equations.term_rows == flow.momentum[0]) & (equations.term_fields == system.velocity[0])
+    own = own.to(orders.device)[:, None] & (orders == orders.sum(1, keepdim=True))
+    carried, diffused = (strengths @ (own & (orders == n)).to(strengths) for n in (1, 2))
+    return carried * reciprocal(diffused)
 
 
 def _to_matter(

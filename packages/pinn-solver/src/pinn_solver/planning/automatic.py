@@ -12,7 +12,7 @@ from pde_core import Problem, ProblemError, compiling, find_scales, partials, su
 from pde_core.runtime.settings import filled, read_settings
 from pinn_solver.deep.hard_conditions import build_in
 from pinn_solver.forms import DEEP_FORMS
-from pinn_solver.planning.pairing import time_scale
+from pinn_solver.planning.pairing import time_scale, viscous_length
 from pinn_solver.planning.plan import Plan
 from pinn_solver.planning.refusals import check_plan
 from pinn_solver.planning.sides import torn_corners
@@ -41,14 +41,11 @@ _MOST_FIELDS, _FIELD_POWER = 8, 0.2  # fields share most of what the layers lear
 def reynolds(plan: Plan) -> float:
     """Of a steady flow, from the size of its velocity and the least extent of its box;
     0 for any other problem."""
-    problem, scales = plan.problem, plan.scales
-    if problem.domain.timed or not (flow := plan.flow):
+    problem = plan.problem
+    if problem.domain.timed or not plan.flow:
         return 0.0
-    viscosity = plan.diffusivities.get(flow.velocity[0], 0.0)
-    speed = max(scales.sizes[component] for component in flow.velocity)
-    momentum = problem.equations[flow.momentum[0]].residual
-    advects = any(partials(momentum.diff(s)) for s in partials(momentum) if len(s.axes) == 1)
-    return speed**2 * time_scale(problem, scales) / viscosity if viscosity and advects else 0.0
+    least = math.pi * min(plan.scales.lengths[axis] for axis in problem.domain.space)
+    return least / viscous_length(problem, plan.scales, plan.pairs)
 
 
 def _network(plan: Plan) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Which field corrects which equation, and with what sign and scale, from the equations alone."""
 
+import math
 from collections.abc import Sequence
 
 import attrs
@@ -28,6 +29,15 @@ def time_scale(problem: Problem, scales: Scales) -> float:
         crossing = torch.pi * min(scales.lengths[axis] for axis in problem.domain.space)
         return min(crossing / _speed(flow, scales), 2 * scales.lengths.get("t", torch.inf))
     return 2 * scales.lengths.get("t", 0.5)
+
+
+def viscous_length(problem: Problem, scales: Scales, pairs: Sequence[Pair | None]) -> float:
+    """ν / U, over which viscosity and inertia balance. It is infinite for a flow that lacks one."""
+    if not (flow := problem.flow):
+        return math.inf
+    viscosity = sum(pair.diffusivity for pair in pairs if pair and pair.field == flow.velocity[0])
+    advects = _rate(problem, flow, flow.momentum[0], flow.velocity[0]) != 0
+    return viscosity / _speed(flow, scales) if viscosity and advects else math.inf
 
 
 def find_pairs(problem: Problem, scales: Scales, speed: float | None = None) -> list[Pair] | None:
