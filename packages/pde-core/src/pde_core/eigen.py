@@ -18,7 +18,7 @@ from pde_core.symbols import partials, variable
 MAX_MODE_FIELDS = 64
 """The count of modes times that of fields."""
 
-_EXCLUDED = ("unknowns", "data", "parameters", "random", "exact", "constraints")
+_EXCLUDED = ("unknowns", "data", "parameters", "random", "exact", "constraints", "complex")
 
 Reader = Callable[[dict[str, Any]], Problem]
 

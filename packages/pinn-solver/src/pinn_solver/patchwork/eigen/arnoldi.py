@@ -50,7 +50,7 @@ class ShiftedInverse:
     def __call__(self, vectors: Tensor) -> Tensor:
         model = self.model
         readers = (model.reader(each, lambda r: r.by_unknowns[0]) for each in self.weights(vectors))
-        steps = torch.stack([self._jacobian.solve(model.rows(read))[0] for read in readers])
+        steps = self._jacobian.solve(torch.stack([*map(model.rows, readers)]))[0]
         return _by_box(steps.view(-1, *model.shape) / self._units, self._root).flatten(1)
 
 

@@ -12,7 +12,10 @@ from torch import Tensor, nn
 from affine_fourier import Patchwork
 from pde_core.geometry.arrays import Floats
 from pde_core.language.modes import of_mode
+from pde_core.running import Companion
 from pde_core.statement import Eigen
+from pde_core.verdict.judgement import companion_errors
+from pde_core.verdict.quantities import amounts
 from pinn_solver.patchwork.answer import Answer
 from pinn_solver.patchwork.eigen.arnoldi import SPARE, Spectrum
 from pinn_solver.patchwork.eigen.powers import Values, raised, remoteness, root
@@ -27,18 +30,36 @@ _ROUND_OFF, _OF_SHIFT = 1e-7, 1e-10
 _REPEATED = 2.0
 """Two values are one repeated if they differ by less than this many times both their bars."""
 
-_ZERO = 1e-7
-"""A μ within its bar of 0 is a rigid mode's, if it is also under this share of the next one."""
+_NEGLIGIBLE = 1e-5
+"""Of the least μ that is clear of 0. Under this share and within its bar, a μ is a rigid mode's."""
+
+_SLOWEST = 0.75
+"""A residual that falls more slowly than this from round to round is taken to fall so."""
+
+_TURN = 1.0
+"""The angle by which repeated modes are mixed, to see which quantities depend on the mixture."""
+
+_MIXED = (
+    "Any mixture of the modes of a repeated eigenvalue is a mode too, and the mixture decides {}."
+)
 
 _COMPLEX = 10.0
 """A value is complex, or negative, if that part is this many times its bar."""
 
 
-def compared(task: Task, eigen: Eigen, fine: Spectrum, coarse: Spectrum, rough: Answer) -> Answer:
-    """`task` is that of one mode. `rough` holds the gain, and takes all the rest."""
-    changes, floors = _changes(eigen, fine, coarse), _floors(fine)
-    near = _REPEATED * np.add.outer(changes + floors, changes + floors)
-    fine = fine.separated(abs(np.subtract.outer(fine.values, fine.values)) <= near)
+def compared(
+    task: Task, eigen: Eigen, fine: Spectrum, coarse: Spectrum, rough: Answer
+) -> tuple[Answer, Patchwork | None]:
+    """`rough` holds the gain, and takes all the rest. `task` is that of one mode.
+
+    If any value is repeated, there follows another choice of the modes that is just as right.
+    """
+    negligible = _NEGLIGIBLE * spacing(0.0, fine.values.real[: eigen.count + SPARE])
+    apart, floors = abs(np.subtract.outer(fine.values, fine.values)), _floors(fine)
+    # Values that are all but equal share their round-off, though one may escape it by chance.
+    changes = (_changes(eigen, fine, coarse) * (apart <= negligible)).max(axis=1)
+    repeats = apart <= _REPEATED * np.add.outer(changes + floors, changes + floors)
+    fine = fine.separated(repeats)
     order = np.argsort(root(eigen, fine.values[: eigen.count]), kind="stable")
     values, changes, floors = fine.values[order], changes[order], floors[order]
     model, gaps = fine.operator.model, abs(np.subtract.outer(values, coarse.values))
@@ -49,23 +70,61 @@ def compared(task: Task, eigen: Eigen, fine: Spectrum, coarse: Spectrum, rough: 
     # Two values can agree by chance, but not by more than the square of their shapes' error.
     bars = max(rough.factor, 1.0) * changes + errors**2 * abs(values - fine.operator.shift)
     bars += abs(values.imag)
-    next_value = spacing(0.0, fine.values.real[: eigen.count + SPARE])
-    rigid = abs(values) < np.minimum(_REPEATED * (bars + floors), _ZERO * next_value)
+    rigid = abs(values) < np.minimum(_REPEATED * (bars + floors), negligible)
     found, theirs = (
         root(eigen, np.where(rigid, 0, each)) for each in (values, coarse.values[gaps.argmin(1)])
     )
-    shares = _bars(eigen, found, bars)[~rigid] / abs(found[~rigid])
-    return attrs.evolve(
+    answer = attrs.evolve(
         rough,
         network=_network(model, modes),
         companion=_network(coarse.operator.model, others),
         unknowns=[found.tolist(), theirs.tolist()],
         errors=errors.repeat(len(units)).tolist(),
         units=units.tolist() * eigen.count,
-        excess=float(np.nan_to_num(shares, nan=math.inf).max(initial=0)) / task.problem.tolerance,
         deviations=_bars(eigen, found, bars + floors + rigid * abs(values)).tolist(),
         doubts=[*_doubts(eigen, values, changes + floors)],
     )
+    repeats &= ~np.eye(len(repeats), dtype=bool)
+    if not repeats[order].any():
+        return answer, None
+    fellows = _normalised(task, model, fine.modes[repeats[order].argmax(axis=1)])
+    turns = _TURN * modes.new_tensor(repeats[order].any(axis=1))[:, None, None, None]
+    return answer, _network(model, turns.cos() * modes + turns.sin() * fellows)
+
+
+def with_values_judged(
+    eigen: Eigen, answer: Answer, before: Answer | None, fall: float, tolerance: float
+) -> Answer:
+    """With bars that also allow for what finer trees would add, if the residual kept its `fall`.
+
+    Beside a singular edge, two more degrees change a value far less than smaller boxes do.
+    """
+    values, bars = np.array(answer.unknowns[0]), np.array(answer.deviations)
+    if before:
+        remaining = fall / (1 - fall) if fall < _SLOWEST else _SLOWEST / (1 - _SLOWEST)
+        bars = np.maximum(bars, remaining * abs(values - before.unknowns[0]) * (values != 0))
+    shares = np.divide(bars, abs(values), out=np.zeros_like(bars), where=values != 0)
+    # The floors of the bars are no reason to refine.
+    excess = float(np.nan_to_num(shares - 2 * _ROUND_OFF, nan=math.inf).max(initial=0)) / tolerance
+    loose = [of_mode(eigen.value, n) for n, share in enumerate(shares, 1) if not share < tolerance]
+    doubts = answer.doubts
+    if loose and not doubts:
+        doubts = [f"The error bar is over the tolerance for {', '.join(loose)}."]
+    return attrs.evolve(answer, deviations=bars.tolist(), excess=excess, doubts=doubts)
+
+
+def with_quantities(task: Task, answer: Answer, mixed: Patchwork | None) -> Answer:
+    """`task` is that of all the modes. A quantity must not hang on how repeated ones are mixed."""
+    problem, answer = task.problem, answer.with_quantities(task)
+    if not (answer.bars and mixed):
+        return answer
+    found = amounts(problem, task.solution(answer.network, answer.unknowns[0]))
+    other = Companion(task.solution(mixed, answer.unknowns[0]))
+    moves = companion_errors(problem, [other], found)
+    bars = {name: max(bar, moves[name]) for name, bar in answer.bars.items()}
+    loose = [name for name in found if not found[name].excess(moves[name], problem.tolerance) < 1]
+    doubts = [_MIXED.format(", ".join(loose))] if loose else []
+    return attrs.evolve(answer, bars=bars, doubts=[*answer.doubts, *doubts])
 
 
 def _changes(eigen: Eigen, fine: Spectrum, coarse: Spectrum) -> Floats:

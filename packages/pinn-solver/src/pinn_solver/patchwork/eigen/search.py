@@ -18,7 +18,7 @@ from pinn_solver.patchwork.answer import COMPANION, Answer
 from pinn_solver.patchwork.blame import Blame
 from pinn_solver.patchwork.budget import Budget
 from pinn_solver.patchwork.eigen.arnoldi import SPARE, Spectrum, arnoldi
-from pinn_solver.patchwork.eigen.comparison import compared
+from pinn_solver.patchwork.eigen.comparison import compared, with_quantities, with_values_judged
 from pinn_solver.patchwork.eigen.powers import raised, remoteness
 from pinn_solver.patchwork.eigen.shifts import two_shifts
 from pinn_solver.patchwork.eigen.short_waves import short_waves
@@ -33,8 +33,8 @@ _SCOUTING, _STEPS = 3, 16
 _ACCURACY, _ACCURACIES = 1e-3, (1e-9, 1e-4)
 """Arnoldi's, as a share of the last round's error, and its limits."""
 
-_SHARP = 1e-2
-"""If the error rises from under this share of the tolerance, round-off has taken over."""
+_NOISIER = 2.0
+"""An error that rises by this factor on a finer patchwork is round-off."""
 
 _MODES_A_BOX = 2
 """The first tree has at least one box for so many modes."""
@@ -56,6 +56,7 @@ class ModeSearch(Refinement):
             self.tree = self.tree.halved(sides == sides.max(axis=1, keepdims=True), task.share)
         self._known: Floats = np.zeros(0)
         """The latest estimates of μ."""
+        self._residual = math.inf
 
     def advance(self, budget: Budget) -> dict[str, float]:
         task, eigen, before = self.task, self._eigen, self.answer
@@ -73,37 +74,31 @@ class ModeSearch(Refinement):
         blame = self._blame(fine)
         gain = blame.total / max(self._blame(coarse).total, 1e-300)
         networks = model.network(), lower.network()
-        answer = compared(task, eigen, fine, coarse, Answer(*networks, [], gain, blame.worst()))
+        rough = Answer(*networks, [], gain, blame.worst())
+        answer, mixed = compared(task, eigen, fine, coarse, rough)
         cost = model.spent() + lower.spent() + eigen.count * effort.of_probes(model.shape[2])
+        cost += effort.of_quantities(self._whole.problem, model.shape[2])
         budget.effort += cost
+        hopeless = bool(answer.doubts)  # a complex value stays so on any tree
+        fall, self._residual = blame.total / self._residual, blame.total
+        answer = with_values_judged(eigen, answer, before, fall, budget.tolerance)
+        answer = with_quantities(self._whole, answer, mixed)
+        error = answer.error(budget.tolerance)
+        worth = 0.0 if hopeless else budget.worth(error)
+        budget.record.append([budget.effort, error])
 
         reach = remoteness(eigen, fine.values)[eigen.count - 1]
         unseen = short_waves(lower, raised(eigen, eigen.near + np.array([-reach, reach])))
         last = Fit(model, fine.modes[0].flatten(1), True, [])
-        affordable = min(budget.left / cost, last.room)
-
-        def goes_on() -> bool:
-            if unseen.any():
-                added = (2 ** unseen.sum(axis=1) - 1).sum()
-                if going := bool(added <= last.more_boxes(affordable)):
-                    self.tree = self.tree.halved(unseen, task.share)
-                return going
-            worth = 0.0 if answer.doubts else budget.worth(answer.error(budget.tolerance))
-            return self._refine(last, blame, gain, worth / cost)
-
-        if not (going := goes_on()) and self._whole.problem.quantities:
-            answer = answer.with_quantities(self._whole)
-            budget.effort += effort.of_quantities(self._whole.problem, model.shape[2])
-            going = goes_on()
-        error = answer.error(budget.tolerance)
-        budget.record.append([budget.effort, error])
-        self.done = not going
         if unseen.any():
             self.answer = attrs.evolve(answer, doubts=[_SKIPPED])
-        elif before and not before.doubts and earlier < min(error, _SHARP * budget.tolerance):
-            self.answer, self.done = before.with_quantities(self._whole), True
+            added = int((2 ** unseen.sum(axis=1) - 1).sum())
+            self.done = added > last.more_boxes(budget.left / cost)
+            self.tree = self.tree.halved(unseen, task.share)
+        elif before and _only_noisier(answer, before, budget.tolerance):
+            self.done = True
         else:
-            self.answer = answer
+            self.answer, self.done = answer, not self._refine(last, blame, gain, worth / cost)
         return {"error": error, "residual": blame.total, "boxes": model.shape[0]}
 
     def _search(self, model: Model, shift: float, accuracy: float, steps: int) -> Spectrum:
@@ -125,8 +120,18 @@ class ModeSearch(Refinement):
         return functools.reduce(operator.add, blames)
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"known": self._known.tolist()}
+        return super().state_dict() | {"known": self._known.tolist(), "residual": self._residual}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
-        self._known = np.array(state["known"])
+        self._known, self._residual = np.array(state["known"]), state["residual"]
+
+
+def _only_noisier(answer: Answer, before: Answer, tolerance: float) -> bool:
+    """Whether round-off has raised the error, while the values confirm those of a good answer."""
+    noisier = answer.error(tolerance) / _NOISIER
+    if before.doubts or not before.error(tolerance) < min(noisier, tolerance):
+        return False
+    values, earlier = (np.array(each.unknowns[0]) for each in (answer, before))
+    least = abs(earlier[earlier != 0]).min(initial=math.inf)
+    return bool((abs(values - earlier) < tolerance * np.maximum(abs(earlier), least)).all())
