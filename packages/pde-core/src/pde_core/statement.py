@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pde_core.forms import Form
 from pde_core.geometry import Domain, Place
-from pde_core.inner import InnerCondition, Source, one_sided, without_plain_jumps
+from pde_core.inner import InnerCondition, InnerPlace, Source, one_sided, without_plain_jumps
 from pde_core.language.draws import Draw
 from pde_core.language.expressions import Scope
 from pde_core.language.measurements import Measurements
@@ -96,6 +96,11 @@ class Problem:
         outer = [e.residual for e in self.equations] + [c.residual for c in self.conditions]
         inner = [one_sided(condition.residual) for condition in self.inner]
         return outer + inner + [source.strength for source in self.sources]
+
+    @property
+    def inner_places(self) -> list[InnerPlace]:
+        """Those of the inner conditions, and of the sources."""
+        return list(dict.fromkeys([c.place for c in self.inner] + [s.place for s in self.sources]))
 
     @functools.cached_property
     def flow(self) -> Flow | None:
