@@ -11,9 +11,10 @@ from torch import Tensor
 
 from pde_core.errors import ProblemError
 from pde_core.language.algebra import SMOOTH
+from pde_core.language.integrals import SKETCH, integrals_in
 from pde_core.language.shape_levels import Distance
 from pde_core.language.tables import Interpolated
-from pde_core.running import Solution, variables_of
+from pde_core.running import Solution, WithIntegrals, variables_of
 from pde_core.symbols import Exp, Where, coordinate, label, normal, partials
 
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
@@ -133,6 +134,12 @@ def evaluate(
         for symbol, value in variables_of(solution).items():
             values[symbol] = points.new_tensor(value)
     formulas = Formulas(expressions)
+    if SKETCH in formulas.symbols:
+        values.setdefault(SKETCH, points.new_zeros(()))
+    for integral in (each for each in integrals_in(*formulas.symbols) if each not in values):
+        if not isinstance(solution, WithIntegrals):
+            raise ProblemError("integral(...) has no value here; ask for it in [quantities]")
+        values[integral] = solution.integral(points, integral)
     if missing := [symbol for symbol in formulas.symbols if symbol not in values]:
         raise ProblemError(f"'{label(missing[0])}' has no value here")
     return torch.stack(formulas(values), -1)

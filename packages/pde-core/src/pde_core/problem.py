@@ -6,6 +6,7 @@ from typing import Any
 import attrs
 import sympy
 
+from pde_core.analysis.sketches import sketched
 from pde_core.analysis.well_posed import check_well_posed
 from pde_core.eigen import read_modes
 from pde_core.errors import ProblemError, located, suggestion
@@ -24,6 +25,7 @@ from pde_core.language.draws import read_draw
 from pde_core.language.expressions import Scope
 from pde_core.language.inner_forms import with_inner
 from pde_core.language.inner_places import split_keys
+from pde_core.language.integrals import holds_field, integrals_in
 from pde_core.language.measurements import read_measurements, read_points
 from pde_core.language.operators import expanded
 from pde_core.language.predicates import WhereTests
@@ -116,6 +118,8 @@ def _stated(document: dict[str, Any], loader: Loader | None) -> Problem:
             _refuse_other_times(domain)
         guess = {} if domain.timed else _guess(conditions.pop("initial", None), scope)
     exact = _entries(document, "exact", lambda name, value: _exact(name, value, fields, scope))
+    # With no data, a field that constraints fix is one like any other.
+    measured = () if "constraints" in document and "data" not in document else varying
     problem = Problem(
         title=str(document.get("title", "Untitled problem")),
         fields=fields,
@@ -126,7 +130,7 @@ def _stated(document: dict[str, Any], loader: Loader | None) -> Problem:
         exact={field: formula for each in exact.values() for field, formula in each.items()},
         tolerance=tolerance,
         unknowns=unknowns,
-        unknown_fields={name: guesses[name][0] for name in varying},
+        unknown_fields={name: guesses[name][0] for name in measured},
         data=read_measurements(document.get("data"), fields, domain, loader),
         points=read_points(document.get("training", {}).get("points_file"), domain, loader),
         random=random,
@@ -134,15 +138,19 @@ def _stated(document: dict[str, Any], loader: Loader | None) -> Problem:
         settings={table: document.get(table, {}) for table in METHOD_TABLES},
         document=document,
         scope=scope,
+        constraints=_constraints(document.get("constraints", []), scope),
         complex_fields=complex_fields,
     )
-    problem = attrs.evolve(problem, forms=_forms(problem))
+    problem = sketched(attrs.evolve(problem, forms=_forms(problem)))
     problem = with_inner(problem, {key: _texts(inner[key], f"conditions.{key}") for key in inner})
     return with_final_forms(problem)
 
 
 def _forms(problem: Problem) -> frozenset[Form]:
+    stated = (each.residual for each in (*problem.equations, *problem.conditions))
     used = {
+        Form.INTEGRAL: bool(integrals_in(*stated)),
+        Form.CONSTRAINTS: bool(problem.constraints),
         Form.MANY_DIMENSIONS: len(problem.domain.space) > 3,
     }
     return frozenset(form for form in used if used[form])
@@ -240,6 +248,14 @@ def _equations(document: Mapping[str, Any], scope: Scope) -> tuple[Equation, ...
     return tuple(equations)
 
 
+def _constraints(texts: object, scope: Scope) -> tuple[Equation, ...]:
+    constraints = []
+    for index, text in enumerate([] if texts == [] else _texts(texts, "constraints"), 1):
+        with located(f"constraints[{index}]"):
+            constraints += [Equation(text, expanded(w), w) for w in scope.residuals(text)]
+    return tuple(constraints)
+
+
 def _conditions(table: Mapping[str, Any], scope: Scope, domain: Domain) -> tuple[Condition, ...]:
     with located("conditions"):
         places = places_for(list(table), domain, WhereTests(scope))
@@ -265,6 +281,8 @@ def _guess(texts: object, scope: Scope) -> dict[str, sympy.Expr]:
     guess = {}
     for text in [] if texts is None else _texts(texts, "the starting guess"):
         for residual in map(expanded, _about_fields(text, scope)):
+            if integrals_in(residual):
+                raise ProblemError("a starting guess cannot hold an integral")
             symbol = partials(residual)[0]
             value = -residual.xreplace({symbol: sympy.S.Zero}) / residual.diff(symbol)
             known = value.free_symbols <= set(map(coordinate, scope.coordinates))
@@ -279,7 +297,7 @@ def _guess(texts: object, scope: Scope) -> dict[str, sympy.Expr]:
 
 def _about_fields(text: str, scope: Scope) -> list[sympy.Expr]:
     residuals = scope.residuals(text)
-    if not all(partials(expanded(residual)) for residual in residuals):
+    if not all(holds_field(expanded(residual)) for residual in residuals):
         which = " in its real or its imaginary part" if scope.imaginary and residuals[1:] else ""
         raise ProblemError(f"{text!r} says nothing about any field{which}")
     return residuals

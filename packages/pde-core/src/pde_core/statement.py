@@ -14,6 +14,7 @@ from pde_core.geometry import Domain, Place
 from pde_core.inner import InnerCondition, InnerPlace, Source, one_sided, without_plain_jumps
 from pde_core.language.draws import Draw
 from pde_core.language.expressions import Scope
+from pde_core.language.integrals import IntegralSymbol, integrals_in
 from pde_core.language.measurements import Measurements
 from pde_core.structure import Flow, flow_in, time_orders
 from pde_core.symbols import partials
@@ -77,6 +78,8 @@ class Problem:
     """The conditions at places inside the domain, which `conditions` leaves out."""
     sources: tuple[Source, ...] = ()
     """The terms with a `delta`, which `equations` leave out."""
+    constraints: tuple[Equation, ...] = ()
+    """Equations between numbers, which hold fields only in integrals."""
     complex_fields: Mapping[str, tuple[str, str]] = attrs.field(factory=dict)
     """For each, its real and its imaginary part, which are among `fields`."""
     eigen: Eigen | None = None
@@ -92,10 +95,16 @@ class Problem:
 
     @property
     def residuals(self) -> list[sympy.Expr]:
-        """Of the equations, and then of the conditions and the sources."""
+        """Of the equations, and then of the conditions, the sources and the constraints."""
         outer = [e.residual for e in self.equations] + [c.residual for c in self.conditions]
         inner = [one_sided(condition.residual) for condition in self.inner]
-        return outer + inner + [source.strength for source in self.sources]
+        strengths = [source.strength for source in self.sources]
+        return outer + inner + strengths + [each.residual for each in self.constraints]
+
+    @functools.cached_property
+    def integrals(self) -> list[IntegralSymbol]:
+        """All that `residuals` hold, with those inside others."""
+        return integrals_in(*self.residuals, nested=True)
 
     @property
     def inner_places(self) -> list[InnerPlace]:
@@ -109,7 +118,7 @@ class Problem:
     @functools.cached_property
     def floating_fields(self) -> tuple[str, ...]:
         """Those that only appear differentiated in space, so that nothing fixes their level."""
-        stated = [each.residual for each in (*self.equations, *self.conditions)]
+        stated = [each.residual for each in (*self.equations, *self.conditions, *self.constraints)]
         stated += [without_plain_jumps(condition.residual) for condition in self.inner]
         stated += [source.strength for source in self.sources]
         anchored = {s.field for s in partials(*stated) if not s.axes.strip("t")}

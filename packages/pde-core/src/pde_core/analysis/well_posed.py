@@ -159,13 +159,14 @@ def _check_walls(problem: Problem) -> None:
         return
     points = walls.sample(_SAMPLES, Stream(0, 0))[0]
     needed = sum(_wall_conditions(problem, e, points) for e in problem.equations)
+    spare = max(len(problem.constraints) - len(problem.unknowns), 0)
     sloped = any(space_order(equation.residual) for equation in problem.equations)
-    if sloped and not (domain.timed or conditions or problem.inner or domain.periodic):
+    if sloped and not (domain.timed or conditions or problem.inner or domain.periodic or spare):
         raise ProblemError("conditions: there are none; add some, such as boundary = ...")
     if len(domain.space) == 1 and not domain.timed:  # an ODE may have all conditions at one end
         ends = [piece in walls.pieces for c in conditions for piece in c.place.pieces]
         count = sum(ends) + max(ends.count(False) - needed, 0)  # an axis needs its own for symmetry
-        count += sum(not each.residual.has(Jump) for each in problem.inner)
+        count += spare + sum(not each.residual.has(Jump) for each in problem.inner)
         if count < needed * len(walls.pieces):
             sides = " or ".join(map(domain.pieces_text, walls.pieces))
             raise ProblemError(

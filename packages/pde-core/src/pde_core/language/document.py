@@ -16,7 +16,7 @@ TABLES = (
     *("definitions", "domain", "shapes", "conditions", "exact", "unknowns", "data", "tables"),
     *("parameters", "quantities", "random", "eigen", "recipes", *METHOD_TABLES),
 )
-VALUES = ("title", "fields", "complex", "equations", "tolerance", "units", "show")
+VALUES = ("title", "fields", "complex", "equations", "tolerance", "units", "show", "constraints")
 UNIT_SYSTEMS = ("SI", "as written")
 _GREEK_KEY = re.compile(r"^([ \t]*)(?=\w{0,64}[^\x00-\x7f])(\w+)(?=[ \t]*=)", re.MULTILINE)
 """TOML wants quotes around a key such as ν, which nobody expects."""

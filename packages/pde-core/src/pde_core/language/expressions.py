@@ -17,6 +17,7 @@ from pde_core.inner import delta, jump
 from pde_core.language import algebra, complex_numbers
 from pde_core.language.algebra import BINARY_FUNCTIONS, Value, checked, scalar
 from pde_core.language.complex_numbers import UNIT, linearly, tidied
+from pde_core.language.integrals import at_outer_point, integral
 from pde_core.language.operators import MAX_ORDER, Operators, expanded
 from pde_core.language.shape_levels import inside
 from pde_core.language.syntax import Tree, parse_tree, part_names
@@ -25,6 +26,7 @@ from pde_core.symbols import AXES, SPACE, USUAL_SPACE, Where, coordinate, normal
 FUNCTIONS = algebra.FUNCTIONS | complex_numbers.FUNCTIONS
 _CONSTANTS = {"pi": math.pi, "π": math.pi, "e": math.e}
 _OPERATORS = ("lap", "grad", "div", "dot", "diff", "where", "inside", "jump", "delta", "sum")
+_OPERATORS += ("integral", "outer")
 
 
 @attrs.define
@@ -286,6 +288,8 @@ class Scope:
                 )
             case "inside", [ast.Name(id=shape)]:
                 return self._inside(str(tree.leaves[shape]), sympy.S.One, sympy.S.Zero)
+            case "integral", [node, *rest]:
+                return self._integral(self._value(node, tree), rest, tree)
             case "sum", [node] if self.series:
                 return self._sum(node, tree)
         if name not in (known := [*FUNCTIONS, *BINARY_FUNCTIONS, *_OPERATORS]):
@@ -297,6 +301,8 @@ class Scope:
                 return linearly(getattr(self.operators, name), value)
             case "jump", [value]:
                 return linearly(functools.partial(algebra.each, jump), value)
+            case "outer", [value]:
+                return linearly(functools.partial(algebra.each, at_outer_point), value)
             case "delta", [value]:
                 return delta(scalar(value))
             case "dot", [a, b]:
@@ -316,6 +322,22 @@ class Scope:
             " diff(a, x), where(x < 1, a, b), inside(shape), jump(a), delta(x - 1), and sum(a)"
             " over the counted values of [random]"
         )
+
+    def _integral(self, value: Value, nodes: list[ast.expr], tree: Tree) -> Value:
+        match nodes:
+            case [] if space := "".join(self.operators.space):
+                ring = 2 * math.pi * coordinate("x") if self.axisymmetric else sympy.S.One
+                axes, value = space, algebra.multiply(ring, value)
+            case [ast.Name(id=key)] | [ast.Name(id=key), _, _]:
+                axes = self.axis(str(tree.leaves[key]))
+            case _:
+                raise ProblemError(
+                    "the forms are integral(e) over a region in space, integral(e, x) along an"
+                    " axis, and integral(e, t, 0, t) between limits"
+                )
+        limits = [scalar(self._value(node, tree)) for node in nodes[1:]]
+        over = functools.partial(integral, axes=axes, limits=limits, coordinates=self.coordinates)
+        return linearly(functools.partial(algebra.each, over), value)
 
     def _sum(self, node: ast.expr, tree: Tree) -> Value:
         terms, outer = [], self._term
