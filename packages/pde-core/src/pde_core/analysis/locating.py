@@ -23,6 +23,9 @@ _MOST_BOXES = 20_000
 _HALVINGS = 34
 """Nothing narrower than 6e-11 of an axis is looked for."""
 
+_MOST_HALVED = 4
+"""Axes at once. Each further axis of a function also halves the boxes that a search may hold."""
+
 _STEEP = 0.25
 """A box is split while the function may vary in it by more than this share of its range."""
 
@@ -151,6 +154,7 @@ class _Boxes:
         self.axes = [axis for axis in limits if function.has(coordinate(axis))]
         self.lengths = np.array([limits[axis][1] - limits[axis][0] for axis in self.axes])
         ticks = [np.unique([*limits[axis], *(edges or {}).get(axis, ())]) for axis in self.axes]
+        self.most = _MOST_BOXES >> max(len(self.axes) - _MOST_HALVED, 0)
         inset = COINCIDENT * self.lengths
         self.low = lattice(*(each[:-1] for each in ticks)) + inset
         self.high = lattice(*(each[1:] for each in ticks)) - inset
@@ -220,7 +224,9 @@ def _resolved(boxes: _Boxes, negligible: float) -> tuple[Floats, Floats]:
         variation = boxes.variation(boxes.low, boxes.high)
         weighty = variation * ((boxes.high - boxes.low) / boxes.lengths).prod(1) > negligible
         steep = weighty & (variation > _STEEP * (most - least) + COINCIDENT * abs(most))
-        last = depth == _HALVINGS or steep.sum() > _MOST_BOXES
+        if count > _MOST_HALVED:  # there is no room for all, so follow those that may vary most
+            steep[np.argsort(-np.where(steep, variation, 0))[boxes.most :]] = False
+        last = depth == _HALVINGS or steep.sum() > boxes.most
         changes = np.nan_to_num(abs(values[:, count:] - values[:, :count]))
         changes[~weighty & (depth == 0)] = 0  # the tail of a bump that was found before
         leaves.append(np.stack([boxes.low, boxes.high, changes])[:, ~steep | last])
@@ -234,7 +240,8 @@ def _resolved(boxes: _Boxes, negligible: float) -> tuple[Floats, Floats]:
             narrowed = (np.where(pinned, middle, end) for end in (boxes.low, boxes.high))
             gains.append(variation[steep] - boxes.variation(*narrowed))
         gain = np.column_stack(gains)
-        boxes.halve(~(gain < gain.max(axis=1, keepdims=True) / 2))
+        ranks = np.argsort(np.argsort(-gain, axis=1), axis=1)
+        boxes.halve(~(gain < gain.max(axis=1, keepdims=True) / 2) & (ranks < _MOST_HALVED))
     low, high, changes = found = np.concatenate(leaves, axis=1)
     sizes = np.where(
         changes > 0, _CHANGE_PER_CELL * (most - least) / changes * (high - low), np.inf
@@ -251,13 +258,15 @@ def _interface(level: sympy.Expr, boxes: _Boxes) -> Iterator[tuple[str, Span]]:
         boxes.keep((least <= 0) & (most > 0) & (boxes.variation(boxes.low, boxes.high) > 0))
         if not len(boxes.low):
             return
-        values, widths = boxes.samples(corners), boxes.high[0] - boxes.low[0]
-        seen = np.fmax.reduce(values, 1) - np.fmin.reduce(values, 1)
-        thin = np.mean(seen > _STEEP * boxes.variation(boxes.low, boxes.high)) < _STEEP
+        widths = boxes.high[0] - boxes.low[0]
         runs = [_runs(low, high, w / 2) for low, high, w in zip(boxes.low.T, boxes.high.T, widths)]
         shortest = np.array([min(stop - start for start, stop in each) for each in runs])
-        blurred = shortest < _BOXES_ACROSS * widths
-        if not (thin or blurred[own].any()) or len(boxes.low) > _MOST_BOXES:
+        if len(boxes.low) > boxes.most:
+            break
+        values, blurred = boxes.samples(corners), shortest < _BOXES_ACROSS * widths
+        seen = np.fmax.reduce(values, 1) - np.fmin.reduce(values, 1)
+        thin = np.mean(seen > _STEEP * boxes.variation(boxes.low, boxes.high)) < _STEEP
+        if not (thin or blurred[own].any()):
             break
         # A test on other coordinates may hide the jump as well.
         along = (blurred & own) if blurred[own].any() and not thin else own | thin

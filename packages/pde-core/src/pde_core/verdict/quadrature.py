@@ -23,6 +23,9 @@ from pde_core.statement import Problem
 _CHUNK = 1 << 16
 _SCATTERED = 1 << 16
 _MOST_NODES = 400_000
+_ROUGH_SHARE = 8
+"""Above three dimensions a rough rule has this many times fewer points, and so errs the more."""
+
 _FINER = 3
 """On a line or a plane, panels are this many times smaller than a feature asks."""
 
@@ -88,6 +91,8 @@ def interior_rule(
 ) -> Rule:
     """Along the axes that are not `fixed`. A `rough` rule differs enough to show the error."""
     free = [axis for axis in domain.space if axis not in fixed]
+    if len(free) >= len(_PANELS):
+        return _scattered_rule(domain, features, fixed, _SCATTERED, rough)
     if not domain.is_box and len(free) == len(domain.space):
         in_space = attrs.evolve(domain, bounds={axis: domain.bounds[axis] for axis in free})
         points, weights = scattered(in_space, features, _SCATTERED, Stream(int(rough)))
@@ -109,6 +114,8 @@ def interior_rule(
 
 def surface_rule(place: Place, features: Features, rough: bool = False) -> Rule:
     domain, rules = place.domain, []
+    if len(domain.space) >= len(_PANELS):
+        return _sides_rule(place, features, rough)
     faces, order = _faces(features, domain.space, len(domain.space) - 1, rough)
     for piece, mask in place.masks.items():
         for patch in domain.patches(piece):
@@ -119,6 +126,35 @@ def surface_rule(place: Place, features: Features, rough: bool = False) -> Rule:
     if len(domain.space) == 3:  # a square of each point's area stands in for its cell
         widths = weights.sqrt()[:, None] * (1 - normals**2).clamp(min=0).sqrt()
     return Rule(points, weights, normals, widths)
+
+
+def _scattered_rule(
+    box: Domain, features: Features, fixed: Mapping[str, float], count: int, rough: bool
+) -> Rule:
+    """Sobol points, for more dimensions than a product rule can afford."""
+    free = {axis: box.bounds[axis] for axis in box.space if axis not in fixed}
+    count = count // _ROUGH_SHARE if rough else count
+    drawn, weights = scattered(attrs.evolve(box, bounds=free), features, count, Stream(int(rough)))
+    columns = dict(zip(free, drawn.T)) | {
+        a: drawn.new_full((count,), at) for a, at in fixed.items()
+    }
+    volume = math.prod(high - low for low, high in free.values())
+    return Rule(torch.stack([columns[axis] for axis in box.space], 1), weights * volume)
+
+
+def _sides_rule(place: Place, features: Features, rough: bool) -> Rule:
+    """On whole sides of a box. Opposite ones get the same points, so that errors cancel."""
+    box, points, weights, normals = place.domain, [], [], []
+    count = _SCATTERED >> (len(place.pieces) - 1).bit_length()  # Sobol points go by powers of 2
+    for piece in place.pieces:
+        (patch,), axis = box.patches(piece), piece[0]
+        position = box.bounds[axis][piece.endswith("max")]
+        rule = _scattered_rule(box, features, {axis: position}, count, rough)
+        outwards = torch.from_numpy(patch.face.nearest(rule.points.numpy())[1])
+        points.append(rule.points)
+        weights.append(rule.weights)
+        normals.append(outwards)
+    return Rule(torch.cat(points), torch.cat(weights), torch.cat(normals))
 
 
 def _faces(
