@@ -47,6 +47,8 @@ class Group:
         if self.kind == "equation":
             self._units, weight = weighing.equations[boxes], weighing.stiffness[boxes]
             self._balances[:, 0] *= weighing.leakiness[boxes, None].sqrt()
+            higher = BALANCE * weighing.higher_moments(sampled)
+            self._balances = torch.cat([self._balances, higher], 1)
         elif self.kind in ("wall", "start"):
             self._units = weighing.on_surface(sampled, slopes[sampled])
             weight = (_WALLS if self.kind == "wall" else _START) ** 2 * (

@@ -41,6 +41,8 @@ class Relations:
         slopes = [corrected[row].diff(symbol) for row, symbol in self.terms]
         self.values, self.slopes = Formulas(residuals), Formulas(slopes)
         self.memory = Formulas(memory)
+        self.coefficients = slopes
+        """The slopes as expressions."""
         self.by_unknowns = [Formulas(r.diff(name) for r in residuals) for name in unknowns]
         self.guards = Formulas(_guards(residuals, unknowns))
         self.linear = not any(each.has(Partial) for each in slopes)
