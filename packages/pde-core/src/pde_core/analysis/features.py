@@ -147,7 +147,7 @@ def _singular(
         if piece == "initial":
             continue
         own = with_expressions(blank, domain, expressions)
-        share = _AT_A_JUNCTION[len(domain.space)] if piece in valued else _AT_A_JUMP
+        share = _AT_A_JUNCTION[min(len(domain.space), 3)] if piece in valued else _AT_A_JUMP
         sizes = [own[axis].finest for axis in domain.space if own[axis].spans]
         for axis in domain.space:
             for edge in own[axis].edges:

@@ -52,7 +52,7 @@ class Shape(Protocol):
 
 
 def even_cells(dimensions: int) -> tuple[Floats, Floats]:
-    count = round(CELLS ** (1 / max(dimensions, 1)))
+    count = round(CELLS ** (1 / max(dimensions, 1))) if dimensions < 3 else 1
     low = lattice(*[np.arange(count) / count] * dimensions)
     return low, np.full_like(low, 1 / count)
 

@@ -24,6 +24,10 @@ class WhereTests:
 
     def test(self, text: str) -> Callable[[Tensor], Tensor]:
         space, test = self.scope.operators.space, Formulas([self.scope.indicator(text)])
+        if len(space) > 3:
+            raise ProblemError(
+                "above three dimensions a place cannot have a `where`; use where(...) in its text"
+            )
         if not set(test.symbols) <= set(map(coordinate, space)):
             raise ProblemError(f"'where {text}' may use only the space coordinates and constants")
         return lambda points: test(located_values(space, points))[0] > 0

@@ -137,7 +137,8 @@ class Audit:
         if not self.problem.domain.timed:
             return None, torch.ones(1, dtype=torch.float64)
         time = self.features["t"]
-        times = instants(time, _INSTANTS[len(self.problem.domain.space)], frames_of(self.solution))
+        count = _INSTANTS[min(len(self.problem.domain.space), 3)]
+        times = instants(time, count, frames_of(self.solution))
         shares = np.diff([time.low, *(times[1:] + times[:-1]) / 2, time.high]) / time.length
         return times, torch.from_numpy(shares)
 
@@ -181,7 +182,7 @@ def _prescribed_around_corners(
     """By field, `(corners, k)`: the values given just beside each corner and edge, or else NaN."""
     domain = problem.domain
     axes = [features[axis] for axis in domain.space]
-    if len(axes) < 2:
+    if len(axes) not in (2, 3):
         return
     corners = lattice(
         *(np.array([a.low, *a.edges[:16], (a.low + a.high) / 2, a.high]) for a in axes)
