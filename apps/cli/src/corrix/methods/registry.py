@@ -6,11 +6,12 @@ import tomllib
 from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import attrs
 import tomli_w
 
+import pde_core
 from corrix.runs.garbage import loading
 from pde_core import ProblemError
 
@@ -26,14 +27,17 @@ class Method:
     """Its tables in the problem file. The first has the key `device`."""
     keywords: Mapping[str, Any] = attrs.field(factory=dict, eq=False)
     """For the module's two functions: what Python gave in place of files."""
+    reverses: bool = True
+    """Whether it takes a problem with only `final` data, by running backwards in time."""
 
     def expand(self, problem: Problem, seconds: float | None) -> dict[str, dict[str, Any]]:
         """Its tables, checked and with every default filled in."""
-        return dict(self._loaded().expand(_without_answers(problem), seconds, **self.keywords))
+        return dict(self._loaded().expand(self._handed(problem), seconds, **self.keywords))
 
     def start(self, problem: Problem, folder: Path | None) -> Run:
         """A run at step 0. `folder` is its own and need not exist; None keeps all in memory."""
-        return cast("Run", self._loaded().start(_without_answers(problem), folder, **self.keywords))
+        run: Run = self._loaded().start(self._handed(problem), folder, **self.keywords)
+        return pde_core.ReversedRun(run) if self._reverses(problem) else run
 
     def on_device(self, device: str) -> dict[str, str]:
         return {f"{self.tables[0]}.device": device}
@@ -43,6 +47,13 @@ class Method:
         document = tomllib.loads(problem_text)
         names = ("definitions", *self.tables)
         return tomli_w.dumps({name: document[name] for name in names if name in document}).rstrip()
+
+    def _reverses(self, problem: Problem) -> bool:
+        return self.reverses and pde_core.runs_backwards(problem)
+
+    def _handed(self, problem: Problem) -> Problem:
+        problem = _without_answers(problem)
+        return pde_core.reversed_in_time(problem) if self._reverses(problem) else problem
 
     def _loaded(self) -> Any:
         with loading():
@@ -59,7 +70,7 @@ def _without_answers(problem: Problem) -> Problem:
 
 SOLVE = Method("solve", "corrix.methods.solve", ("training", "network", "correction"))
 SIMULATE = Method("simulate", "corrix.methods.simulate", ("simulate",))
-HYBRID = Method("hybrid", "corrix.methods.hybrid", ("hybrid",))
+HYBRID = Method("hybrid", "corrix.methods.hybrid", ("hybrid",), reverses=False)
 METHODS = {method.name: method for method in (SOLVE, SIMULATE, HYBRID)}
 
 

@@ -74,6 +74,7 @@ def _derived(problem: Problem, text: str, earlier: Mapping[str, Quantity]) -> Qu
             f'or {{ value = "{text}", at = {{ {next(iter(problem.scope.axes))} = ... }} }}'
         )
     ends = {axis: high for axis, (_, high) in problem.domain.bounds.items()}
+    ends |= _fixed(problem, {})
     parts = [each for name, each in earlier.items() if expression.has(quantity_symbol(name))]
     history = bool(parts) and all(each.history for each in parts)
     return Quantity("derived", expression, ends, history=history)
@@ -115,6 +116,8 @@ def _measured(problem: Problem, entry: object) -> Quantity:
 
 def _fixed(problem: Problem, value: Any) -> dict[str, float]:
     bounds = {name: problem.domain.bounds[axis] for name, axis in problem.scope.axes.items()}
+    if problem.scope.backwards:
+        bounds["t"] = (-bounds["t"][1], -bounds["t"][0])
     if isinstance(value, list) and len(value) in (len(problem.domain.space), len(bounds)):
         value = dict(zip(bounds, value, strict=False))
     if not isinstance(value, Mapping) or not set(value) <= set(bounds):
@@ -127,4 +130,6 @@ def _fixed(problem: Problem, value: Any) -> dict[str, float]:
         at[axis] = min(max(position, low), high)
         if abs(at[axis] - position) > 1e-6 * (high - low):
             raise ProblemError(f"{axis} = {position:g} lies outside [{low:g}, {high:g}]")
+    if problem.scope.backwards:
+        at["t"] = -at["t"]
     return {problem.scope.axes[name]: position for name, position in at.items()}

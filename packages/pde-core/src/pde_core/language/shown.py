@@ -8,7 +8,9 @@ import sympy
 
 from pde_core.errors import ProblemError, located
 from pde_core.language import algebra
+from pde_core.language.complex_numbers import is_complex
 from pde_core.language.operators import expanded
+from pde_core.language.syntax import part_names
 from pde_core.statement import Problem
 from pde_core.symbols import SPACE, normal, partial
 
@@ -35,7 +37,7 @@ def read_shown(problem: Problem) -> Shown:
         for text in map(str.strip, texts):
             if text in problem.scope.axes:
                 raise ProblemError(f"'{text}' is a coordinate, which every output has already")
-            if text not in problem.fields:
+            if text not in (*problem.fields, *problem.complex_fields):
                 with located(text[:40]):
                     _add(shown, problem, text)
     return shown
@@ -48,7 +50,11 @@ def fields_and_shown(problem: Problem) -> dict[str, sympy.Expr]:
 
 def _add(shown: Shown, problem: Problem, text: str) -> None:
     domain = problem.domain
-    value = problem.scope.lookup(text) if text in problem.scope.definitions else problem.parse(text)
+    value = problem.scope.value(text)
+    if is_complex(value):
+        for part in part_names(text):
+            _add(shown, problem, part)
+        return
     if not isinstance(value, tuple):
         parts = {text: value}
     elif any(isinstance(part, tuple) for part in value):

@@ -13,7 +13,9 @@ from pde_core.analysis.flaws import flaws
 from pde_core.analysis.locating import is_kink
 from pde_core.errors import ProblemError
 from pde_core.formulas import evaluate
+from pde_core.reversal import reversed_in_time, runs_backwards
 from pde_core.running import Assessment, Companion, Solution, variables_of
+from pde_core.runtime.mirrors import mirrored, mirrored_assessment, mirrored_text
 from pde_core.statement import Problem
 from pde_core.symbols import Partial, Where
 from pde_core.verdict.determined import contradictions, missing_conditions
@@ -51,6 +53,9 @@ class Verdict:
 
 def judge(problem: Problem, solution: Solution, assessment: Assessment) -> Verdict:
     """`trusted` is a promise about the fields, all that is shown, and every quantity."""
+    if runs_backwards(problem):
+        forwards = reversed_in_time(problem), mirrored(solution), mirrored_assessment(assessment)
+        return _mirrored(judge(*forwards))
     features = find_features(problem, variables_of(solution))
     estimate, tolerance = assessment.estimated_error, problem.tolerance
     if estimate is None or not math.isfinite(estimate):
@@ -89,6 +94,16 @@ def judge(problem: Problem, solution: Solution, assessment: Assessment) -> Verdi
         shown_errors=shown,
         histories=in_time,
     )
+
+
+def _mirrored(verdict: Verdict) -> Verdict:
+    """In the user's time, from that of the reversed problem."""
+    verdict = attrs.evolve(verdict, reasons=tuple(map(mirrored_text, verdict.reasons)))
+    if (found := verdict.histories) is None:
+        return verdict
+    values, errors = ({n: each[n][::-1] for n in each} for each in (found.values, found.errors))
+    found = attrs.evolve(found, times=0.0 - found.times[::-1], values=values, errors=errors)
+    return attrs.evolve(verdict, histories=found)
 
 
 def value_errors(
