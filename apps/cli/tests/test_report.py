@@ -42,7 +42,7 @@ def test_every_kind_of_domain_gets_a_self_contained_report(corrix, scripted, axe
     page = Page("run")
     assert "could not be drawn" not in page.text
     links = [a[key] for _, a in page.tags for key in ("src", "href") if key in a]
-    assert all(link.startswith("data:") for link in links)
+    assert all(link.startswith(("data:", "#")) for link in links)
     assert [a["alt"] for _, a in page.tags if a.get("alt")] == ["fields", "residual", "history"]
     frames = [a for _, a in page.tags if a.get("class") == "frame"]
     assert (len(frames) > 10) == (len(axes) > 1 and "t" in axes)

@@ -10,13 +10,12 @@ import torch
 
 from corrix.runs.job import Computation, Job
 from corrix.runs.summary_file import describe
-from pde_core import ProblemError, located
+from pde_core import ProblemError, evaluate, located
+from pde_core.language.shown import fields_and_shown
 from pde_core.runtime.confinement import Confined
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-_POINTS = 200**2
 
 
 class Result(Confined):
@@ -53,6 +52,26 @@ class Result(Confined):
     def standard_errors(self) -> dict[str, float | None]:
         return dict(self.summary.get("standard_errors", {}))
 
+    @property
+    def histories(self) -> dict[str, np.ndarray]:
+        """The columns of `quantities.csv`: `t`, each quantity with a history, and its error."""
+        found = self.computation.verdict.histories
+        return found.columns() if found else {}
+
+    def evaluate(self, points: Any, *expressions: str) -> dict[str, np.ndarray]:
+        """The columns of `corrix eval`: the fields, what `show` names, and `expressions`."""
+        problem = self.computation.problem
+        with located("evaluate"):
+            asked = fields_and_shown(problem) | {text: problem.parse(text) for text in expressions}
+        given = torch.as_tensor(points, dtype=torch.float64).detach().cpu()
+        inside = ~np.isnan(self(given.numpy())).all(1)
+        values = np.full((len(given), len(asked)), np.nan)
+        if inside.any():
+            with torch.no_grad():
+                within = self._wrapped(given[inside])
+                values[inside] = evaluate(problem, [*asked.values()], within, self.solution)
+        return dict(zip(asked, values.T))
+
     def forward(self, points: Any) -> Any:
         """A tensor for a tensor, and a NumPy array for one of those or for a list."""
         if not isinstance(points, np.ndarray | list | tuple):
@@ -62,14 +81,14 @@ class Result(Confined):
             return super().forward(given).cpu().numpy()
 
     def plot(self, *expressions: str, path: str | Path | None = None) -> "Figure":
-        """A figure of the fields, or of `expressions` such as "v_x - u_y". `path` saves it."""
+        """The figure of `fields.png`, or one of `expressions` such as "v_x". `path` saves it."""
         from corrix.report.canvas import style
-        from corrix.report.pictures import draw_fields
+        from corrix.report.pictures import draw_fields, scalars, usual_subjects
 
         problem, solution = self.computation.pinned()
         with located("plot"), style():
-            shown = {text: problem.parse(text) for text in expressions or problem.fields}
-            figure = draw_fields(problem, solution, shown, _POINTS)
+            asked = scalars({text: problem.parse(text) for text in expressions})
+            figure = draw_fields(problem, solution, asked or usual_subjects(problem))
             if path is not None:
                 figure.savefig(path)
         return figure

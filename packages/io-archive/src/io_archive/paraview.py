@@ -1,4 +1,4 @@
-"""Series of rectilinear grids as ParaView collections (`.pvd`), through the vtk library."""
+"""Series of lattices and regions as ParaView collections (`.pvd`), through the vtk library."""
 
 import html
 import math
@@ -15,8 +15,11 @@ from vtkmodules.vtkCommonDataModel import vtkDataObject, vtkRectilinearGrid
 
 from io_archive.atomic import write_file
 from io_archive.errors import FormatError
+from io_archive.regions import CutLattice
 
 _RESAMPLE = "only points on a lattice (.vtr, .vti, .vtu) are read. Resample it to an image."
+_LATTICE = "lattice x", "lattice y", "lattice z"
+"""The field data of a region: the ticks of the lattice that it was cut from."""
 
 
 @attrs.frozen(eq=False)
@@ -35,14 +38,35 @@ def write_series(path: Path, frames: Iterable[Frame], inside: np.ndarray | None 
 
     With a mask `inside` `(*shape)`, only the cells with every corner inside are kept.
     """
+    grids = ((frame.time, _grid(frame)) for frame in frames)
+    if inside is not None:
+        grids = ((time, _cells_inside(grid, inside)) for time, grid in grids)
+    _write_collection(path, grids)
+
+
+def write_region_series(
+    path: Path, region: CutLattice, frames: Iterable[tuple[float, Mapping[str, np.ndarray]]]
+) -> None:
+    """The same for a region. A frame is a time, and scalars or vectors at the region's points."""
+
+    def grid_with(fields: Mapping[str, np.ndarray]) -> Any:
+        grid = region.grid.NewInstance()
+        grid.CopyStructure(region.grid)
+        _add_fields(grid, fields, 1)
+        for name, ticks in zip(_LATTICE, region.axes):
+            grid.GetFieldData().AddArray(_array(name, ticks, 1))
+        return grid
+
+    _write_collection(path, ((time, grid_with(fields)) for time, fields in frames))
+
+
+def _write_collection(path: Path, grids: Iterable[tuple[float, Any]]) -> None:
     root = ElementTree.Element("VTKFile", type="Collection", version="0.1")
     collection = ElementTree.SubElement(root, "Collection")
-    for index, frame in enumerate(frames):
-        grid = _grid(frame)
-        if inside is None:
+    for index, (time, grid) in enumerate(grids):
+        if isinstance(grid, vtkRectilinearGrid):
             writer, suffix = vtkIOXML.vtkXMLRectilinearGridWriter(), "vtr"
         else:
-            grid = _cells_inside(grid, inside)
             writer, suffix = vtkIOXML.vtkXMLUnstructuredGridWriter(), "vtu"
         writer.SetInputData(grid)
         writer.SetDataModeToBinary()
@@ -52,7 +76,7 @@ def write_series(path: Path, frames: Iterable[Frame], inside: np.ndarray | None 
         writer.Write()
         name = f"{path.stem}_{index:04}.{suffix}"
         write_file(path.with_name(name), writer.GetOutputString().encode())
-        ElementTree.SubElement(collection, "DataSet", timestep=repr(float(frame.time)), file=name)
+        ElementTree.SubElement(collection, "DataSet", timestep=repr(float(time)), file=name)
     ElementTree.indent(root)
     write_file(path, ElementTree.tostring(root, encoding="utf-8", xml_declaration=True))
 
@@ -75,11 +99,16 @@ def _grid(frame: Frame) -> Any:
     grid.SetXCoordinates(_array("x", x, 1))
     grid.SetYCoordinates(_array("y", y, 1))
     grid.SetZCoordinates(_array("z", z, 1))
-    for name, values in frame.fields.items():
-        grid.GetPointData().AddArray(_array(name, values, len(frame.axes)))
-        if values.ndim > len(frame.axes):
-            grid.GetPointData().SetActiveVectors(name)
+    _add_fields(grid, frame.fields, len(frame.axes))
     return grid
+
+
+def _add_fields(grid: Any, fields: Mapping[str, np.ndarray], dimensions: int) -> None:
+    data = grid.GetPointData()
+    for name, values in fields.items():
+        data.AddArray(_array(name, values, dimensions))
+        if values.ndim > dimensions and data.GetVectors() is None:
+            data.SetActiveVectors(name)
 
 
 def _cells_inside(grid: Any, inside: np.ndarray) -> Any:
@@ -102,7 +131,8 @@ def read_series(path: Path, backwards: bool = False) -> Iterator[Frame]:
     """The frames of a collection of `.vtr`, `.vti` or `.vtu` files, in order of time.
 
     Trailing axes of one point are dropped. Files with only cell data give it at the cell centres.
-    The points of a `.vtu` must lie on a lattice, whose other points are then NaN.
+    The points of a `.vtu` must lie on a lattice, whose other points are then NaN. Those on the
+    boundary of a written region are left out.
     """
     try:
         entries = ElementTree.parse(path).getroot().iter("DataSet")
@@ -152,14 +182,20 @@ def _arrays(data: Any) -> Iterator[tuple[str, np.ndarray]]:
 
 def _on_lattice(time: float, path: Path, grid: Any) -> Frame:
     points = vtk_to_numpy(grid.GetPoints().GetData())
-    lines = [np.unique(column, return_inverse=True) for column in points.T if np.ptp(column)]
-    shape, fields = [len(ticks) for ticks, _ in lines], {}
-    if math.prod(shape) > 8 * len(points):
-        raise FormatError(f"{path}: {_RESAMPLE}")
+    given = dict(_arrays(grid.GetFieldData()))
+    axes, columns = [given[name].copy() for name in _LATTICE if name in given], list(points.T)
+    if not axes:
+        columns = [column for column in columns if np.ptp(column)]
+        axes = [np.unique(column) for column in columns]
+        if math.prod(map(len, axes)) > 8 * len(points):
+            raise FormatError(f"{path}: {_RESAMPLE}")
+    nodes = np.all([np.isin(column, ticks) for column, ticks in zip(columns, axes)], axis=0)
+    places = tuple(np.searchsorted(ticks, column[nodes]) for column, ticks in zip(columns, axes))
+    fields = {}
     for name, flat in _arrays(grid.GetPointData()):
-        fields[name] = np.full((*shape, *flat.shape[1:]), np.nan)
-        fields[name][tuple(index for _, index in lines)] = flat
-    return Frame(time, [ticks for ticks, _ in lines], fields)
+        fields[name] = np.full((*map(len, axes), *flat.shape[1:]), np.nan)
+        fields[name][places] = flat[nodes]
+    return Frame(time, axes, fields)
 
 
 def _axes(grid: Any) -> list[np.ndarray]:

@@ -10,8 +10,9 @@ from corrix.runs.csv_files import converted
 from corrix.runs.job import result_in
 from corrix.runs.sources import contents, reading
 from io_archive import csv_header, csv_rows, read_csv_with_units
-from pde_core import ProblemError, evaluate, located, partial
+from pde_core import ProblemError, evaluate, located
 from pde_core.language.measurements import points_in
+from pde_core.language.shown import fields_and_shown
 from pde_core.verdict.judgement import value_errors
 
 _ROWS_AT_ONCE = 1 << 16
@@ -27,7 +28,9 @@ def write_values(
 ) -> None:
     job = result_in(path, device)
     problem, axes = job.problem, [*job.problem.domain.names.values()]
-    expressions = [partial(field) for field in problem.fields]
+    usual = fields_and_shown(problem)
+    texts = [text for text in texts if text in problem.fields or text not in usual]
+    expressions = [*usual.values()]
     for text in texts:
         with located("--expr"):
             expressions.append(problem.parse(text))
@@ -48,7 +51,7 @@ def write_values(
     # All at once: a refusal then comes before any output, and a simulation is replayed only once.
     with located(str(path)), torch.no_grad():
         values = evaluate(problem, expressions, points, job.run.solution())
-        names = [*problem.fields, *texts]
+        names = [*usual, *texts]
         if errors:
             if not (companions := job.run.assess().companions):
                 raise ProblemError("--errors: this run holds no second solution to compare with")

@@ -1,18 +1,38 @@
 """`corrix export`: a solution on a lattice, for ParaView and as CSV."""
 
+import functools
 import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from corrix.runs.folder import Folder
 from corrix.runs.job import result_in
 from corrix.runs.layout import EXPORT, SERIES, TABLE
-from io_archive import Frame, csv_header, csv_rows, replacing, write_series
-from pde_core import Domain, ProblemError, partial
+from corrix.runs.messages import say
+from io_archive import (
+    Frame,
+    csv_header,
+    csv_rows,
+    replacing,
+    write_series,
+)
+from io_archive.paraview import write_region_series
+from io_archive.regions import CutLattice, cut_lattice
+from pde_core import Domain, Problem, ProblemError
+from pde_core.language.shown import fields_and_shown, read_shown
 from pde_core.running import OnGrid
-from pde_core.runtime.lattices import frame_times, nodes, sample, ticks
+from pde_core.runtime.lattices import (
+    Lattice,
+    crossings,
+    frame_times,
+    nodes,
+    sample,
+    ticks,
+    values_at,
+)
 from pde_solvers.simulation.settings import read_counts
 
 MAX_POINTS = 10_000_000
@@ -20,6 +40,8 @@ MAX_FRAMES = 10_000
 _USUAL_POINTS = (1, 512, 128**2, 48**3)
 """In one frame, by the number of space dimensions."""
 _USUAL_ROWS = 1_000_000
+_MOST_MISSED = 0.02
+"""Of a region's volume, before a warning."""
 
 
 def export(
@@ -37,7 +59,7 @@ def export(
     drawn = _space(domain, free, read_counts(cells, len(free), "--cells") if cells else own)
     shape = tuple(map(len, drawn.values()))
     space = {axis: np.array([held[axis]]) if axis in held else drawn[axis] for axis in domain.space}
-    inside = domain.contains(nodes(space))
+    inside = domain.contains(nodes(space)).numpy()
     if frames is not None and not (domain.timed and 2 <= frames <= MAX_FRAMES):
         raise ProblemError(f"--frames takes 2 to {MAX_FRAMES}, for a problem in time")
     times = np.zeros(1)
@@ -45,27 +67,58 @@ def export(
         usual = next((n for n in (101, 51, 21, 11) if n * len(inside) <= _USUAL_ROWS), 6)
         times = frame_times(domain, solution, usual)
         times = np.linspace(times[0], times[-1], frames) if frames else times
-    symbols, flow = [partial(field) for field in problem.fields], problem.flow
+    region = None if domain.is_box else _region(domain, space, inside.reshape(shape))
+    columns, vectors = fields_and_shown(problem), _vectors(problem)
     series, table = job.folder / EXPORT / SERIES, job.folder / EXPORT / TABLE
     with Folder(series.parent).locked(), replacing(table) as file:
-        file.write(csv_header([*domain.names.values(), *problem.fields]))
+        file.write(csv_header([*domain.names.values(), *columns]))
 
-        def written_frames() -> Iterator[Frame]:
+        def written_frames() -> Iterator[tuple[float, dict[str, np.ndarray]]]:
             for time in times:
                 lattice = space | ({"t": np.array([time])} if domain.timed else {})
-                values = sample(problem, solution, symbols, lattice).reshape(len(symbols), -1)
-                file.write(csv_rows(np.hstack([nodes(lattice), values.T])[inside.numpy()]))
-                fields = dict(zip(problem.fields, values.reshape(len(symbols), *shape)))
-                if flow:
-                    fields.setdefault("velocity", np.stack([fields[c] for c in flow.velocity], -1))
-                yield Frame(time, list(drawn.values()), fields)
+                values = sample(problem, solution, [*columns.values()], lattice)
+                rows = values.reshape(len(columns), -1).T
+                file.write(csv_rows(np.hstack([nodes(lattice), rows])[inside]))
+                if region:
+                    at_cuts = values_at(
+                        problem, solution, [*columns.values()], region.cuts, [time]
+                    )[:, 0]
+                    fields = dict(zip(columns, region.at_points(rows, at_cuts).T))
+                else:
+                    fields = dict(zip(columns, values.reshape(len(columns), *shape)))
+                joined = {
+                    name: np.stack([fields[c] for c in of], -1) for name, of in vectors.items()
+                }
+                yield time, fields | joined
 
-        mask = None if domain.is_box else inside.numpy().reshape(shape)
         earlier = job.folder.exported_frames()
-        write_series(series, written_frames(), mask)
+        if region:
+            write_region_series(series, region, written_frames())
+        else:
+            axes = list(drawn.values())
+            write_series(series, (Frame(time, axes, fields) for time, fields in written_frames()))
         for stale in {*earlier} - {*job.folder.exported_frames()}:
             stale.unlink(missing_ok=True)
     return [series, table]
+
+
+def _vectors(problem: Problem) -> dict[str, tuple[str, ...]]:
+    """The columns of each that ParaView can draw as arrows."""
+    shown = read_shown(problem)
+    vectors = shown.vectors if len(problem.domain.space) in (2, 3) else {}
+    if problem.flow and "velocity" not in {*problem.fields, *shown.expressions}:
+        return {"velocity": problem.flow.velocity} | vectors
+    return vectors
+
+
+def _region(domain: Domain, space: Lattice, inside: np.ndarray) -> CutLattice:
+    def contains(points: np.ndarray) -> np.ndarray:
+        return domain.contains(torch.from_numpy(points)).numpy()
+
+    region = cut_lattice([*space.values()], inside, contains, functools.partial(crossings, domain))
+    if abs((share := region.measure / domain.volume) - 1) > _MOST_MISSED:
+        say(f"warning: the cells hold {share:.0%} of the region. Give more --cells to follow it.")
+    return region
 
 
 def _slice(domain: Domain, given: Mapping[str, float]) -> dict[str, float]:

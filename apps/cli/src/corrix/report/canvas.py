@@ -6,8 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+
+LARGEST = 1e150
+"""A state on the brink of overflow must still be drawn."""
 
 _MARGINS = 0.85, 0.55, 1.05, 0.4
 """Inches to the left of a panel, below it, to its right and above it."""
@@ -36,18 +40,23 @@ class _Picture(Figure):
         return png(self)
 
 
-def panels(count: int, columns: int, width: float, height: float) -> tuple[Figure, list[Axes]]:
-    """`count` panels of `width` by `height` inches. Automatic layout would draw them all twice."""
+def panels(
+    count: int, columns: int, width: float, height: float, one_scale: bool = False
+) -> tuple[Figure, list[Axes]]:
+    """`count` panels of `width` by `height` inches. Automatic layout would draw them all twice.
+
+    With `one_scale`, only the last of a row has room for a colour scale.
+    """
     left, below, right, above = _MARGINS
     columns = min(columns, count)
     rows = -(-count // columns)
-    across, down = left + width + right, below + height + above
-    figure = _Picture((columns * across, rows * down), dpi=100)
-    axes = []
+    across, down = left + width + (0 if one_scale else right), below + height + above
+    size = np.array([columns * across + (right if one_scale else 0), rows * down])
+    figure, axes = _Picture(tuple(size), dpi=100), []
     for index in range(count):
         row, column = divmod(index, columns)
-        corner = (column + left / across) / columns, (rows - 1 - row + below / down) / rows
-        axes.append(figure.add_axes((*corner, width / across / columns, height / down / rows)))
+        box = [(column * across + left, (rows - 1 - row) * down + below), (width, height)] / size
+        axes.append(figure.add_axes(tuple(box.ravel())))
     return figure, axes
 
 

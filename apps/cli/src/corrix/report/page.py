@@ -6,30 +6,35 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
+import numpy as np
 import sympy
 from matplotlib.figure import Figure
 
 from corrix.report import animation
 from corrix.report.canvas import png, style
+from corrix.report.curves import draw_history, draw_quantities
 from corrix.report.notation import understood
-from corrix.report.pictures import draw_fields, draw_history
+from corrix.report.pictures import draw_fields, scalars, usual_subjects
 from corrix.report.tree_picture import draw_tree
 from corrix.runs.job import Job
 from corrix.runs.layout import (
     ERRORS_PICTURE,
     FIELDS_PICTURE,
     HISTORY_PICTURE,
+    QUANTITIES,
+    QUANTITIES_PICTURE,
     REPORT,
     RESIDUAL_PICTURE,
     TREE_PICTURE,
 )
 from corrix.runs.summary_file import figures
-from io_archive import write_file
+from io_archive import csv_header, csv_rows, write_file
 from pde_core import Diverged, ProblemError, partial
+from pde_core.language.shown import fields_and_shown
 from pde_core.running import InBoxes
 from pde_core.verdict.judgement import EstimatedErrors
 
-_FIELD_POINTS, _RESIDUAL_POINTS = 200**2, 90**2
+_RESIDUAL_POINTS = 90**2
 
 
 def write_report(job: Job, summary: Mapping[str, Any]) -> None:
@@ -38,6 +43,7 @@ def write_report(job: Job, summary: Mapping[str, Any]) -> None:
         for key, draw in (
             ("fields", _fields),
             ("animation", _animation),
+            ("quantities", _quantities),
             ("errors", _errors),
             ("residual", _residual),
             ("tree", _tree),
@@ -75,17 +81,26 @@ def _kept(job: Job, name: str, figure: Figure) -> str:
 
 
 def _fields(job: Job) -> str:
-    shown = {field: partial(field) for field in job.problem.fields}
-    figure = draw_fields(*job.pinned(), shown, _FIELD_POINTS)
-    return _kept(job, FIELDS_PICTURE, figure)
+    problem, solution = job.pinned()
+    return _kept(job, FIELDS_PICTURE, draw_fields(problem, solution, usual_subjects(problem)))
+
+
+def _quantities(job: Job) -> str:
+    if job.failed or not (histories := job.verdict.histories):
+        return ""
+    columns = histories.columns()
+    table = csv_header([*columns]) + csv_rows(np.column_stack([*columns.values()]))
+    write_file(job.folder / QUANTITIES, table)
+    return "<h2>Quantities</h2>" + _kept(job, QUANTITIES_PICTURE, draw_quantities(histories))
 
 
 def _errors(job: Job) -> str:
     if job.record.failure is not None or not (companions := job.assessment.companions):
         return "<p>The run has no second solution to compare with.</p>"
     problem, solution = job.pinned()
-    shown = {f"error of {field}": partial(field) for field in problem.fields}
-    errors = EstimatedErrors(problem, solution, companions)
+    named = fields_and_shown(problem)
+    shown = scalars({f"error of {name}": partial(name) for name in named})
+    errors = EstimatedErrors(problem, solution, companions, named)
     figure = draw_fields(problem, errors, shown, _RESIDUAL_POINTS, logarithmic=True, like=solution)
     return _kept(job, ERRORS_PICTURE, figure)
 
@@ -96,7 +111,7 @@ def _residual(job: Job) -> str:
         f"|residual {number}|": sympy.Abs(equation.residual, evaluate=False)
         for number, equation in enumerate(problem.equations, 1)
     }
-    figure = draw_fields(problem, solution, shown, _RESIDUAL_POINTS, logarithmic=True)
+    figure = draw_fields(problem, solution, scalars(shown), _RESIDUAL_POINTS, logarithmic=True)
     return _kept(job, RESIDUAL_PICTURE, figure)
 
 
@@ -116,7 +131,8 @@ def _history(job: Job) -> str:
 def _animation(job: Job) -> str:
     if not (job.problem.domain.timed and job.problem.domain.space):
         return ""
-    frames = animation.frames(*job.pinned())
+    problem, solution = job.pinned()
+    frames = animation.frames(problem, solution, usual_subjects(problem))
     return (
         '<h2>In time</h2><p><button id="play" type="button">Pause</button> '
         f'<input id="instant" aria-label="time" type="range" max="{len(frames) - 1}" value="0"></p>'

@@ -1,96 +1,104 @@
-"""Fields as lines and colour maps, for any number of dimensions, and the history of a run."""
+"""Fields as lines, colour maps and surfaces, for any number of dimensions."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import attrs
 import numpy as np
 import sympy
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
-from matplotlib.ticker import FormatStrFormatter, NullLocator
+from matplotlib.image import NonUniformImage
+from matplotlib.patches import PathPatch
+from matplotlib.path import Path
+from matplotlib.ticker import MaxNLocator, NullLocator
 
-from corrix.report.canvas import panels
-from corrix.runs.history import History
-from pde_core import Domain, Problem, Solution, Stream
-from pde_core.runtime.lattices import frame_times, sample, ticks
+from corrix.report.canvas import LARGEST, panels
+from corrix.report.surface import EYES, Surface
+from corrix.report.views import View, views
+from pde_core import Domain, Problem, Solution, partial
+from pde_core.language.shown import read_shown
+from pde_core.runtime.lattices import values_at
 
-MOST_SHOWN = 9
+FIELD_POINTS = 200**2
 OUTSIDE = "0.85"
-_MOST_DOTTED = 8
-_LARGEST = 1e150
-"""A state on the brink of overflow must still be drawn."""
+_MOST_FIELDS = 12
+_TAIL, _SPIKE = 0.5, 3
+"""A pressure's scale leaves out this percentage at each end, if that narrows it so many times."""
+
+_STREAMLINES = 0.8
+"""Their density along the longer side, in matplotlib's unit of 30 lines."""
 
 
 @attrs.frozen
-class View:
-    """A line or a plane through the domain."""
+class Subject:
+    """What a panel shows: a scalar, or the size and the streamlines of a vector."""
 
-    free: dict[str, np.ndarray]
-    fixed: dict[str, float] = attrs.field(factory=dict)
-
-    def values(self, problem: Problem, solution: Solution, of: list[sympy.Expr]) -> np.ndarray:
-        """`(len(of), *shape of the free ticks)`"""
-        every = self.free | {axis: np.array([at]) for axis, at in self.fixed.items()}
-        values = sample(problem, solution, of, {axis: every[axis] for axis in problem.coordinates})
-        return values.reshape(len(of), *map(len, self.free.values()))
+    name: str
+    parts: tuple[sympy.Expr, ...]
+    spiky: bool = False
+    """Whether it may be infinite at a corner that nobody cares for, as under a moving lid."""
 
 
-def views(domain: Domain, solution: Solution, points: int) -> list[View]:
-    """All of a domain of up to two coordinates. Else its last instant, in three cuts if solid."""
-    if domain.timed and len(domain.space) < 2:
-        space = ticks(domain, domain.space, points // 100)
-        times = frame_times(domain, solution, 101 if space else 1001)
-        return [View(space | {"t": times})]
-    last = {"t": frame_times(domain, solution, 2)[-1]} if domain.timed else {}
-    if len(domain.space) < 3:
-        return [View(ticks(domain, domain.space, points), last)]
-    if len(domain.space) > 3:
-        centre = {axis: sum(domain.bounds[axis]) / 2 for axis in domain.space}
-        planes = [domain.space[:2], domain.space[2:4], domain.space[-2:]]
-        return [
-            View(
-                ticks(domain, plane, points // 2),
-                {a: centre[a] for a in centre if a not in plane} | last,
-            )
-            for plane in dict.fromkeys(planes)
-        ]
-    # The middle of the bounding box may lie outside a ring or a bracket.
-    inner = domain.interior(1024, Stream(0, 0)).median(0).values.tolist()
-    middle = [sum(domain.bounds[axis]) / 2 for axis in domain.space] if domain.is_box else inner
-    return [
-        View(ticks(domain, [a for a in domain.space if a != cut], points // 2), {cut: at} | last)
-        for cut, at in reversed(list(zip(domain.space, middle)))
+def scalars(expressions: Mapping[str, sympy.Expr]) -> list[Subject]:
+    return [Subject(name, (each,)) for name, each in [*expressions.items()][:_MOST_FIELDS]]
+
+
+def usual_subjects(problem: Problem) -> list[Subject]:
+    """The first fields, the velocity of a flow, and all that `show` names."""
+    flow, shown = problem.flow, read_shown(problem)
+    subjects = [
+        Subject(field, (partial(field),), spiky=bool(flow and field == flow.pressure))
+        for field in problem.fields[:_MOST_FIELDS]
     ]
-
-
-def held_text(domain: Domain, fixed: Mapping[str, float]) -> list[str]:
-    """Where a view lies."""
-    if len(domain.space) > 3:
-        return ["through the centre", *([f"t = {fixed['t']:.4g}"] if "t" in fixed else [])]
-    return [f"{domain.names[axis]} = {at:.4g}" for axis, at in fixed.items()]
+    if flow:
+        subjects.append(Subject("|velocity|", tuple(map(partial, flow.velocity))))
+    alone = dict(shown.expressions)
+    for name, columns in shown.vectors.items() if len(problem.domain.space) > 1 else ():
+        subjects.append(Subject(f"|{name}|", tuple(map(alone.pop, columns))))
+    return subjects + [Subject(name, (each,)) for name, each in alone.items()]
 
 
 def draw_fields(
     problem: Problem,
     solution: Solution,
-    shown: Mapping[str, sympy.Expr],
-    points: int,
+    subjects: Sequence[Subject],
+    points: int = FIELD_POINTS,
     logarithmic: bool = False,
     like: Solution | None = None,
 ) -> Figure:
-    """A panel for each expression in each view, from `points` values at the frames of `like`."""
-    names = list(shown)[:MOST_SHOWN]
-    cuts = views(problem.domain, like or solution, points)
-    values = [view.values(problem, solution, [shown[name] for name in names]) for view in cuts]
-    width, height = _panel_size(problem.domain, cuts)
-    columns = len(cuts) if len(cuts) > 1 else 1 if width > 4 else 2 if len(names) == 4 else 3
-    figure, axes = panels(len(names) * len(cuts), columns, width, height)
-    for index, panel in enumerate(axes):
-        name, cut = divmod(index, len(cuts))
-        panel.set_title(", ".join([names[name], *held_text(problem.domain, cuts[cut].fixed)]))
-        norm = colour_scale(np.concatenate([v[name].ravel() for v in values]), logarithmic)
-        _draw(panel, problem.domain, cuts[cut], values[cut][name], norm)
+    """A panel for each subject in each view, from `points` values at the frames of `like`.
+
+    A solid is also shown by its surface, except in the `logarithmic` maps of errors.
+    """
+    domain = problem.domain
+    cuts = views(domain, like or solution, points)
+    solid = len(domain.space) == 3 and not logarithmic
+    surfaces = [Surface.of(domain, eye) for eye in EYES] if solid else []
+    parts = list(dict.fromkeys(part for subject in subjects for part in subject.parts))
+    last = cuts[0].fixed.get("t", 0.0)
+    read = [values_at(problem, solution, parts, each.points, last)[:, 0].T for each in surfaces]
+    read += [view.values(problem, solution, parts) for view in cuts]
+    figure, axes = _panels(domain, cuts, len(subjects), len(read))
+    for row, subject in enumerate(subjects):
+        own = axes[row * len(read) : (row + 1) * len(read)]
+        found = [each[[*map(parts.index, subject.parts)]].clip(-LARGEST, LARGEST) for each in read]
+        sizes = [each[0] if len(each) == 1 else np.linalg.norm(each, axis=0) for each in found]
+        every = np.concatenate([each.ravel() for each in sizes])
+        body = _without_spikes(every) if subject.spiky else every
+        scale = colour_scale(body, logarithmic)
+        colours = ScalarMappable(scale, "magma" if logarithmic else "viridis")
+        for panel, surface, size, side in zip(own, surfaces, sizes, ("above", "below")):
+            surface.draw(panel, size, colours)
+            panel.set_title(f"{subject.name}, from {side}")
+        for index, view in enumerate(cuts, len(surfaces)):
+            own[index].set_title(", ".join([subject.name, *view.where]))
+            _draw(own[index], view, sizes[index], colours)
+            if len(subject.parts) > 1:
+                _draw_streamlines(own[index], view, found[index])
+        if len(cuts[0].free) > 1:
+            _draw_scale(own[-1], colours, open_ended=len(body) < len(every))
     return figure
 
 
@@ -99,56 +107,77 @@ def colour_scale(values: np.ndarray, logarithmic: bool = False) -> Normalize:
     low, high = (finite.min(), finite.max()) if len(finite) else (0.0, 1.0)
     if logarithmic and high > 1e-290:
         return LogNorm(high * 1e-4, high, clip=True)
-    return Normalize(*np.clip([low, high], -_LARGEST, _LARGEST))
+    if low == high:
+        low, high = low - (abs(low) or 1) / 10, high + (abs(high) or 1) / 10
+    return Normalize(*np.clip([low, high], -LARGEST, LARGEST))
 
 
-def _panel_size(domain: Domain, cuts: list[View]) -> tuple[float, float]:
+def _without_spikes(values: np.ndarray) -> np.ndarray:
+    if not len(finite := values[np.isfinite(values)]):
+        return values
+    ends = np.percentile(finite, [_TAIL, 100 - _TAIL])
+    return ends if np.ptp(finite) > _SPIKE * np.ptp(ends) > 0 else values
+
+
+def _panels(domain: Domain, cuts: list[View], rows: int, each: int) -> tuple[Figure, list[Axes]]:
     free = cuts[0].free
-    if len(cuts) > 1:
-        return 2.6, 2.6
-    if len(free) < 2 or "t" in free:
-        return 3.8, 2.8
-    across, up = (domain.bounds[axis][1] - domain.bounds[axis][0] for axis in free)
-    return (8, max(8 * up / across, 1)) if across > 1.9 * up else (3, min(3 * up / across, 6))
+    if each > 1:
+        return panels(rows * each, each, 2.6, 2.6, one_scale=True)
+    width, height = 3.8, 2.8
+    if cuts[0].is_plane:
+        shape = float(np.divide(*(np.ptp(domain.bounds[axis]) for axis in free)))
+        width, height = (8, max(8 / shape, 1)) if shape > 1.9 else (3, min(3 / shape, 6))
+    return panels(rows, 1 if width > 4 else 2 if rows == 4 else 3, width, height)
 
 
-def _draw(panel: Axes, domain: Domain, view: View, values: np.ndarray, norm: Normalize) -> None:
-    logarithmic = isinstance(norm, LogNorm)
-    values = np.clip(values, -_LARGEST, _LARGEST)
-    axes = list(view.free)
-    if len(axes) == 1:
-        panel.plot(view.free[axes[0]], values)
-        panel.set_xlabel(domain.names[axes[0]])
+def _draw(panel: Axes, view: View, values: np.ndarray, colours: ScalarMappable) -> None:
+    names = [view.domain.names[axis] for axis in view.free]
+    panel.set_xlabel(names[0])
+    if len(names) == 1:
+        panel.plot(*view.free.values(), values)
         panel.grid(alpha=0.3)
-    else:
-        across, up = (view.free[axis] for axis in axes)
-        colours = "magma" if logarithmic else "viridis"
-        mesh = panel.pcolormesh(across, up, values.T, norm=norm, cmap=colours)
-        panel.set(xlabel=domain.names[axes[0]], ylabel=domain.names[axes[1]], facecolor=OUTSIDE)
-        panel.margins(0)
-        if "t" not in axes and 1 / 9 < np.ptp(across) / np.ptp(up) < 9:
-            panel.set_aspect("equal")
-        inches = panel.get_position().width * panel.figure.bbox.width / panel.figure.dpi
-        bar = panel.inset_axes((1 + 0.1 / inches, 0, 0.12 / inches, 1))
-        panel.figure.colorbar(mesh, cax=bar, format="%.0e" if logarithmic else None)
-        bar.yaxis.set_minor_locator(NullLocator())
+        return
+    across, up = view.free.values()
+    limits = {"xlim": (across[0], across[-1]), "ylim": (up[0], up[-1] if len(up) > 1 else None)}
+    image = NonUniformImage(panel, interpolation="bilinear", extent=(0, 1, 0, 1))
+    image.set_data(across, up, colours.to_rgba(values.T, bytes=True))
+    image.set_in_layout(False)
+    panel.add_image(image)
+    if view.outside:
+        rings = Path.make_compound_path(*(Path(ring, closed=True) for ring in view.outside))
+        panel.add_artist(PathPatch(rings, fc=OUTSIDE, ec="0.25", linewidth=0.6, zorder=2.2))
+    panel.set(ylabel=names[1], facecolor=OUTSIDE, **limits)
+    if view.is_plane and 1 / 9 < np.ptp(across) / np.ptp(up) < 9:
+        panel.set_aspect("equal")
 
 
-def draw_history(history: History) -> Figure:
-    """Each diagnostic against the step. One that falls by decades gets a logarithmic axis."""
-    columns = dict(list(history.diagnostics.items())[:MOST_SHOWN])
-    figure, axes = panels(len(columns), 2 if len(columns) == 4 else 3, 3.2, 2)
-    for panel, (name, column) in zip(axes, columns.items()):
-        values = np.clip(column, -_LARGEST, _LARGEST)
-        positive = values[values > 0]
-        decades = np.ptp(np.log10(positive)) if len(positive) else 0
-        if decades > 2 and not (values < 0).any() and not (np.diff(values) > 0).all():
-            panel.set_yscale("log", nonpositive="mask")
-            panel.yaxis.set_major_formatter(FormatStrFormatter("%.0e"))
-            panel.yaxis.set_minor_locator(NullLocator())
-        marker = "." if len(values) <= _MOST_DOTTED else ""
-        panel.plot(history.columns["step"], values, linewidth=0.8, marker=marker)
-        panel.set(title=name, xlabel="step")
-        panel.locator_params("x", nbins=4)
-        panel.grid(alpha=0.3)
-    return figure
+def _draw_streamlines(panel: Axes, view: View, vector: np.ndarray) -> None:
+    """Of the part of `vector` `(space, *shape)` that lies in the plane."""
+    along = vector[[*map(view.domain.space.index, view.free)]]
+    along = np.ma.masked_invalid(along / (np.nanmax(abs(along), initial=0) or 1))
+    lengths = np.array([np.ptp(ticks) for ticks in view.free.values()])
+    shares = (lengths / lengths.max()).clip(1 / 8)
+    panel.streamplot(
+        *view.free.values(),
+        *along.transpose(0, 2, 1),
+        density=tuple(_STREAMLINES * shares / shares.min() ** 0.7),
+        color="white",
+        linewidth=0.5,
+        arrowsize=0.6,
+        minlength=0.05,
+    )
+
+
+def _draw_scale(panel: Axes, colours: ScalarMappable, open_ended: bool) -> None:
+    logarithmic = isinstance(colours.norm, LogNorm)
+    inches = panel.get_position().width * panel.figure.bbox.width / panel.figure.dpi
+    bar = panel.inset_axes((1 + 0.1 / inches, 0, 0.12 / inches, 1))
+    panel.figure.colorbar(
+        colours,
+        cax=bar,
+        format="%.0e" if logarithmic else None,
+        ticks=None if logarithmic else MaxNLocator("auto", steps=[1, 2, 5, 10], min_n_ticks=3),
+        extend="both" if open_ended else "neither",
+    )
+    bar.yaxis.set_minor_locator(NullLocator())
+    bar.yaxis.get_offset_text().set_horizontalalignment("left")

@@ -5,7 +5,7 @@ from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 
 from corrix.report.canvas import panels
-from corrix.report.pictures import View, held_text, views
+from corrix.report.views import View, views
 from pde_core import Domain
 from pde_core.running import InBoxes, Solution
 
@@ -25,7 +25,7 @@ def draw_tree(domain: Domain, solution: Solution) -> Figure:
         panel.margins(0)
         panel.autoscale_view()
         names = [domain.names[axis] for axis in names]
-        title = ", ".join([f"{len(low)} boxes", *held_text(domain, view.fixed)])
+        title = ", ".join([f"{len(low)} boxes", *view.where])
         panel.set(xlabel=names[0], ylabel=[*names, "width"][1], title=title)
     return figure
 

@@ -13,7 +13,7 @@ from corrix.runs.layout import ARCHIVE, FRAMES
 from corrix.runs.messages import say
 from corrix.runs.record import Record
 from io_archive import FileInUse
-from pde_core import Assessment, Problem, Run, Solution, located
+from pde_core import Assessment, Problem, Run, Solution, Verdict, judge, located
 from pde_core.runtime.parameters import Pinned, middles
 
 
@@ -57,6 +57,10 @@ class Computation:
             for each in assessment.companions
         )
         return attrs.evolve(assessment, companions=companions)
+
+    @functools.cached_property
+    def verdict(self) -> Verdict:
+        return judge(*self.pinned(), self.assessment)
 
     def save(self) -> None:
         """There is nowhere to save to."""

@@ -3,12 +3,10 @@
 from typing import Any
 
 from corrix.runs.job import Computation
-from corrix.runs.summary_file import describe, write_summary  # noqa: F401
 from corrix.version import __version__
 from pde_core import Diverged
 from pde_core.runtime.parameters import middles
 from pde_core.verdict.differences import error_against_exact
-from pde_core.verdict.judgement import judge
 
 
 def summarise(job: Computation) -> dict[str, Any]:
@@ -38,7 +36,7 @@ def summarise(job: Computation) -> dict[str, Any]:
 
 def _judgement(job: Computation) -> dict[str, Any]:
     problem, assessment = job.problem, job.assessment
-    verdict = judge(*job.pinned(), assessment)
+    verdict = job.verdict
     reasons = list(verdict.reasons)
     judgement: dict[str, Any] = {
         "verdict": "trusted" if verdict.trusted else "doubtful",
@@ -52,6 +50,8 @@ def _judgement(job: Computation) -> dict[str, Any]:
         judgement["error"] = error_against_exact(problem, job.run.solution())
     if verdict.quantities:
         judgement |= {"quantities": verdict.quantities, "quantity_errors": verdict.quantity_errors}
+    if verdict.shown_errors:
+        judgement["shown_errors"] = verdict.shown_errors
     for field, error in judgement.get("error", {}).items():
         if verdict.trusted and not error < problem.tolerance:
             reasons.append(

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import sympy
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from pde_core.formulas import evaluate
@@ -18,6 +19,9 @@ Lattice = Mapping[str, np.ndarray]
 
 _THINNEST, _MOST_TICKS = 1 / 8, 1024
 """A short axis gets at least this share of the ticks of the longest, and that one so many."""
+
+_HALVINGS = 12
+"""They find the boundary to 1/4,000 of a cell."""
 
 
 def frame_times(domain: Domain, solution: Solution, count: int) -> np.ndarray:
@@ -54,3 +58,31 @@ def sample(
         with torch.no_grad():
             values[inside] = evaluate(problem, expressions, points[inside], solution)
     return values.numpy().T.reshape(len(expressions), *map(len, lattice.values()))
+
+
+def values_at(
+    problem: Problem,
+    solution: Solution,
+    expressions: Sequence[sympy.Expr],
+    places: np.ndarray,
+    times: ArrayLike,
+) -> np.ndarray:
+    """`(n, times, len(expressions))` at `places` `(n, space)`. Any time serves if steady."""
+    moments = np.ravel(times)
+    points = np.c_[places.repeat(len(moments), 0), np.tile(moments, len(places))]
+    points = np.ascontiguousarray(points[:, : len(problem.coordinates)])
+    values = np.zeros((len(points), len(expressions)))
+    if len(points):
+        with torch.no_grad():
+            values[:] = evaluate(problem, expressions, torch.from_numpy(points), solution)
+    return values.reshape(len(places), len(moments), len(expressions))
+
+
+def crossings(domain: Domain, inner: np.ndarray, outer: np.ndarray) -> np.ndarray:
+    """The last points in the domain on the way from `inner` to `outer`, all `(n, space)`."""
+    points, step = inner.copy(), outer - inner
+    for _ in range(_HALVINGS):
+        step = step / 2
+        onwards = domain.contains(torch.from_numpy(points + step)).numpy()
+        points[onwards] += step[onwards]
+    return points

@@ -34,6 +34,10 @@ class Histories:
     """Absolute. Both are NaN at the start if the quantity has no value there."""
     doubts: tuple[str, ...]
 
+    def columns(self) -> dict[str, Floats]:
+        errors = {f"error({name})": each for name, each in self.errors.items()}
+        return {"t": self.times, **self.values, **errors}
+
 
 def histories(
     problem: Problem, solution: Solution, companions: Sequence[Companion], features: Features

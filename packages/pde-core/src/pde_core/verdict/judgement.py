@@ -123,16 +123,18 @@ def value_errors(
 
 @attrs.frozen
 class EstimatedErrors:
-    """A `Solution` whose fields are the estimated errors of another's."""
+    """A `Solution` whose fields are the estimated errors of `expressions` of another."""
 
     problem: Problem
     solution: Solution
     companions: Sequence[Companion]
+    expressions: Mapping[str, sympy.Expr]
 
     def partials(self, points: Tensor, wanted: Sequence[Partial]) -> dict[Partial, Tensor]:
-        values = evaluate(self.problem, wanted, points, self.solution)
+        asked = [self.expressions[symbol.field] for symbol in wanted]
+        values = evaluate(self.problem, asked, points, self.solution)
         return dict(
-            zip(wanted, value_errors(self.problem, wanted, points, values, self.companions).T)
+            zip(wanted, value_errors(self.problem, asked, points, values, self.companions).T)
         )
 
 
