@@ -40,7 +40,6 @@ def read(equations, domain=LINE, conditions=WALLS, rest="", fields="u"):
         ("u_xx = diff(abs(x - 0.3), x, x)",),
         ("u_xx = diff(sign(u - 1), x)",),
         ("lap(k*u) = 1",),
-        ("diff(k*u_xx, x, x) = 1", LINE, 'boundary = ["u = 0", "u_x = 0"]'),
         ("diff(u + 5*heaviside(u - 17), t) = -1", TIME, START),
         ("diff(where(u > 273, 4e6, 2e6)*u, t) = u_xx", LINE + TIME, WALLS + START),
         ("u_t = diff(sign(sin(20*t - 1)), t)", TIME, START),

@@ -14,7 +14,7 @@ from affine_fourier.continuing import continue_from
 from affine_fourier.features import GaussianFeatures, SineFeatures
 from affine_fourier.inputs import Inputs
 from affine_fourier.network import NetworkSettings, build_network
-from affine_fourier.patchwork import Patchwork
+from affine_fourier.patchwork import Patchwork, Sides
 from affine_fourier.trunks import Branched, Concatenated, Plain
 
 __version__ = "0.2.0"
@@ -28,6 +28,7 @@ __all__ = [
     "NetworkSettings",
     "Patchwork",
     "Plain",
+    "Sides",
     "SineFeatures",
     "build_network",
     "continue_from",

@@ -70,7 +70,7 @@ def inner_expressions(problem: Problem) -> list[sympy.Expr]:
     """What is given at inner places and by sources, and steps where those lie."""
     found = [one_sided(condition.residual) for condition in problem.inner]
     found += [source.strength for source in problem.sources]
-    places = [each.place for each in problem.inner] + [each.place for each in problem.sources]
+    places = problem.inner_places
     steps = (Where(place.level, 1, 0) for place in places if place.level is not None)
     return [*found, *steps, *(place.part for place in places)]
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import attrs
 import sympy
 
+from pde_core.analysis.continuity import check_surfaces
 from pde_core.analysis.steps import lost_steps
 from pde_core.errors import ProblemError, located
 from pde_core.forms import Form
@@ -46,6 +47,7 @@ def with_inner(problem: Problem, table: Mapping[str, Sequence[str]]) -> Problem:
             inner += _conditions(problem, key, texts)
     problem = attrs.evolve(problem, equations=tuple(equations), sources=tuple(sources))
     problem = attrs.evolve(problem, inner=tuple(_counted(problem, inner)))
+    check_surfaces(problem)
     used = {
         Form.INNER_PLACE: bool(inner),
         Form.JUMP: any(each.residual.has(Jump) for each in inner),

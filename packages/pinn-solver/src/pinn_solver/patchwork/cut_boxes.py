@@ -54,14 +54,26 @@ def insets(body: Body, low: Floats, high: Floats) -> Floats:
     return np.asarray(np.clip(2 * body.slack, _INSET * width, _MOST_INSET * width))
 
 
+def inset_boxes(body: Body, low: Floats, high: Floats) -> tuple[Floats, Floats]:
+    inset = insets(body, low, high)
+    return low + inset, high - inset
+
+
 def inside_test(body: Body, low: Floats, high: Floats, shift: Floats | float = 0.0) -> Test:
     """For points that are held within their boxes, and then moved by `shift` `(boxes, space)`."""
-    inset = insets(body, low, high)
-    least, most = low + inset + shift, high - inset + shift
+    least, most = (end + shift for end in inset_boxes(body, low, high))
     moves = np.broadcast_to(shift, low.shape)
     return lambda boxes, points: body.inside(
         (points + moves[boxes]).clip(least[boxes], most[boxes])
     )
+
+
+def shares_of(normals: Floats, axis: int) -> Floats:
+    """The area of a surface that each line along `axis` stands for, over the line's own weight.
+
+    Each direction takes the share n⁴ / Σ n⁴ of the surface, which vanishes where it grazes.
+    """
+    return np.nan_to_num(abs(normals[:, axis]) ** 3 / (normals**4).sum(axis=1).clip(min=0.1))
 
 
 def coverage(test: Test, low: Floats, high: Floats, free: Sequence[int]) -> tuple[Flags, Flags]:
@@ -93,13 +105,15 @@ def broken_rule(
     boxes: Indices,
     free: Sequence[int],
     count: int,
-) -> tuple[Nodes, Nodes]:
+) -> tuple[Nodes, Nodes, Indices]:
     """A rule over `boxes` in pieces on which no test changes, and where its lines cross walls.
 
-    The lines run along the last of `free`. Each crossing has the weight of its line.
+    The lines run along the last of `free`. Each crossing has the weight of its line, and comes
+    with the number of its test.
     """
     nodes = crossed = Nodes(boxes, low[boxes], np.ones(len(boxes)))
     roots, masses = unit_rule(count, 1)
+    tested = np.zeros(len(boxes), np.intp)
     for level, axis in enumerate(free):
         inner, owners = list(free[level + 1 :]), nodes.owners
         width, numbers = (high - low)[owners], np.arange(len(owners))
@@ -109,7 +123,7 @@ def broken_rule(
         starts[:, inner] += np.tile(corners, (len(owners), 1)) * width[line][:, inner]
         found = [_crossings(test, owners[line], starts, axis, width[line, axis]) for test in tests]
         hits, shares = (np.concatenate(each) for each in zip(*found, strict=True))
-        hits = line[hits]
+        hits, tested = line[hits], np.arange(len(tests)).repeat([len(each) for each, _ in found])
         crossed = _along(nodes, hits, axis, shares * width[hits, axis], 1.0)
         line = np.concatenate([numbers, numbers, hits])
         breaks = np.concatenate([0.0 * numbers, 0.0 * numbers + 1, shares])
@@ -122,7 +136,7 @@ def broken_rule(
         nodes = _along(
             nodes, line[pieces].repeat(count), axis, offsets.ravel(), (sizes * masses).ravel()
         )
-    return nodes, crossed
+    return nodes, crossed, tested
 
 
 def _along(

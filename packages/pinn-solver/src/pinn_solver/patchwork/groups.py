@@ -25,7 +25,7 @@ _WALLS = 3.0
 _START = 0.25
 """That of the start of a window. From about 1 on, waves grow from window to window."""
 
-Kind = Literal["equation", "wall", "start", "data", "gauge", "curvature"]
+Kind = Literal["equation", "wall", "start", "point", "data", "gauge", "curvature"]
 Reader = Callable[[Sampled], Tensor]
 """Gives the values `(g, relations, q)` of some formulas."""
 
@@ -52,24 +52,18 @@ class Group:
         elif self.kind in ("wall", "start"):
             self._units = weighing.on_surface(sampled, slopes[sampled])
             weight = (_WALLS if self.kind == "wall" else _START) ** 2 * (
-                weighing.admittance[boxes] * self._facing()
+                weighing.admittance[boxes] * _facing(sampled)
             ).sum(1)
+        elif self.kind == "point":
+            self._units = weighing.on_surface(sampled, slopes[sampled])
+            self._balances = self._balances[:, :0]
+            weight = weighing.stiffness[boxes] * (2 * sampled.half).prod(1) / sampled.measure
         else:
             sizes = weighing.sizes[boxes] if self.kind == "gauge" else weighing.units
             self._units = (1 / sizes[..., sampled.relations.term_fields]).expand(len(boxes), -1)
             self._balances = self._balances[:, :0]
             weight = torch.full_like(sampled.measure, emphasis**2)
         self._scales = self._units[..., None] * (weight[:, None] * sampled.weights).sqrt()[:, None]
-
-    def _facing(self) -> Tensor:
-        """`(g, d)`: the mean squares of the components of a wall's normal, or of the start's."""
-        sampled, facing = self.sampled, torch.zeros_like(self.sampled.half)
-        if sampled.normals is None:
-            facing[:, -1] = 1
-        else:
-            squares = sampled.weights[:, None] @ sampled.normals.square()
-            facing[:, : squares.shape[2]] = squares[:, 0] / sampled.measure[:, None]
-        return facing
 
     def rows(self, read: Reader) -> Tensor:
         scaled = read(self.sampled) * self._scales
@@ -91,13 +85,14 @@ class Group:
         sampled = self.sampled
         squares = _integral(sampled, read(sampled) * self._units[..., None])
         if self.kind != "equation":
-            squares = squares / (self._facing().sqrt() / (2 * sampled.half)).sum(1)
+            squares = squares / (_facing(sampled).sqrt() / (2 * sampled.half)).sum(1)
         return [(sampled.boxes, squares)]
 
 
 class Join:
     """Its rows are the jumps over faces across `axis`, projected on the features of a face.
 
+    On a surface inside the domain they are its relations, of which each side holds the whole.
     All joins have room for `count` relations, so that every link is equally wide.
     """
 
@@ -111,6 +106,7 @@ class Join:
     ) -> None:
         """`unit` `(g or 1, q, d − 1)` are the points in the unit square of each face."""
         self.axis, self.sides, self._count = axis, sides, count
+        self._two_sided = sides[0].far is not None
         roots = sides[0].weights.sqrt()[..., None]
         basis = features(2 * unit - 1).to(roots.device)
         tests = torch.linalg.qr(basis * roots[: len(basis)]).Q * roots
@@ -120,26 +116,49 @@ class Join:
 
     def weigh(self, weighing: Weighing, slopes: Slopes) -> None:
         below, above = (weighing.on_surface(side, slopes[side]) for side in self.sides)
-        one, other = (weighing.admittance[side.boxes, self.axis, None] for side in self.sides)
+        if self._two_sided:  # a relation may speak of one side alone
+            below, above = below.where(below > 0, above), above.where(above > 0, below)
+        one, other = (self._admittance(weighing, side) for side in self.sides)
         scales = (below * above * (one * other).sqrt()).sqrt()
         self._units = torch.minimum(below, above)
         self._scales = pad(scales, (0, self._count - scales.shape[1]))[..., None] * self._balances
 
+    def _admittance(self, weighing: Weighing, side: Sampled) -> Tensor:
+        if side.normals is None:
+            return weighing.admittance[side.boxes, self.axis, None]
+        return (weighing.admittance[side.boxes] * _facing(side)).sum(1, keepdim=True)
+
+    def _jumps(self, read: Reader) -> Tensor:
+        below, above = self.sides
+        return read(below) if self._two_sided else read(below) - read(above)
+
     def rows(self, read: Reader) -> Tensor:
-        jumps = (read(self.sides[0]) - read(self.sides[1])) @ self._tests.mT
+        jumps = self._jumps(read) @ self._tests.mT
         return (pad(jumps, (0, 0, 0, self._count - jumps.shape[1])) * self._scales).flatten()
 
     def jacobian(self, slopes: Slopes, shape: tuple[int, int], side: int) -> Rows:
-        sampled, signs = self.sides[side], torch.full_like(self._units, 1 - 2 * side)
+        sign = -1 if side and not self._two_sided else 1
+        sampled, signs = self.sides[side], torch.full_like(self._units, sign)
         block = signs.new_zeros(len(signs), self._count, sampled.weights.shape[1], *shape)
         sampled.jacobian(slopes[sampled], signs[..., None], block)
         projected = self._tests[:, None] @ block.flatten(3)
         return Rows(sampled.boxes, projected.mul_(self._scales[..., None]).flatten(1, 2))
 
     def errors(self, read: Reader) -> list[tuple[Tensor, Tensor]]:
-        jumps = (read(self.sides[0]) - read(self.sides[1])) * self._units[..., None]
+        jumps = self._jumps(read) * self._units[..., None]
         squares = _integral(self.sides[0], jumps)
         return [(side.boxes, squares * side.half[:, self.axis]) for side in self.sides]
+
+
+def _facing(sampled: Sampled) -> Tensor:
+    """`(g, d)`: the mean squares of the components of a surface's normal, or of the start's."""
+    facing = torch.zeros_like(sampled.half)
+    if sampled.normals is None:
+        facing[:, -1] = 1
+    else:
+        squares = sampled.weights[:, None] @ sampled.normals.square()
+        facing[:, : squares.shape[2]] = squares[:, 0] / sampled.measure[:, None]
+    return facing
 
 
 def _integral(sampled: Sampled, values: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """The least-squares problem of one patchwork: equations, conditions, and jumps between boxes."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
 
@@ -7,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from affine_fourier import BoxFeatures, BoxTree, Patchwork
+from affine_fourier import BoxFeatures, BoxTree, Patchwork, Sides
+from pde_core.analysis.fluxes import bend
 from pde_core.errors import Diverged
 from pde_core.formulas import Formulas
 from pde_core.symbols import partial, variable
@@ -18,7 +20,7 @@ from pinn_solver.patchwork.cut_boxes import unit_rule
 from pinn_solver.patchwork.groups import Group, Join, Kind, Reader, Slopes
 from pinn_solver.patchwork.relations import RATE, Relations, System, given
 from pinn_solver.patchwork.sampled import Sampled
-from pinn_solver.patchwork.sites import Site, Sites
+from pinn_solver.patchwork.sites import Faces, Site, Sites
 from pinn_solver.patchwork.weighing import Weighing
 from scale_correction import Rows, SparseJacobian
 
@@ -57,7 +59,7 @@ class Model:
         """The weight of the unknown fields' curvature, over that of the data."""
         # With a point to spare, the residual shows a source that the features cannot follow.
         count = features.degree + (2 if len(domain.bounds) < 3 else 1)
-        self.sites = sites = Sites(domain, tree, list(system.conditions), count)
+        self.sites = sites = Sites(domain, tree, list(system.conditions), count, system.materials)
         self.shape = (len(sites.low), len(problem.fields), features.width)
         self.groups = [Group(*placed) for placed in self._placed(continues)]
         self.inside = [group.sampled for group in self.groups if group.kind == "equation"]
@@ -79,6 +81,9 @@ class Model:
                 yield from (("wall", self._at(relations, site)) for site in sites.walls[place])
             elif not continues:
                 yield from (("start", self._at(relations, site)) for site in sites.start(place))
+        for spot, relations in system.spots.items():
+            kind: Kind = "start" if spot.axis == "t" else "point"
+            yield from ((kind, self._at(relations, site)) for site in sites.spot(spot))
         for site in sites.start() if continues and system.handed else ():
             yield "start", self._at(system.pinning(*system.handed), site)
         if curvatures := system.curvatures:
@@ -112,11 +117,27 @@ class Model:
     def _joined(self) -> Iterator[Join]:
         joins, degree = self.system.joins, self.features.degree
         features = BoxFeatures(len(joins) - 1, degree, self.features.frequency)
-        present = [(faces, own) for faces in self.sites.faces if (own := joins[faces.axis])]
-        for faces, relations in present:
-            sides = self._at(relations, faces.below), self._at(relations, faces.above)
-            count = max(each.count for _, each in present)
+        present = [(faces, sides) for faces in self.sites.faces if (sides := self._sides(faces))]
+        count = max((sides[0].relations.count for _, sides in present), default=0)
+        for faces, sides in present:
             yield Join(faces.axis, sides, features, torch.from_numpy(faces.unit), count)
+
+    def _sides(self, faces: Faces) -> tuple[Sampled, Sampled] | None:
+        """None if nothing joins them."""
+        if not faces.meeting:
+            own = self.system.joins[faces.axis]
+            return own and (self._at(own, faces.below), self._at(own, faces.above))
+        relations, sites = self.system.at(faces.meeting), self.sites
+        if not relations[0].count:
+            return None
+        below, above = map(self._at, relations, (faces.below, faces.above))
+        below.far, above.far = above, below
+        pairs = itertools.combinations_with_replacement(sites.domain.space, 2)
+        if wanted := [a + b for a, b in pairs if bend(a + b) in relations[0].values.symbols]:
+            signs = sites.signs[faces.below.boxes], sites.signs[faces.above.boxes]
+            bends = sites.materials.bends(below.points, *signs, wanted)
+            below.known, above.known = below.known | bends, above.known | bends
+        return below, above
 
     def begin(self, start: float, before: Patchwork | None) -> None:
         """Let the tree's time count from `start`, and take the state at the end of `before`."""
@@ -137,8 +158,12 @@ class Model:
     def network(self, weights: Tensor | None = None) -> Patchwork:
         """On the CPU."""
         sites, degree, frequency = self.sites, self.features.degree, self.features.frequency
+        materials, sides = sites.materials, None
+        if materials.curved:
+            signs = sites.signs[:, : len(materials.curved)]
+            sides = Sides(sites.boxes, signs, materials.curved_signs)
         network = Patchwork(
-            sites.tree, self.shape[1], degree, sites.filled, frequency, sites.frames
+            sites.tree, self.shape[1], degree, sites.filled, frequency, sites.frames, sides
         )
         if weights is not None:
             network.weight.data = weights.view(self.shape).to("cpu", copy=True)
@@ -183,7 +208,7 @@ class Model:
             for side in (0, 1)
             for parts in [[j.jacobian(slopes, self.shape[1:], side) for j in self._joins] or [none]]
         )
-        positions = torch.from_numpy(self.sites.tree.low[self.sites.filled])
+        positions = torch.from_numpy(self.sites.tree.low[self.sites.boxes])
         self.jacobian = SparseJacobian(positions, rows, (below, above))
         if self.jacobian.held > _OVERDRAFT * MOST_NUMBERS:
             raise Diverged('This patchwork would take over 4 GB. Try network.kind = "sine".')

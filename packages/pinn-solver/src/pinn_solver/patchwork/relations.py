@@ -3,14 +3,20 @@
 import itertools
 from collections.abc import Mapping, Sequence
 
+import attrs
 import sympy
 import torch
 
+from pde_core.analysis.continuity import residuals_across
+from pde_core.analysis.fluxes import Across
 from pde_core.formulas import Formulas
-from pde_core.language.operators import Slope, expanded, jumping_flux
+from pde_core.inner import reversed_normal
+from pde_core.language.operators import Slope, jumping_flux
 from pde_core.problem import Equation, Problem
 from pde_core.structure import space_order
-from pde_core.symbols import Partial, Where, coordinate, partial, partials, variable
+from pde_core.symbols import Partial, coordinate, in_order, normal, partial, partials, variable
+from pinn_solver.patchwork.materials import Meeting, materials_of
+from pinn_solver.patchwork.two_sided import from_behind, held_back, is_far, mirrored, opposite
 
 RATE = sympy.Symbol("[rate]", real=True)
 """The factor on the sequential correction."""
@@ -21,21 +27,22 @@ def given(number: int) -> sympy.Symbol:
     return sympy.Symbol(f"given[{number}]", real=True)
 
 
-def behind(axis: str) -> sympy.Symbol:
-    """A coordinate just inside a box, which tells a `where` on a face what side it is on."""
-    return sympy.Symbol(f"behind[{axis}]", real=True)
-
-
 class Relations:
-    """Some residuals. Each pair of one of them and a derivative that it holds is a term."""
+    """Some residuals. Each pair of one of them and a derivative that it holds is a term.
+
+    On a surface they also hold the far side's derivatives, which have no terms here.
+    """
 
     def __init__(
         self, problem: Problem, residuals: Sequence[sympy.Expr], memory: Sequence[sympy.Expr] = ()
     ) -> None:
         self.count, unknowns = len(residuals), [*map(variable, problem.unknowns)]
+        residuals, memory = (
+            [*map(materials_of(problem).sided, each)] for each in (residuals, memory)
+        )
         corrected = [r + RATE * m for r, m in zip(residuals, memory)] or residuals
-        self.terms = [(row, s) for row, each in enumerate(corrected) for s in partials(each)]
-        self.symbols = partials(*corrected)
+        self.terms = [(row, s) for row, each in enumerate(corrected) for s in _near(each)]
+        self.symbols = _near(*corrected)
         self.orders = {s: tuple(map(s.axes.count, problem.coordinates)) for s in self.symbols}
         self.columns = {s: problem.fields.index(s.field) for s in self.symbols}
         slopes = [corrected[row].diff(symbol) for row, symbol in self.terms]
@@ -50,6 +57,10 @@ class Relations:
         self.term_rows = torch.tensor([row for row, _ in self.terms])
         self.term_fields = torch.tensor([self.columns[s] for _, s in self.terms])
         self.term_orders = torch.tensor([self.orders[s] for _, s in self.terms])
+
+
+def _near(*residuals: sympy.Expr) -> list[Partial]:
+    return in_order(opposite(s) if is_far(s) else s for s in partials(*residuals))
 
 
 def _guards(residuals: Sequence[sympy.Expr], unknowns: Sequence[sympy.Symbol]) -> list[sympy.Expr]:
@@ -87,9 +98,38 @@ class System:
         viscous = flow and space_order(residuals[flow.momentum[0]]) == 2
         self.pressure = problem.fields.index(flow.pressure) if flow and viscous else None
         self.velocity = [*map(problem.fields.index, flow.velocity)] if flow else []
+        self.materials = materials_of(problem)
+        self.spots = {
+            place: Relations(problem, [c.residual for c in problem.inner if c.place is place])
+            for place in dict.fromkeys(condition.place for condition in problem.inner)
+            if place.level is None
+        }
+        self._meetings: dict[Meeting, tuple[Relations, Relations]] = {}
         parts = [self.equations, *self.conditions.values(), *filter(None, self.joins)]
+        parts += self.spots.values()
+        parts += [r for p in self.materials.places for r in self.at(Meeting(p.axis, ((p, 1),)))]
         self.linear = not curvatures and all(part.linear for part in parts)
         self.autonomous = all(part.autonomous for part in parts)
+
+    def at(self, meeting: Meeting) -> tuple[Relations, Relations]:
+        """What holds on a surface, as the sides behind and ahead of its normal see it."""
+        if meeting not in self._meetings:
+            problem, ways = self.problem, dict(meeting.places)
+            normals = [*map(normal, problem.domain.space)]
+            stated = [
+                attrs.evolve(c, residual=reversed_normal(c.residual, normals)) if way < 0 else c
+                for c in problem.inner
+                if (way := ways.get(c.place))
+            ]
+            sources = [source for source in problem.sources if source.place in ways]
+            axes = (*problem.domain.space, *filter(None, [meeting.axis]))
+            residuals = [
+                from_behind(held_back(self.materials.sided(residual), axes))
+                for residual in residuals_across(Across(problem, meeting.axis), stated, sources)
+            ]
+            ahead = [*map(mirrored, residuals)]
+            self._meetings[meeting] = Relations(problem, residuals), Relations(problem, ahead)
+        return self._meetings[meeting]
 
     def pinning(self, *symbols: Partial) -> Relations:
         """That each of `symbols` has its `given` value."""
@@ -116,32 +156,19 @@ def continuous_across(problem: Problem, axis: str) -> list[sympy.Expr]:
         lower = (partial(symbol.field, axis * order) for order in range(symbol.axes.count(axis)))
         joins |= {each: each for each in lower}
     for equation in problem.equations if axis != "t" else ():
-        if (flux := _flux(equation, axis)) is not None:
+        if (flux := _flux(problem, equation, axis)) is not None:
             depth = axis * (space_order(equation.residual) - 1)
             held = (s for s in partials(flux) if s.axes == depth and joins.get(s) == s)
             if replaced := next(held, None):
-                joins[replaced] = _one_sided(flux, axis)
+                joins[replaced] = held_back(flux, (axis,))
     return list(joins.values())
 
 
-def _flux(equation: Equation, axis: str) -> sympy.Expr | None:
+def _flux(problem: Problem, equation: Equation, axis: str) -> sympy.Expr | None:
     """What the equation conserves across `axis`, if it is written as the slope of something."""
     written, order = equation.written, space_order(equation.residual)
-    slopes = sorted(
-        (s for s in written.atoms(Slope) if s.args[1].name == axis), key=sympy.default_sort_key
-    )
-    conserved = order == 2 and any(s.axes == axis for s in partials(*(s.args[0] for s in slopes)))
+    inners = (slope.args[0] for slope in written.atoms(Slope) if slope.args[1].name == axis)
+    conserved = order == 2 and any(symbol.axes == axis for symbol in partials(*inners))
     if order > 2 or not (conserved or axis in jumping_flux(written)):
         return None
-    marks = {slope: sympy.Dummy(real=True) for slope in written.atoms(Slope)}
-    marked = written.xreplace(marks)
-    parts = [(marked.diff(marks[slope]), slope.args[0]) for slope in slopes]
-    bare = (s for s in partials(marked) if s.axes == axis * order)
-    parts += [(marked.diff(s), partial(s.field, s.axes[1:])) for s in bare]
-    flux = sympy.Add(*(factor / parts[0][0] * inner for factor, inner in parts))
-    return expanded(flux.xreplace({mark: slope for slope, mark in marks.items()}))
-
-
-def _one_sided(flux: sympy.Expr, axis: str) -> sympy.Expr:
-    moved = {coordinate(axis): behind(axis)}
-    return flux.replace(Where, lambda level, a, b: Where(level.xreplace(moved), a, b))
+    return Across(problem, axis).fluxes(equation)[0]

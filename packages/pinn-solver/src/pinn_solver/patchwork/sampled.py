@@ -1,6 +1,6 @@
 """Relations at the points of a site: their values, their sizes, and their slopes by the weights."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import sympy
 import torch
@@ -9,8 +9,10 @@ from torch import Tensor
 from affine_fourier import BoxFeatures
 from pde_core.formulas import Formulas, located_values
 from pde_core.symbols import coordinate
-from pinn_solver.patchwork.relations import Relations, behind
+from pinn_solver.patchwork.materials import side
+from pinn_solver.patchwork.relations import Relations
 from pinn_solver.patchwork.sites import Site, Sites
+from pinn_solver.patchwork.two_sided import behind, is_far, opposite
 
 Values = Mapping[sympy.Symbol, Tensor]
 
@@ -43,7 +45,11 @@ class Sampled:
         self.known = located_values(names, self.points, self.normals)
         inwards = self.points - _BEHIND * self.local * self.half[:, None]
         self.known |= dict(zip(map(behind, names), inwards.unbind(-1), strict=True))
+        signs = torch.from_numpy(sites.signs[site.boxes, : len(sites.materials.curved)])
+        self.known |= {side(n): each[:, None].to(self.weights) for n, each in enumerate(signs.T)}
         self.measure = self.weights.sum(1)
+        self.far: Sampled | None = None
+        """On a surface: the same points on its other side."""
 
     def delay(self, start: float) -> None:
         """Let the time of the points count from `start`."""
@@ -54,13 +60,24 @@ class Sampled:
         features = self.features if orders is None else self._features[orders]
         return weights[self.boxes] @ (features[0].T if len(features) == 1 else features.mT)
 
-    def evaluate(self, formulas: Formulas, weights: Tensor, variables: Values) -> Tensor:
-        relations, values = self.relations, {**self.known, **variables}
-        needed = [symbol for symbol in relations.symbols if symbol in formulas.symbols]
+    def _values(
+        self, symbols: Collection[sympy.Symbol], weights: Tensor
+    ) -> dict[sympy.Symbol, Tensor]:
+        """All that is known, and the derivatives among `symbols`."""
+        relations, values = self.relations, dict(self.known)
+        needed = [symbol for symbol in relations.symbols if symbol in symbols]
         found = {o: self.fields(weights, o) for o in {relations.orders[s] for s in needed}}
         for symbol in needed:
             orders = relations.orders[symbol]
             values[symbol] = found[orders][:, relations.columns[symbol]] * self._stretch[orders]
+        return values
+
+    def evaluate(self, formulas: Formulas, weights: Tensor, variables: Values) -> Tensor:
+        values = {**self._values(formulas.symbols, weights), **variables}
+        if self.far:
+            wanted = {opposite(symbol): symbol for symbol in formulas.symbols if is_far(symbol)}
+            theirs = self.far._values(wanted, weights)
+            values |= {symbol: theirs[own] for own, symbol in wanted.items()}
         results = formulas.apply(values, self.weights.new_tensor(formulas.constants))
         return torch.stack([each.expand_as(self.weights) for each in results], 1)
 

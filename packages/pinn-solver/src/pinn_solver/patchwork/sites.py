@@ -1,104 +1,98 @@
 """Where the rows of a patchwork are taken: in its boxes, between them, and on the walls."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import attrs
 import numpy as np
+import sympy
 import torch
+from numpy.typing import NDArray
 
 from affine_fourier import BoxTree
 from pde_core.geometry import Domain, Place
 from pde_core.geometry.arrays import Flags, Floats, Indices, lengths
+from pde_core.inner import InnerPlace
 from pinn_solver.patchwork.cut_boxes import (
     Nodes,
+    Test,
     broken_rule,
     coverage,
+    inset_boxes,
     insets,
     inside_test,
     on_boundary,
+    shares_of,
     unit_rule,
     whole_rule,
 )
+from pinn_solver.patchwork.materials import Materials, Meeting
+from pinn_solver.patchwork.packing import Faces, Site, packed
+from pinn_solver.patchwork.pieces import Pieces
 
-_PADDING = 1.5
-"""Groups whose numbers of points differ by less than this factor are padded to one array."""
-
-_MARGIN, _LEAST_FRAME = 0.05, 1e-3
-"""A frame reaches beyond its points by these shares of their extent and of their box."""
+__all__ = ["Faces", "Site", "Sites"]
 
 _REACH = 1e-4
 """A point lies on a wall if it is within this share of its box of it."""
 
+_SQUARELY = 0.5
+"""Lines along one axis serve for a surface whose normal has at least this much of that axis."""
+
+_SAME_TIME = 1e-11
+"""Moments that differ by less than this share of the duration are one."""
+
 
 @attrs.frozen(eq=False)
-class Site:
-    """Groups of points `(g, q, d)`, each in one of `boxes` `(g,)`. Padding has the weight 0."""
-
+class _Walls:
+    nodes: Nodes
+    patches: Indices
     boxes: Indices
-    points: Floats
-    weights: Floats
-    normals: Floats | None = None
-    unit: Floats | None = None
-    """`(q, d)`: where every group is its whole box, the points of the unit cube that they share."""
-
-
-@attrs.frozen(eq=False)
-class Faces:
-    """The two sides of faces across `axis`. Their points differ only over a period."""
-
-    axis: int
-    below: Site
-    above: Site
-    unit: Floats
-    """`(g or 1, q, d − 1)`: the points in the unit square of each face."""
-
-
-def _frames(tree: BoxTree, within: Nodes) -> Floats:
-    """Features that span a whole box are all but parallel on a sliver of it."""
-    frames, boxes, space = (
-        np.stack([tree.low, tree.high]),
-        np.unique(within.owners),
-        within.points.shape[1],
-    )
-    low, high = tree.high[:, :space].copy(), tree.low[:, :space].copy()
-    np.minimum.at(low, within.owners, within.points)
-    np.maximum.at(high, within.owners, within.points)
-    margin = _MARGIN * (high - low) + _LEAST_FRAME * (tree.high - tree.low)[:, :space]
-    frames[0, boxes, :space] = np.maximum(low - margin, tree.low[:, :space])[boxes]
-    frames[1, boxes, :space] = np.minimum(high + margin, tree.high[:, :space])[boxes]
-    return frames
+    low: Floats
+    high: Floats
+    """The patch and the box of each node, and the corners of each owner."""
 
 
 class Sites:
     """Gauss rules of `count` points an axis on a tree. Only boxes that meet the region count."""
 
-    def __init__(self, domain: Domain, tree: BoxTree, places: Sequence[Place], count: int) -> None:
+    def __init__(
+        self,
+        domain: Domain,
+        tree: BoxTree,
+        places: Sequence[Place],
+        count: int,
+        materials: Materials | None = None,
+    ) -> None:
         self.domain, self.tree, self._count = domain, tree, count
+        self.materials = materials or Materials()
         self._space = space = len(domain.space)
         self._low, self._high = tree.low[:, :space], tree.high[:, :space]
-        self._whole, self._cut = np.ones(len(tree), bool), np.zeros(len(tree), bool)
-        self._walls: list[tuple[Nodes, Indices, Indices, Floats, Floats]] = []
-        """Nodes with the patch of each, and by owner the box and the corners."""
-        if not domain.is_box:
-            test = inside_test(domain.body, self._low, self._high)
-            self._whole, self._cut = coverage(test, self._low, self._high, range(space))
-        within = self._volume(self._low, self._high, np.flatnonzero(self._cut), True)
-        self.filled = self._whole | (np.bincount(within.owners, minlength=len(tree)) > 0)
-        self._rows = np.where(self.filled, self.filled.cumsum() - 1, -1)
-        self.frames = _frames(tree, within)[:, self.filled]
-        """`(2, boxes, d)`: the corners of what each box holds of the region."""
-        self.low, self.high = self.frames
-        self.cut = self._cut[self.filled]
-        """Which boxes a wall crosses."""
+        self._insets = insets(domain.body, self._low, self._high)
+        self._walls: list[_Walls] = []
+        self._whole, self._cut = self._coverage()
+        within, crossed = self._volume(self._low, self._high, np.flatnonzero(self._cut), True)
         plain = whole_rule(self._low, self._high, np.flatnonzero(self._whole), range(space), count)
-        unit = unit_rule(count, len(domain.bounds))[0]
-        every = np.arange(len(tree)), tree.low, tree.high
-        self.inside = [attrs.evolve(site, unit=unit) for _, site in self._packed(plain, *every)]
-        self.inside += [site for _, site in self._packed(within, *every)]
-        self._bottom = Nodes.joined([plain, within])
+        self._bottom = bottom = Nodes.joined([plain, within])
+        signs = self._signs(bottom.owners, bottom.points)
+        self._pieces = pieces = Pieces(tree, bottom.owners, signs)
+        self.boxes, self.signs = pieces.boxes, pieces.signs
+        """For each row of weights: its box of the tree, and its side of each level."""
+        self.filled = np.bincount(self.boxes, minlength=len(tree)) > 0
+        self._bottom_rows = pieces.rows(bottom.owners, signs)
+        whole_rows, cut_rows = np.split(self._bottom_rows, [len(plain.owners)])
+        self.frames = pieces.frames(cut_rows, within.points)
+        """`(2, rows, d)`: the corners of what each row holds of the region."""
+        self.low, self.high = self.frames
+        self.cut = self._cut[self.boxes]
+        """Which rows lie in a box that a wall or a surface crosses."""
+        unit, corners = unit_rule(count, len(domain.bounds))[0], (tree.low, tree.high)
+        self.inside = [attrs.evolve(s, unit=unit) for s in self._sites(plain, whole_rows, *corners)]
+        self.inside += self._sites(within, cut_rows, *corners)
         self.faces = [faces for axis in range(space) for faces in self._across_space(axis)]
+        for axis, nodes in enumerate(crossed):
+            self.faces += self._on_surfaces(axis, nodes, nodes.owners, nodes.owners, *corners)
         self.faces += self._across_time() if domain.timed else []
-        self.walls = {p: list(self._on_walls(p)) for p in places if not p.initial}
+        self.walls = {p: self._on_walls(p) for p in places if not p.initial}
 
     def start(self, place: Place | None = None) -> list[Site]:
         """The first instant, or the part of it that is `place`."""
@@ -106,35 +100,132 @@ class Sites:
         kept = tree.low[nodes.owners, -1] == tree.lows[0, -1]
         if place is not None:
             kept &= place.holds("initial", torch.from_numpy(nodes.points)).numpy()
-        packed = self._packed(nodes.where(kept), np.arange(len(tree)), tree.low, tree.low)
-        return [site for _, site in packed]
+        return self._sites(nodes.where(kept), self._bottom_rows[kept], tree.low, tree.low)
+
+    def spot(self, place: InnerPlace) -> list[Site]:
+        """A point, a line or an end, in every box that it touches."""
+        low, high, names = self.tree.low.copy(), self.tree.high.copy(), self.domain.coordinates
+        fixed, at = [*map(names.index, place.at)], [*place.at.values()]
+        touched = ((low[:, fixed] <= at) & (at <= high[:, fixed])).all(axis=1)
+        low[:, fixed] = high[:, fixed] = at
+        if place.axis == "t":
+            nodes = self._bottom.where(touched[self._bottom.owners])
+        else:
+            free = [axis for axis in range(self._space) if axis not in fixed]
+            near, far = low[:, : self._space], high[:, : self._space]
+            nodes = whole_rule(near, far, np.flatnonzero(touched), free, self._count)
+            nodes = nodes.where(self.domain.body.contains(nodes.points))
+        rows = self._rows(nodes.owners, nodes.points)
+        least, most = self.frames[:, rows, : self._space]
+        kept = (rows >= 0) & ((least <= nodes.points) & (nodes.points <= most)).all(axis=1)
+        kept &= self.materials.ahead(place.part, nodes.points)
+        return self._sites(nodes.where(kept), rows[kept], low, high)
+
+    def by_box(self, values: NDArray[Any]) -> NDArray[Any]:
+        """The sums over each box of the tree, of `values` by row. Flags stay flags."""
+        sums = np.zeros((len(self.tree), *values.shape[1:]), values.dtype)
+        np.add.at(sums, self.boxes, values)
+        return sums
 
     def near_walls(self, twins: Indices) -> Flags:
-        """Which pairs of the tree's boxes `(n, 2)` do not lie wholly in the region."""
+        """Which pairs of the tree's boxes `(n, 2)` do not lie wholly in one part of the region."""
         return np.asarray(~self._whole[twins].all(axis=1))
 
-    def _volume(self, low: Floats, high: Floats, cut: Indices, with_walls: bool = False) -> Nodes:
-        """The rule of boxes that a wall crosses, on the lines that meet it most squarely."""
+    def _coverage(self) -> tuple[Flags, Flags]:
+        """Which boxes hold nothing but one material of the region, and which hold a part."""
+        body, low, high = self.domain.body, self._low, self._high
+        whole, cut = np.ones(len(low), bool), np.zeros(len(low), bool)
+        if not body.is_box:
+            whole, cut = coverage(inside_test(body, low, high), low, high, range(self._space))
+        for level in self.materials.curved:
+            crossed = self.materials.ranges(level, *inset_boxes(body, low, high))[1]
+            whole, cut = whole & ~crossed, cut | (whole & crossed)
+        return whole, cut
+
+    def _signs(self, boxes: Indices, points: Floats) -> Flags:
+        """Of points that are held just within their boxes."""
+        if self.materials.levels:
+            points = points.clip(
+                (self._low + self._insets)[boxes], (self._high - self._insets)[boxes]
+            )
+        return self.materials.signs(points)
+
+    def _rows(self, boxes: Indices, points: Floats) -> Indices:
+        return self._pieces.rows(boxes, self._signs(boxes, points))
+
+    def _level_test(
+        self, level: sympy.Expr, low: Floats, high: Floats, shift: Floats | float = 0.0
+    ) -> Test:
+        """As `inside_test`. Most boxes lie far from any one surface, and need no evaluation."""
+        least, most = inset_boxes(self.domain.body, low + shift, high + shift)
+        ahead, crossed = self.materials.ranges(level, least, most)
+        moves = np.broadcast_to(shift, low.shape)
+
+        def test(boxes: Indices, points: Floats) -> Flags:
+            found, near = ahead[boxes], crossed[boxes]
+            own = boxes[near]
+            held = (points[near] + moves[own]).clip(least[own], most[own])
+            found[near] = self.materials.ahead(level, held)
+            return found
+
+        return test
+
+    def _volume(
+        self, low: Floats, high: Floats, cut: Indices, with_surfaces: bool = False
+    ) -> tuple[Nodes, list[Nodes]]:
+        """The rule of boxes that are cut, on the lines that meet their surfaces most squarely.
+
+        Also, by axis, where the lines along it cross the curved levels.
+        """
         body, space = self.domain.body, range(self._space)
         if not len(cut):
-            return whole_rule(low, high, cut, space, self._count)
-        test, rules, facing, found = inside_test(body, low, high), [], [], []
+            return whole_rule(low, high, cut, space, self._count), []
+        test, rules, facing, walls = inside_test(body, low, high), [], [], []
+        tests = [test, *(self._level_test(level, low, high) for level in self.materials.curved)]
+        crossings: list[tuple[Nodes, Indices]] = []
         for axis in space:
             free = [*(other for other in space if other != axis), axis]
-            nodes, crossed = broken_rule([test], low, high, cut, free, self._count)
+            nodes, crossed, numbers = broken_rule(tests, low, high, cut, free, self._count)
             rules.append(nodes.where(test(nodes.owners, nodes.points)))
-            patches, feet, normals = self._identified(crossed, low, high)
-            # Each direction takes the share n⁴ / Σ n⁴ of a wall, which vanishes where it grazes.
-            shares = abs(normals[:, axis]) ** 3 / (normals**4).sum(axis=1).clip(min=0.1)
-            walls = Nodes(crossed.owners, feet, crossed.weights * shares, normals)
-            facing.append(np.bincount(walls.owners, walls.weights, len(low)))
-            found.append((walls, patches))
-        if with_walls:
-            parts, numbers = zip(*found, strict=True)
-            every = np.arange(len(low)), self.tree.low, self.tree.high
-            self._walls.append((Nodes.joined(parts), np.concatenate(numbers), *every))
+            wall, inner = crossed.where(numbers == 0), crossed.where(numbers > 0)
+            patches, feet, normals = self._identified(wall, low, high)
+            wall = Nodes(wall.owners, feet, wall.weights * shares_of(normals, axis), normals)
+            normals = self.materials.nearest(numbers[numbers > 0] - 1, inner.points)[1]
+            inner = attrs.evolve(inner, normals=np.nan_to_num(normals))
+            areas = np.concatenate([wall.weights, inner.weights * shares_of(normals, axis)])
+            facing.append(np.bincount(np.append(wall.owners, inner.owners), areas, len(low)))
+            walls.append((wall, patches))
+            crossings.append((inner, numbers[numbers > 0] - 1))
         best = np.argmax(facing, axis=0)
-        return Nodes.joined([rule.where(best[rule.owners] == a) for a, rule in enumerate(rules)])
+        volume = Nodes.joined([rule.where(best[rule.owners] == a) for a, rule in enumerate(rules)])
+        if not with_surfaces:
+            return volume, []
+        parts, found = zip(*walls, strict=True)
+        wall, tree = Nodes.joined(parts), self.tree
+        self._walls.append(_Walls(wall, np.concatenate(found), wall.owners, tree.low, tree.high))
+        return volume, self._surface_rules(crossings) if self.materials.curved else []
+
+    def _surface_rules(self, crossings: Sequence[tuple[Nodes, Indices]]) -> list[Nodes]:
+        """From the crossings along each axis, with the number of the level of each."""
+        least = np.ones((len(self.tree), len(self.materials.curved), self._space))
+        for nodes, numbers in crossings:
+            assert nodes.normals is not None
+            np.minimum.at(least, (nodes.owners, numbers), abs(nodes.normals))
+        rules = []
+        for axis, (nodes, numbers) in enumerate(crossings):
+            assert nodes.normals is not None
+            own = least[nodes.owners, numbers]
+            alone = (own.argmax(axis=1) == axis) / abs(nodes.normals[:, axis]).clip(min=_SQUARELY)
+            shares = np.where(own.max(axis=1) >= _SQUARELY, alone, shares_of(nodes.normals, axis))
+            step = self._insets[nodes.owners] * np.eye(self._space)[axis]
+            sides = nodes.points - step, nodes.points + step
+            # A surface that several levels share counts once, and one along a wall not at all.
+            kept = numbers == self.materials.between(*(self._signs(nodes.owners, p) for p in sides))
+            kept &= (
+                (shares > 0) & self.domain.body.inside(sides[0]) & self.domain.body.inside(sides[1])
+            )
+            rules.append(attrs.evolve(nodes, weights=nodes.weights * shares).where(kept))
+        return rules
 
     def _identified(
         self, nodes: Nodes, low: Floats, high: Floats
@@ -176,12 +267,15 @@ class Sites:
         sides = [filled[boxes[nodes.owners]] for boxes in (below, above)]
         rules = [(nodes, sides, True)]
         if broken.any():
-            step = insets(body, self._low, self._high) * np.eye(space)[axis]
+            step = self._insets * np.eye(space)[axis]
             shifts = (-step[below], period[:, :space] + step[above])
-            tests = [inside_test(body, near, far, shift) for shift in shifts]
-            nodes = broken_rule(tests, near, far, np.flatnonzero(broken), free, self._count)[0]
-            sides = [test(nodes.owners, nodes.points) for test in tests]
-            rules.append((nodes, sides, False))
+            regions = [inside_test(body, near, far, shift) for shift in shifts]
+            levels = [
+                self._level_test(c, near, far, s) for c in self.materials.curved for s in shifts
+            ]
+            faces = np.flatnonzero(broken)
+            nodes = broken_rule(regions + levels, near, far, faces, free, self._count)[0]
+            rules.append((nodes, [test(nodes.owners, nodes.points) for test in regions], False))
         for nodes, (behind, ahead), whole in rules:
             joined = behind & ahead & filled[below[nodes.owners]] & filled[above[nodes.owners]]
             yield from self._faces(
@@ -191,27 +285,24 @@ class Sites:
                 wall = nodes.where(kept & filled[boxes[nodes.owners]])
                 points = wall.points + (period[wall.owners, :space] if sign < 0 else 0)
                 normals = np.tile(sign * np.eye(space)[axis], (len(points), 1))
-                wall = Nodes(boxes[wall.owners], points, wall.weights, normals)
-                patches, feet, outwards = self._identified(wall, self._low, self._high)
+                own = Nodes(boxes[wall.owners], points, wall.weights, normals)
+                patches, feet, outwards = self._identified(own, self._low, self._high)
                 if not body.is_box:  # it may be a curved wall that touches the face
-                    wall = attrs.evolve(wall, points=feet, normals=outwards)
+                    points, normals = feet, outwards
                 # A wall takes the times of its face, which may be a part of its box's.
-                faces = nodes.owners[kept & filled[boxes[nodes.owners]]]
-                self._walls.append((attrs.evolve(wall, owners=faces), patches, boxes, low, high))
+                wall = Nodes(wall.owners, points, wall.weights, normals)
+                self._walls.append(_Walls(wall, patches, own.owners, low, high))
 
-    def _across_time(self) -> list[Faces]:
+    def _across_time(self) -> Iterator[Faces]:
         axis = self._space
         below, above, low, high, period = self._pairs(axis)
         filled = np.append(self.filled, False)
         joined, broken = filled[below] & filled[above], self._cut[below] & self._cut[above]
         near, far = low[:, :axis], high[:, :axis]
         plain = whole_rule(near, far, np.flatnonzero(joined & ~broken), range(axis), self._count)
-        rules = ((plain, True), (self._volume(near, far, np.flatnonzero(joined & broken)), False))
-        return [
-            faces
-            for nodes, whole in rules
-            for faces in self._faces(axis, nodes, below, above, low, high, period, whole)
-        ]
+        parted = self._volume(near, far, np.flatnonzero(joined & broken))[0]
+        for nodes, whole in ((plain, True), (parted, False)):
+            yield from self._faces(axis, nodes, below, above, low, high, period, whole)
 
     def _faces(
         self,
@@ -225,60 +316,114 @@ class Sites:
         whole: bool,
     ) -> Iterator[Faces]:
         free = [other for other in range(low.shape[1]) if other != axis]
-        for faces, site in self._packed(nodes, below, low, high):
-            other = Site(self._rows[above[faces]], site.points + period[faces, None], site.weights)
+        below, above, steps = below[nodes.owners], above[nodes.owners], period[nodes.owners]
+        rows = self._rows(below, nodes.points)
+        others = self._rows(above, nodes.points + steps[:, : self._space])
+        plain = (rows >= 0) & (others >= 0)
+        if axis == self._space:
+            for meeting, there in self._moments(nodes.points, low[nodes.owners, -1]):
+                kept, plain = plain & there, plain & ~there
+                yield from self._met(
+                    axis, meeting, nodes.where(kept), rows[kept], others[kept], low, high
+                )
+        elif self.materials.levels:
+            parted = (
+                plain & (self.signs[rows] != self.signs[others]).any(axis=1) & ~steps.any(axis=1)
+            )
+            yield from self._on_surfaces(
+                axis, nodes.where(parted), below[parted], above[parted], low, high
+            )
+            plain &= ~parted
+        nodes, rows, others = nodes.where(plain), rows[plain], others[plain]
+        for first, site in packed(nodes, rows, self._times(low, high), self._count, others):
+            faces = nodes.owners[first]
+            other = Site(others[first], site.points + period[faces, None], site.weights)
             unit = unit_rule(self._count, len(free))[0][None]
-            if not whole:
-                unit = (site.points - low[faces, None])[..., free] / (high - low)[faces][
-                    :, None, free
-                ]
+            if not (whole and plain.all()):
+                offsets = (site.points - low[faces, None])[..., free]
+                unit = offsets / (high - low)[faces][:, None, free]
             yield Faces(axis, site, other, unit)
 
-    def _on_walls(self, place: Place) -> Iterator[Site]:
+    def _moments(self, points: Floats, times: Floats) -> Iterator[tuple[Meeting, Flags]]:
+        """What holds across the moments that the problem names, and at which of the `points`."""
+        if not (places := [place for place in self.materials.places if place.axis == "t"]):
+            return
+        slack = _SAME_TIME * (self.tree.highs[0, -1] - self.tree.lows[0, -1])
+        there = np.column_stack(
+            [
+                (abs(times - p.at["t"]) <= slack) & self.materials.ahead(p.part, points)
+                for p in places
+            ]
+        )
+        for kind in np.unique(there[there.any(axis=1)], axis=0):
+            named = tuple((place, 1) for place, holds in zip(places, kind, strict=True) if holds)
+            yield Meeting("t", named), np.asarray((there == kind).all(axis=1))
+
+    def _on_surfaces(
+        self, axis: int, nodes: Nodes, below: Indices, above: Indices, low: Floats, high: Floats
+    ) -> Iterator[Faces]:
+        """`nodes` lie on surfaces that `axis` leads across, from the boxes `below` to `above`."""
+        up = np.eye(self._space)[axis]
+        rows = self._rows(below, nodes.points - self._insets[below] * up)
+        others = self._rows(above, nodes.points + self._insets[above] * up)
+        kept = (rows >= 0) & (others >= 0) & (rows != others)
+        if not kept.any():
+            return
+        nodes, rows, others = nodes.where(kept), rows[kept], others[kept]
+        behind, ahead = self.signs[rows], self.signs[others]
+        numbers = self.materials.between(behind, ahead)
+        feet, normals = self.materials.nearest(numbers, nodes.points)
+        normals *= np.where(ahead[np.arange(len(numbers)), numbers], 1, -1)[:, None]
+        nodes = Nodes(nodes.owners, feet, nodes.weights, normals)
+        meetings, chosen = self.materials.meetings(feet, behind, ahead)
+        for number, meeting in enumerate(meetings):
+            kept = (chosen == number) & np.isfinite(feet).all(axis=1)
+            yield from self._met(
+                axis, meeting, nodes.where(kept), rows[kept], others[kept], low, high
+            )
+
+    def _met(
+        self,
+        axis: int,
+        meeting: Meeting,
+        nodes: Nodes,
+        rows: Indices,
+        others: Indices,
+        low: Floats,
+        high: Floats,
+    ) -> Iterator[Faces]:
+        for first, site in packed(nodes, rows, self._times(low, high), self._count, others):
+            along = np.delete(site.points, axis, axis=2)
+            extent = np.ptp(along, axis=1, keepdims=True)
+            unit = (along - along.min(axis=1, keepdims=True)) / np.where(extent > 0, extent, 1)
+            yield Faces(axis, site, attrs.evolve(site, boxes=others[first]), unit, meeting)
+
+    def _on_walls(self, place: Place) -> list[Site]:
         """One group for each face, or cut box, and piece."""
         names = [patch.piece for patch in self.domain.body.patches]
-        parts, boxes, lows, highs = [], list[Indices](), list[Floats](), list[Floats]()
-        for nodes, patches, owners, low, high in self._walls:
+        parts, rows, owners = [], [], 0
+        for walls in self._walls:
+            nodes, patches = walls.nodes, walls.patches
             kept: Flags = np.zeros(len(patches), bool)
             for number in np.unique(patches[patches >= 0]):
                 here = patches == number
-                kept[here] = place.holds(
-                    names[number], torch.from_numpy(nodes.points[here])
-                ).numpy()
-            part = nodes.where(kept & (nodes.weights > 0) & self.filled[owners[nodes.owners]])
-            parts.append(attrs.evolve(part, owners=part.owners + sum(map(len, boxes))))
-            boxes, lows, highs = [*boxes, owners], [*lows, low], [*highs, high]
-        if parts:
-            packed = self._packed(
-                Nodes.joined(parts), np.hstack(boxes), np.vstack(lows), np.vstack(highs)
-            )
-            yield from (site for _, site in packed)
+                points = torch.from_numpy(nodes.points[here])
+                kept[here] = place.holds(names[number], points).numpy()
+            kept &= nodes.weights > 0
+            part, boxes = nodes.where(kept), walls.boxes[kept]
+            assert part.normals is not None
+            rows.append(self._rows(boxes, part.points - self._insets[boxes] * part.normals))
+            parts.append(attrs.evolve(part, owners=part.owners + owners))
+            owners += len(walls.low)
+        if not parts:
+            return []
+        found = np.concatenate(rows)
+        low, high = (np.vstack(each) for each in zip(*((w.low, w.high) for w in self._walls)))
+        return self._sites(Nodes.joined(parts).where(found >= 0), found[found >= 0], low, high)
 
-    def _packed(
-        self, nodes: Nodes, boxes: Indices, low: Floats, high: Floats
-    ) -> Iterator[tuple[Indices, Site]]:
-        """A group for each owner, over its interval of time. Also the owners of each site."""
-        order = np.argsort(nodes.owners, kind="stable")
-        owners, first, counts = np.unique(
-            nodes.owners[order], return_index=True, return_counts=True
-        )
-        buckets = np.ceil(np.log(counts) / np.log(_PADDING))
-        for bucket in np.unique(buckets):
-            chosen = buckets == bucket
-            members, sizes = owners[chosen], counts[chosen, None]
-            slots = np.arange(sizes.max())
-            rows = order[first[chosen, None] + np.minimum(slots, sizes - 1)]
-            points, weights = nodes.points[rows], nodes.weights[rows] * (slots < sizes)
-            normals = None if nodes.normals is None else nodes.normals[rows]
-            if self.domain.timed:
-                start, length = low[members, -1:], (high - low)[members, -1:]
-                times, shares = start, np.ones_like(start)
-                if length.any():
-                    roots, masses = unit_rule(self._count, 1)
-                    times, shares = start + length * roots[:, 0], length * masses
-                count = times.shape[1]
-                column = np.tile(times, len(slots))[..., None]
-                points = np.concatenate([points.repeat(count, axis=1), column], axis=2)
-                weights = (weights[..., None] * shares[:, None]).reshape(len(members), -1)
-                normals = None if normals is None else normals.repeat(count, axis=1)
-            yield members, Site(self._rows[boxes[members]], points, weights, normals)
+    def _times(self, low: Floats, high: Floats) -> Floats | None:
+        return np.stack([low[:, -1], high[:, -1]]) if self.domain.timed else None
+
+    def _sites(self, nodes: Nodes, rows: Indices, low: Floats, high: Floats) -> list[Site]:
+        """`low` and `high` are the corners of the nodes' owners."""
+        return [site for _, site in packed(nodes, rows, self._times(low, high), self._count)]

@@ -54,8 +54,9 @@ class Task:
 
     @property
     def marches(self) -> bool:
-        """Whether time goes in windows. Measurements tie all times together."""
-        return self.problem.domain.timed and not self.problem.data
+        """Whether time goes in windows. Measurements, or a later moment, tie all times together."""
+        moments = any("t" in place.at for place in self.problem.inner_places)
+        return self.problem.domain.timed and not (self.problem.data or moments)
 
     @functools.cached_property
     def features(self) -> Features:
