@@ -30,7 +30,7 @@ _SHIFTS = (1, 1e2, 1e4, 1e7)
 _TRAFFIC = 100
 """The operations that take as long as moving a number through a front."""
 
-_SWEEPS, _SETTLED = 25, 1e-6
+_SWEEPS, _SETTLED = 100, 1e-6
 """Conjugate gradients stop when a sweep removes less than this share of what is left."""
 
 _SIDES = 4
