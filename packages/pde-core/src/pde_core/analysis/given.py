@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 import sympy
 
 from pde_core.geometry import Domain
+from pde_core.language.integrals import SKETCH, IntegralSymbol
 from pde_core.statement import Condition, Problem
 from pde_core.symbols import SPACE, Partial, Where, coordinate, normal, partial, partials, variable
 
@@ -13,9 +14,11 @@ Variables = Mapping[sympy.Symbol, float]
 
 
 def typical_variables(problem: Problem, seed: int = 0) -> dict[sympy.Symbol, float]:
-    """The guesses of the unknowns, and one draw of the random values."""
+    """The guesses of the unknowns, one draw of the random values, and stand-ins for integrals."""
     drawn = problem.one_draw(seed)
     guesses = {variable(name): guess for name, guess in problem.unknowns.items()}
+    if problem.integrals:
+        guesses |= {SKETCH: 1.0} | dict.fromkeys(problem.integrals, 0.0)
     return {symbol: float(value) for symbol, value in drawn.items()} | guesses
 
 
@@ -37,7 +40,7 @@ def given_parts(node: sympy.Expr) -> Iterator[sympy.Expr]:
 
 
 def _is_given(node: sympy.Expr) -> bool:
-    return not node.has(Partial, *map(normal, SPACE))
+    return not node.has(Partial, IntegralSymbol, *map(normal, SPACE))
 
 
 def _numbered(node: sympy.Expr, numbers: dict[sympy.Expr, sympy.Expr]) -> sympy.Expr:

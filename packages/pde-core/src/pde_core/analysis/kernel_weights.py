@@ -19,7 +19,7 @@ Kernel = Callable[[Indices, Floats], Floats]
 _ACCURACY, _NOISE = 1e-11, 1e-13
 """Of a piece, over its whole line; and the relative round-off of a position."""
 
-_SHORTEST, _INSET = 1e-10, 1e-3
+_SHORTEST, _INSET = 1e-10, 2e-4
 """The share of the axis at which halving ends, and that of this by which tests keep off an end."""
 
 _MOST_PIECES = 2000
@@ -80,6 +80,8 @@ def _resolved(
         totals = settled + np.bincount(cases, sizes, lines)
         noise = sizes * (10 * inset + _NOISE * abs(high)) / widths
         gaps = abs(tested @ test_shares * widths - masses.sum(axis=1))
+        # Beside a pole the two rules may agree by chance.
+        gaps = np.maximum(gaps, (abs(tested).max(axis=1) - 2 * abs(values).max(axis=1)) * widths)
         rough = ~(gaps <= _ACCURACY * totals[cases] + noise)
         last = rough & (widths < shortest)
         masses[last] *= _for_poles(values[last], roots, shares)[:, None]

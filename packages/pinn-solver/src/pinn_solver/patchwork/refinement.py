@@ -14,6 +14,7 @@ from pinn_solver.patchwork.blame import Blame
 from pinn_solver.patchwork.budget import Budget
 from pinn_solver.patchwork.fitting import Fit, fit, settle, values_of
 from pinn_solver.patchwork.model import Model
+from pinn_solver.patchwork.nonlocal_model import make_model
 from pinn_solver.patchwork.seeding import Seeds
 from pinn_solver.patchwork.solution import restored_tree, tree_state
 from pinn_solver.patchwork.task import Task
@@ -83,7 +84,7 @@ class Refinement:
         task, before = self.task, None if self.failures else self.answer
         units = before.sizes() if before else task.units
         model, lower = (
-            Model(task.system, self.tree, task.box_features(degree), units)
+            make_model(task.system, self.tree, task.box_features(degree), units)
             for degree in (self.degree, self.degree - COMPANION)
         )
         fine, stable = self._fine(model, before)
@@ -102,7 +103,10 @@ class Refinement:
         cost = model.spent() + lower.spent() + effort.of_probes(model.shape[2])
         budget.effort += cost
         noise = 0.0
-        if fine.unknowns and fine.converged:
+        if fine.unknowns and fine.converged and not task.problem.data:
+            doubts = unknowns.unfixed(fine, coarse)
+            answer = attrs.evolve(answer, deviations=[0.0] * len(fine.unknowns), doubts=doubts)
+        elif fine.unknowns and fine.converged:
             deviations, doubts = unknowns.standard_errors(fine)
             answer = attrs.evolve(answer, deviations=deviations, doubts=doubts)
             noise = min(

@@ -20,6 +20,12 @@ _TRIALS, _STEPS, _SETTLED = 60, 12, 1e-9
 _UNDETERMINED = 300
 """An unknown is undetermined if it would magnify the data's relative noise this many times."""
 
+_FREE, _SOFT, _SOFTENING = 2e-6, 0.05, 1.5
+"""With no data, an unknown is free if its hold is under the first, or under the second and falls
+by the third with two more degrees."""
+
+_DIFFERENCE, _TINY = 1e-5, 1e-150
+
 
 def estimate(first: Fit) -> Fit:
     """By a trust region, from `first`. One that must keep its sign moves by its logarithm."""
@@ -64,14 +70,50 @@ def _emphasis(fitted: Fit) -> Tensor:
     return torch.where(fitted.model.of_kind("data", fitted.weights), 1 / DATA, _EQUATIONS)
 
 
+def _responses(fitted: Fit) -> tuple[Tensor, Tensor]:
+    """For each unknown, how the weights follow it, and how the residual changes once they have."""
+    assert fitted.model.jacobian
+    slopes = [_slopes(fitted, number) for number in range(len(fitted.unknowns))]
+    return fitted.model.jacobian.solve(torch.stack(slopes))
+
+
+def _slopes(fitted: Fit, number: int) -> Tensor:
+    """Of the residual by one unknown. One that stands in an integral takes differences."""
+    model, weights, values = fitted.model, fitted.weights, fitted.unknowns
+    problem = model.system.problem
+    parts = (e for i in problem.integrals for e in (i.kernel, i.density, *i.limits))
+    if not any(part.has(variable([*problem.unknowns][number])) for part in parts):
+        return model.rows(model.reader(weights, lambda r: r.by_unknowns[number]))
+    step, sides = _DIFFERENCE * (values[number] or 1.0), []
+    for change in (step, -step):
+        model.unknowns = [value + change * (n == number) for n, value in enumerate(values)]
+        sides.append(model.residual(weights))
+    model.unknowns = values
+    return (sides[0] - sides[1]) / (2 * step)
+
+
 def _sensitivities(fitted: Fit) -> Tensor:
     """`(rows, unknowns)`: how the misfits change once the fields have followed."""
-    model, columns = fitted.model, []
-    assert model.jacobian
-    for number in range(len(fitted.unknowns)):
-        slopes = model.rows(model.reader(fitted.weights, lambda r: r.by_unknowns[number]))  # noqa: B023
-        columns.append(model.jacobian.solve(slopes)[1])
-    return (torch.stack(columns, 1) * _emphasis(fitted)[:, None]).cpu()
+    return (_responses(fitted)[1] * _emphasis(fitted)).T.cpu()
+
+
+def _holds(fitted: Fit) -> Tensor:
+    """For each unknown, the least residual that changes it and the fields by a size of 1."""
+    steps, left = _responses(fitted)
+    sizes = left.new_tensor([fitted.model.distance(step) for step in steps])
+    sizes = torch.hypot(sizes, 1 / left.new_tensor(fitted.unknowns).abs().clamp(min=_TINY))
+    _, values, directions = torch.linalg.svd((left / sizes[:, None]).T, full_matrices=False)
+    holds: Tensor = 1 / (directions / values.clamp(min=_TINY)[:, None]).norm(dim=0)
+    return holds.cpu()
+
+
+def unfixed(fine: Fit, coarse: Fit) -> list[str]:
+    """With no data: a doubt if only the network's own error holds some unknown in place."""
+    holds, rougher = _holds(fine), _holds(coarse)
+    free = (holds < _FREE) | ((holds < _SOFT) & (rougher > _SOFTENING * holds))
+    names = [name for name, flag in zip(fine.model.system.problem.unknowns, free) if flag]
+    cure = "Each unknown needs a constraint, a spare condition or [data] that depends on it."
+    return [f"Nothing fixes {' and '.join(names)}. {cure}"] if names else []
 
 
 def standard_errors(fitted: Fit) -> tuple[list[float], list[str]]:
@@ -79,7 +121,7 @@ def standard_errors(fitted: Fit) -> tuple[list[float], list[str]]:
     model, problem = fitted.model, fitted.model.system.problem
     values = torch.tensor(fitted.unknowns, dtype=torch.float64).abs()
     _, sizes, directions = torch.linalg.svd(_sensitivities(fitted) * values, full_matrices=False)
-    reach = (directions / sizes.clamp(min=1e-150)[:, None]).norm(dim=0)
+    reach = (directions / sizes.clamp(min=_TINY)[:, None]).norm(dim=0)
     misfits = model.residual(fitted.weights)[model.of_kind("data", fitted.weights)] / DATA
     noise = float(misfits.norm()) / max(len(misfits) - len(values), 1) ** 0.5
     deviations, doubts = (values * reach * noise).tolist(), []
