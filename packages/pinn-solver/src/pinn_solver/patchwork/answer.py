@@ -101,8 +101,10 @@ class Answer:
         return attrs.asdict(self, recurse=False) | networks
 
     @classmethod
-    def restored(cls, state: Mapping[str, Any]) -> "Answer":
-        networks = {name: restored_network(state[name]) for name in ("network", "companion")}
+    def restored(cls, state: Mapping[str, Any], task: Task) -> "Answer":
+        networks = {
+            name: restored_network(state[name], task.problem) for name in ("network", "companion")
+        }
         return cls(**{**state, **networks})
 
     def sizes(self) -> Tensor:
