@@ -113,6 +113,9 @@ class Problem:
 
     @functools.cached_property
     def flow(self) -> Flow | None:
+        """That of a problem with modes is in `eigen.one`."""
+        if self.eigen:
+            return None
         return flow_in([equation.residual for equation in self.equations], self.fields, self.domain)
 
     @functools.cached_property
