@@ -40,9 +40,9 @@ class Trainer:
     """Trains the networks that `factory` makes on a plan. It is a `pde_core.running.Run`."""
 
     def __init__(self, plan: Plan, factory: NetworkFactory | None = None) -> None:
-        usual = functools.partial(
-            affine_fourier_network, plan.network, plan.problem.domain.periodic
-        )
+        domain = plan.problem.domain
+        periodic = [domain.names[axis] for axis in domain.periodic]
+        usual = functools.partial(affine_fourier_network, plan.network, periodic)
         self.plan, self._factory = plan, factory or usual
         self.budget, self.done = Budget(plan.training.steps, plan.training.effort or 0.0), False
         self.diagnostics: dict[str, float] = {}
@@ -206,8 +206,9 @@ class Trainer:
         plan, inputs = self.plan, self.plan.singular.inputs
         fitted = Fitted(plan.problem.domain, *plan.landmarks) if any(plan.landmarks) else None
         generator = torch.Generator().manual_seed(plan.training.seed + course.widenings)
+        window = self._window(course)
         network = self._factory(
-            self._window(course).bounds,
+            {name: window.bounds[axis] for axis, name in window.names.items()},
             len(inputs) + (fitted.width if fitted else 0),
             plan.materials.flatness.numel(),
             course.widening,
