@@ -45,9 +45,7 @@ def short_waves(model: Model, values: Iterable[float]) -> Flags:
                 crossed = (torch.linalg.eigvals(ratios).real < 0).any(-1)
                 short = (weights * crossed).sum(1) > _SHARE * weights.sum(1)
                 found[sampled.boxes[short].cpu().numpy(), axis] = True
-    cuts = np.zeros(sites.tree.low.shape, bool)
-    cuts[sites.filled] = found
-    return cuts
+    return sites.by_box(found)
 
 
 def _symbol(sampled: Sampled, slopes: Tensor, axis: int, wavenumbers: Tensor) -> Tensor:
