@@ -61,7 +61,7 @@ class Blame:
         blame[:, axes:] = 0
         blame[self._widths < 2 * FINEST] = 0
         totals = blame.sum(axis=1)
-        sides = (sites.tree.high - sites.tree.low)[sites.filled]
+        sides = (sites.tree.high - sites.tree.low)[sites.boxes]
         longer = sides > 1.5 * np.take_along_axis(sides, blame.argmax(axis=1)[:, None], 1)
         longer[:, self._space :] = longer[blame.argmax(axis=1) >= self._space] = False
         least = np.where(longer, _IF_LONGER, _ALSO) * blame.max(axis=1, keepdims=True)
@@ -77,9 +77,7 @@ class Blame:
         before = totals[order].cumsum() - totals[order]
         added = (2 ** wanted[order].sum(axis=1) - 1).cumsum()
         wanted[order[(before >= bulk * totals.sum()) | (added > most)]] = False
-        cuts = np.zeros(sites.tree.low.shape, bool)
-        cuts[sites.filled] = wanted
-        return cuts
+        return sites.by_box(wanted)
 
     def worst(self) -> list[float]:
         """The centre of the box with the largest error."""

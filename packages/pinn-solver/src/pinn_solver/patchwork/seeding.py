@@ -12,10 +12,12 @@ import numpy as np
 import sympy
 
 from affine_fourier import BoxTree
-from pde_core.analysis.features import Features, place_tests
+from pde_core.analysis.features import Features, inner_expressions, place_tests
 from pde_core.analysis.given import given_parts, on_piece, side_of
 from pde_core.analysis.grading import Span
 from pde_core.analysis.locating import locate
+from pde_core.analysis.outlining import outline
+from pde_core.analysis.surfaces import curved_levels
 from pde_core.geometry.arrays import Flags, Floats, Indices, lengths
 from pde_core.geometry.landmarks import find_corners
 from pde_core.problem import Problem
@@ -42,6 +44,9 @@ _FLAT = (0.0, 0.0, 0.8, 0.6)
 
 _SMALLEST = (1.0, 1.0, 1 / 64, 1 / 8)
 """The share of its shape below which a box is left as it is, whatever its walls."""
+
+_CELLS_OF_AN_OUTLINE = 4
+"""The same for a surface inside the domain, in the cells in which it was found."""
 
 _MOST_BOXES = (0, 4000, 3000, 600, 120)
 """By the number of coordinates: what one fit can take in about half a minute."""
@@ -88,6 +93,12 @@ class Seeds:
         if not (problem.domain.timed or (flow and flow.are_thin)):
             regions += self._layers(features)
         regions += self._corners()
+        # No point of a rule may fall on a point source, or far from a point that is held.
+        for at in (place.at for place in problem.inner_places if len(place.at) > 1):
+            spans = {axis: Span(position, position, math.inf) for axis, position in at.items()}
+            cuts = [(column, at[axis]) for column, axis in enumerate(axes) if axis in at]
+            regions += [self._region(spans, plane) for plane in cuts]
+        self._outlines = [outline(level, problem.domain) for level in curved_levels(problem)]
         self._cuts = [region for region in regions if region.plane]
         self._sizes = [region for region in regions if not region.plane]
         self.complete = True
@@ -225,14 +236,31 @@ class Seeds:
         return tree
 
     def _walled(self, tree: BoxTree, share: float, curved: bool) -> BoxTree:
-        """Cut on flat walls. If `curved`, also until the walls in each box face about one way."""
+        """Cut on flat walls and inner surfaces. If `curved`, also where they bend."""
         body, space = self._domain.body, len(self._domain.space)
-        if body.is_box:
-            return tree
-        rules = [patch.quadrature(1) for patch in body.patches]
-        points, normals, weights = map(np.concatenate, zip(*rules, strict=True))
-        spans = [(patch.face.high - patch.face.low).max() for patch in body.patches]
-        smallest = _SMALLEST[space] * np.repeat(spans, [len(rule[0]) for rule in rules])
+        if not body.is_box:
+            rules = [patch.quadrature(1) for patch in body.patches]
+            points, normals, weights = map(np.concatenate, zip(*rules, strict=True))
+            spans = [(patch.face.high - patch.face.low).max() for patch in body.patches]
+            smallest = _SMALLEST[space] * np.repeat(spans, [len(rule[0]) for rule in rules])
+            tree = self._flattened(tree, share, points, normals, weights * curved, smallest)
+        for each in (each for each in self._outlines if len(each.points)):
+            weights = np.full(len(each.points), float(curved))
+            smallest = _CELLS_OF_AN_OUTLINE * each.spacing
+            tree = self._flattened(tree, share, each.points, each.normals, weights, smallest)
+        return tree
+
+    def _flattened(
+        self,
+        tree: BoxTree,
+        share: float,
+        points: Floats,
+        normals: Floats,
+        weights: Floats,
+        smallest: Floats | float,
+    ) -> BoxTree:
+        """Cut where a surface is flat, and until what has `weights` faces one way in each box."""
+        body, space = self._domain.body, len(self._domain.space)
         while len(tree) < _MOST_BOXES[len(self._low)]:
             boxes = _owners(tree, points)
             low, high = tree.low[boxes, :space], tree.high[boxes, :space]
@@ -243,7 +271,7 @@ class Seeds:
                 axes = abs(normals[flat[first]]).argmax(axis=1)
                 tree = tree.split(chosen, axes, points[flat[first], axes])
                 continue
-            areas = weights * (within & curved & ((high - low).max(axis=1) > smallest))
+            areas = weights * (within & ((high - low).max(axis=1) > smallest))
             means = np.column_stack([np.bincount(boxes, areas * n, len(tree)) for n in normals.T])
             bent = np.linalg.norm(means, axis=1) < _FLAT[space] * np.bincount(
                 boxes, areas, len(tree)
@@ -269,6 +297,7 @@ def _owners(tree: BoxTree, points: Floats) -> Indices:
 def _given(problem: Problem) -> Iterator[tuple[str, sympy.Expr]]:
     """Each expression of the problem, with the piece on which it holds, or ""."""
     yield from (("", equation.residual) for equation in problem.equations)
+    yield from (("", each) for each in inner_expressions(problem))
     for condition in problem.conditions:
         yield from ((piece, condition.residual) for piece in condition.place.masks)
     for key in dict.fromkeys(condition.place.name for condition in problem.conditions):
