@@ -24,6 +24,7 @@ from pde_core.verdict.histories import Histories, histories
 from pde_core.verdict.quantities import LEAST_ERROR, Amount, amounts, measure
 from pde_core.verdict.satisfied import Audit
 from pde_core.verdict.shown import shown_errors
+from pde_core.verdict.specks import specks
 from pde_core.verdict.table_ranges import beyond_tables
 
 _CONDITION_SLACK, _BALANCE_SLACK = 5, 2
@@ -65,6 +66,7 @@ def judge(problem: Problem, solution: Solution, assessment: Assessment) -> Verdi
         headline = f"The estimated error, {estimate:.2g}, is {side} the tolerance, {tolerance:g}."
     doubts = [
         *flaws(problem),
+        *specks(problem, features),
         *missing_conditions(problem, solution, features),
         *contradictions(problem, solution, features),
         *beyond_tables(problem, solution),
