@@ -14,6 +14,7 @@ from corrix.commands import hybrid as hybrid_commands
 from corrix.commands import options
 from corrix.commands.exits import BAD_INPUT, FAILED, SYSTEM_FAULT, exit_if
 from corrix.runs.garbage import loading
+from corrix.runs.layout import RUNS, SWEEP_PLAN
 from corrix.runs.messages import say
 from corrix.version import __version__
 from io_archive import FormatError
@@ -73,6 +74,7 @@ def solve(
     problem: options.ProblemName,
     out: options.Out = None,
     sets: options.Sets = None,
+    sweeps: options.Sweeps = None,
     seed: options.Seed = None,
     seconds: options.Seconds = None,
     steps: Annotated[int | None, Option(metavar="N", help="Take this many steps.")] = None,
@@ -92,11 +94,16 @@ def solve(
     request = Request(
         SOLVE, problem, options.overrides(sets, flags), out, seconds, overwrite, start
     )
+    if seeds and sweeps:
+        raise ProblemError("--seeds and --sweep do not combine. Add --sweep training.seed=0,1,2.")
     if seeds:
-        with loading():
-            from corrix.commands.seeds import begin_seeds
+        from corrix.commands.seeds import begin_seeds
 
         exit_if(begin_seeds(request, seeds, context.obj) == "failed")
+    elif sweeps:
+        from corrix.commands.sweep import sweep
+
+        exit_if(sweep(request, sweeps, context.obj) == "failed")
     else:
         exit_if(begin(request, context.obj).failed)
 
@@ -107,6 +114,7 @@ def simulate(
     problem: options.ProblemName,
     out: options.Out = None,
     sets: options.Sets = None,
+    sweeps: options.Sweeps = None,
     cells: options.Cells = None,
     dt: Annotated[float | None, Option(metavar="STEP", help="The time step.")] = None,
     start: options.Start = None,
@@ -122,21 +130,37 @@ def simulate(
     request = Request(
         SIMULATE, problem, options.overrides(sets, flags), out, None, overwrite, start
     )
-    exit_if(begin(request, context.obj).failed)
+    if sweeps:
+        from corrix.commands.sweep import sweep
+
+        exit_if(sweep(request, sweeps, context.obj) == "failed")
+    else:
+        exit_if(begin(request, context.obj).failed)
 
 
 @app.command()
 def resume(context: Context, folder: options.RunFolder, device: options.Device = None) -> None:
     """Carry on exactly where a run stopped."""
     with loading():
-        from corrix.commands import seeds
+        from corrix.commands import seeds, sweep
         from corrix.runs import launch
         from corrix.runs.folder import Folder
 
-    if not Folder(folder).holds_run and seeds.members(Folder(folder)):
+    if (folder / SWEEP_PLAN).is_file():
+        exit_if(sweep.resume(folder, device, context.obj) == "failed")
+    elif not Folder(folder).holds_run and seeds.members(Folder(folder)):
         exit_if(seeds.resume_seeds(folder, device, context.obj) == "failed")
     else:
         exit_if(launch.resume(folder, device, context.obj).failed)
+
+
+@app.command(hidden=True)
+def worker() -> None:
+    """Finish the runs that `--seeds` or `--sweep` hands over."""
+    with loading():
+        from corrix.runs.side_by_side import serve
+
+    serve(run)
 
 
 @app.command("eval")
@@ -209,7 +233,6 @@ def check(
     """Validate a problem and draw its domain."""
     with loading():
         from corrix.commands import check as checking
-        from corrix.runs.layout import RUNS
 
     checked = checking.check(problem, options.overrides(sets, {}))
     print(checked.expanded.rstrip() if expand else "\n".join(checked.lines))

@@ -19,6 +19,10 @@ Sets = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Change a definition (Re=400) or a setting."),
 ]
+Sweeps = Annotated[
+    list[str] | None,
+    Option("--sweep", metavar="KEY=A,B,C", help="Run each value, and tabulate the quantities."),
+]
 Seed = Annotated[int | None, Option(metavar="N", help="The seed of all random choices.")]
 Seconds = Annotated[
     float | None, Option("--time", metavar="SECONDS", help="A budget for the whole command.")

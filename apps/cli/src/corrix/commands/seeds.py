@@ -1,24 +1,21 @@
 """`--seeds N`: independent runs as one-thread processes, and how far apart they end."""
 
 import math
-import os
-import subprocess
-import sys
 import time
 from pathlib import Path
 from typing import Any
 
 import attrs
 
-from corrix.runs.driver import SPARE
 from corrix.runs.folder import Folder
 from corrix.runs.job import reopen
 from corrix.runs.launch import Request, rehearse
 from corrix.runs.layout import ARCHIVE, SUMMARY
 from corrix.runs.messages import say
-from corrix.runs.signals import deferred_signals, stop
+from corrix.runs.side_by_side import emptied, finish_all, one_of, store
 from corrix.runs.summary_file import VERDICTS, describe, read_summary, write_summary
 from pde_core import ProblemError, located
+from pde_core.runtime.machine import cores
 from pde_core.verdict.differences import compare
 
 _REPORTED = ("verdict", "estimated_error", "error", "unknowns", "quantities")
@@ -32,38 +29,20 @@ def members(folder: Folder) -> list[Folder]:
 
 def begin_seeds(request: Request, count: int, started: float) -> str:
     """Run `count` consecutive seeds, and return the verdict on them all."""
-    seconds = request.seconds
-    if seconds is not None:
-        # Comparing the runs takes about as long again as starting did.
-        left = max((1 - SPARE) * seconds - 2 * (time.monotonic() - started), seconds / 2)
-        seconds = left / math.ceil(count / _cores())
-    one = attrs.evolve(request, overrides={"training.threads": "1", **request.overrides})
+    one = one_of(request, count, started)
     problem = one.record().source.read({})
     with located(request.problem):
         rehearse(request.method, problem)
     first = problem.settings["training"]["seed"]
     records = {
         f"seed-{seed}": attrs.evolve(
-            one, overrides={**one.overrides, "training.seed": str(seed)}, seconds=seconds
+            one, overrides={**one.overrides, "training.seed": str(seed)}
         ).record()
         for seed in range(first, first + count)
     }
     folder = request.folder()
-    if not (request.overwrite and members(folder)):
-        folder.require_free(overwrite=False)
-    with folder.locked():
-        if not request.overwrite:
-            folder.require_free(overwrite=False)
-        for name in records:
-            Folder(folder / name).require_free(overwrite=True)
-        (folder / SUMMARY).unlink(missing_ok=True)
-        for old in members(folder):
-            with old.locked():
-                old.clear()
-                old.remove_if_empty()
-        for name, record in records.items():
-            (folder / name).mkdir(exist_ok=True)
-            Folder(folder / name).take(record)
+    with emptied(folder, members(folder), [*records], request.overwrite):
+        store(folder, records)
         return _finish(folder, None, started)
 
 
@@ -72,46 +51,16 @@ def resume_seeds(path: Path, device: str | None, started: float) -> str:
         return _finish(Folder(path), device, started)
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def _finish(folder: Folder, device: str | None, started: float) -> str:
     runs = members(folder)
-    say(f"Running {len(runs)} seeds, {min(len(runs), _cores())} at a time, in {folder}")
-    _resume_all(folder, ["--device", device] if device else [])
-    if unfinished := [run for run in runs if not (run / SUMMARY).exists()]:
-        raise ProblemError(f"{unfinished[0]} did not finish. Carry on with: corrix resume {folder}")
+    say(f"Running {len(runs)} seeds, {min(len(runs), cores())} at a time, in {folder}")
+    causes = finish_all(folder, runs, device, lambda run: say(f"{run.path.name} has ended."))
+    for run, cause in causes.items():
+        raise ProblemError(f"{run} did not finish. Carry on with `corrix resume {folder}`. {cause}")
     summary = _summary(runs) | {"seconds": round(time.monotonic() - started, 3)}
     write_summary(folder / SUMMARY, summary)
     say(*describe(summary))
     return str(summary["verdict"])
-
-
-def _resume_all(folder: Folder, options: list[str]) -> None:
-    waiting = members(folder)
-    running: list[subprocess.Popen[bytes]] = []
-    environment = os.environ | {"OMP_NUM_THREADS": "1", "TTY_COMPATIBLE": "0"}
-    with deferred_signals() as signals:
-        try:
-            while (waiting or running) and not signals:
-                if waiting and len(running) < _cores():
-                    command = [sys.executable, "-P", "-m", "corrix", "resume", *options, "--"]
-                    command.append(str(waiting.pop(0)))
-                    # In its own session a run hears of Ctrl-C once, from here, and can save.
-                    running.append(
-                        subprocess.Popen(command, env=environment, start_new_session=True)
-                    )
-                time.sleep(0.05)
-                running = [process for process in running if process.poll() is None]
-        finally:
-            for process in running:
-                process.terminate()
-            for process in running:
-                process.wait()
-    if signals:
-        say(f"Stopped. Carry on with all seeds with: corrix resume {folder}")
-        stop(signals[0])
 
 
 def _summary(runs: list[Folder]) -> dict[str, Any]:

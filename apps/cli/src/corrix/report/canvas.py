@@ -60,6 +60,14 @@ def panels(
     return figure, axes
 
 
+def charts(count: int, width: float = 3.2, height: float = 2) -> tuple[Figure, list[Axes]]:
+    figure, axes = panels(count, 2 if count == 4 else 3, width, height)
+    for panel in axes:
+        panel.locator_params(nbins=5)
+        panel.grid(alpha=0.3)
+    return figure, axes
+
+
 def png(figure: Figure) -> bytes:
     file = io.BytesIO()
     figure.savefig(file, format="png", pil_kwargs={"compress_level": 3})

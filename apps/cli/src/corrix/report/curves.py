@@ -1,11 +1,10 @@
 """Numbers against the step, against time, and against a swept key."""
 
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FormatStrFormatter, NullLocator
 
-from corrix.report.canvas import LARGEST, panels
+from corrix.report.canvas import LARGEST, charts
 from corrix.runs.history import History
 from pde_core.verdict.histories import Histories
 
@@ -16,7 +15,7 @@ _MOST_DOTTED = 8
 def draw_history(history: History) -> Figure:
     """Each diagnostic against the step. One that falls by decades gets a logarithmic axis."""
     columns = dict(list(history.diagnostics.items())[:_MOST_DIAGNOSTICS])
-    figure, axes = _charts(len(columns))
+    figure, axes = charts(len(columns))
     for panel, (name, column) in zip(axes, columns.items()):
         values = np.clip(column, -LARGEST, LARGEST)
         positive = values[values > 0]
@@ -33,18 +32,10 @@ def draw_history(history: History) -> Figure:
 
 def draw_quantities(histories: Histories) -> Figure:
     """Each quantity against time, in the band of its error."""
-    figure, axes = _charts(len(histories.values), 4.2, 2.6)
+    figure, axes = charts(len(histories.values), 4.2, 2.6)
     for panel, (name, values) in zip(axes, histories.values.items()):
         values, errors = (each.clip(-LARGEST, LARGEST) for each in (values, histories.errors[name]))
         panel.plot(histories.times, values, linewidth=1.2)
         panel.fill_between(histories.times, values - errors, values + errors, alpha=0.3, lw=0)
         panel.set(title=name, xlabel="t")
     return figure
-
-
-def _charts(count: int, width: float = 3.2, height: float = 2) -> tuple[Figure, list[Axes]]:
-    figure, axes = panels(count, 2 if count == 4 else 3, width, height)
-    for panel in axes:
-        panel.locator_params(nbins=5)
-        panel.grid(alpha=0.3)
-    return figure, axes

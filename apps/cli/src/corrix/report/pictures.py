@@ -24,6 +24,9 @@ from pde_core.runtime.lattices import values_at
 FIELD_POINTS = 200**2
 OUTSIDE = "0.85"
 _MOST_FIELDS = 12
+_WIDE_PIXELS = 500
+"""A narrower panel has room for few labels."""
+
 _TAIL, _SPIKE = 0.5, 3
 """A pressure's scale leaves out this percentage at each end, if that narrows it so many times."""
 
@@ -133,6 +136,8 @@ def _panels(domain: Domain, cuts: list[View], rows: int, each: int) -> tuple[Fig
 def _draw(panel: Axes, view: View, values: np.ndarray, colours: ScalarMappable) -> None:
     names = [view.domain.names[axis] for axis in view.free]
     panel.set_xlabel(names[0])
+    if panel.get_position().width * panel.figure.bbox.width < _WIDE_PIXELS:
+        panel.locator_params("x", nbins=5)
     if len(names) == 1:
         panel.plot(*view.free.values(), values)
         panel.grid(alpha=0.3)
@@ -170,8 +175,8 @@ def _draw_streamlines(panel: Axes, view: View, vector: np.ndarray) -> None:
 
 def _draw_scale(panel: Axes, colours: ScalarMappable, open_ended: bool) -> None:
     logarithmic = isinstance(colours.norm, LogNorm)
-    inches = panel.get_position().width * panel.figure.bbox.width / panel.figure.dpi
-    bar = panel.inset_axes((1 + 0.1 / inches, 0, 0.12 / inches, 1))
+    room, inches = panel.get_position(original=True), panel.figure.bbox.width / panel.figure.dpi
+    bar = panel.figure.add_axes((room.x1 + 0.1 / inches, room.y0, 0.12 / inches, room.height))
     panel.figure.colorbar(
         colours,
         cax=bar,

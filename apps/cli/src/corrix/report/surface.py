@@ -57,7 +57,7 @@ class Surface:
         winner = np.zeros(depth.shape, int)
         winner[up[nearest], across[nearest]] = nearest
         seen, facing = np.isfinite(depth), normals[winner] @ frame.T
-        brightness = 0.62 + 0.38 * (facing @ _LIGHT).clip(0)
+        brightness = 0.74 + 0.26 * (facing @ _LIGHT).clip(0)
         brightness[_edges(np.where(seen, depth, -1e6), facing)] *= 0.55
         return cls(domain, frame, seen, points[winner[seen]], brightness[seen])
 

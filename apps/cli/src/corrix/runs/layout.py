@@ -19,6 +19,7 @@ HISTORY_PICTURE = "history.png"
 COMPARISON_PICTURE = "comparison.png"
 QUANTITIES = "quantities.csv"
 QUANTITIES_PICTURE = "quantities.png"
+SWEEP_PLAN = "sweep.json"
 SWEEP = "sweep.csv"
 SWEEP_PICTURE = "sweep.png"
 

@@ -11,7 +11,7 @@ from pde_core import ProblemError
 from pde_core.verdict.digits import with_error
 
 VERDICTS = ("trusted", "doubtful", "failed")
-_WITH_ERRORS = {
+WITH_ERRORS = {
     "quantities": "quantity_errors",
     "unknowns": "standard_errors",
     "eigenvalues": "eigenvalue_errors",
@@ -48,7 +48,7 @@ def describe(summary: Mapping[str, Any]) -> list[str]:
 
 def figures(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     shown = dict(summary)
-    for values, errors in _WITH_ERRORS.items():
+    for values, errors in WITH_ERRORS.items():
         if values in shown and errors in shown:
             bars = dict(shown.pop(errors))
             shown[values] = {

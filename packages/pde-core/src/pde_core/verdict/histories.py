@@ -8,7 +8,7 @@ import numpy as np
 
 from pde_core.analysis.features import Features
 from pde_core.analysis.grading import AxisFeatures, Grading
-from pde_core.geometry.arrays import Floats
+from pde_core.geometry.arrays import Flags, Floats
 from pde_core.language.quantities import HISTORY_STEPS, Quantity, read_quantities
 from pde_core.running import Companion, Solution, frames_of
 from pde_core.statement import Problem
@@ -22,6 +22,13 @@ _MOST_INTEGRALS = 400
 _BEND = 0.01
 """Times are added until a straight line between two of them is within this share of the range."""
 
+_SHORTEST = 1e-5
+"""Of the whole time: no step is divided further."""
+
+_EARLY_SHARE = 0.1
+"""Errors are hard to tell at early times, so a value there must be within this share of the
+tolerance to be given. Early is within one step, and within this share of the way to a switch."""
+
 _QUADRATURE_STRIDE = 10
 """The error of the quadrature changes slowly, and is taken at one time in so many."""
 
@@ -31,7 +38,7 @@ class Histories:
     times: Floats
     values: Mapping[str, Floats]
     errors: Mapping[str, Floats]
-    """Absolute. Both are NaN at the start if the quantity has no value there."""
+    """Absolute. Both are NaN at an early time that is not resolved."""
     doubts: tuple[str, ...]
 
     def columns(self) -> dict[str, Floats]:
@@ -50,20 +57,32 @@ def histories(
     others = [(c.factor, courses(problem, c.solution, asked, times)) for c in companions]
     some = np.unique([*range(1, len(times), _QUADRATURE_STRIDE), len(times) - 1])
     rough = courses(problem, solution, asked, times[some], rough=True)
+    late = ~_is_early(times, features["t"])
     values, errors, doubts = {}, {}, list[str]()
     for name, course in found.items():
         misses = [factor * (other[name].values - course.values) for factor, other in others]
         error = np.linalg.norm(misses, axis=0) if others else np.full(len(times), math.nan)
         error += np.interp(times, times[some], abs(rough[name].values - course.values[some]))
         error = np.maximum(error, LEAST_ERROR * abs(course.values))
-        peak = Amount(float(abs(course.values[1:]).max()), float(course.gross[1:].max()))
-        excess = np.array([peak.excess(each, problem.tolerance) for each in error.tolist()])
-        values[name], errors[name] = course.values.copy(), error
+        # An early value may be huge, and must not excuse the later ones.
+        peak, gross = abs(course.values[late]).max(), float(course.gross[late].max())
+        sizes = np.fmax(peak, abs(course.values)).tolist()
+        excess = np.array(
+            [Amount(s, gross).excess(e, problem.tolerance) for s, e in zip(sizes, error.tolist())]
+        )
+        blank = ~late & ~(excess < _EARLY_SHARE) & bool(others)
+        values[name], errors[name] = (np.where(blank, np.nan, x) for x in (course.values, error))
         if others:
-            doubts += _unresolved(name, times[1:], course.values[1:], error[1:], excess[1:])
-            if not excess[0] < 1:  # a start that disagrees with a wall has an infinite flux
-                values[name][0] = error[0] = math.nan
+            doubts += _unresolved(name, times, course.values, error, np.where(late, excess, 0))
     return Histories(times, values, errors, tuple(doubts))
+
+
+def _is_early(times: Floats, time: AxisFeatures) -> Flags:
+    """Whether each is just after the start or a switch, where a flux may be infinite."""
+    stops = np.array([time.low, *time.edges, time.high])
+    last = (np.searchsorted(stops, times) - 1).clip(0)
+    step = np.minimum(time.length / HISTORY_STEPS, _EARLY_SHARE * np.diff(stops)[last])
+    return np.asarray((times - stops[last] < 0.99 * step) & (times < times[-1]))
 
 
 def _unresolved(
@@ -72,7 +91,7 @@ def _unresolved(
     if not excess[worst := excess.argmax()] < 1:
         yield (
             f"The history of {name} is not within the tolerance at {(excess >= 1).sum()} of"
-            f" {len(times) + 1} times. At t = {times[worst]:.4g} it is"
+            f" {len(times)} times. At t = {times[worst]:.4g} it is"
             f" {with_error(values[worst], errors[worst])}."
         )
 
@@ -110,15 +129,16 @@ def _first_times(time: AxisFeatures, most_extra: int) -> Floats:
 def _bends(times: Floats, found: Mapping[str, Course], time: AxisFeatures) -> Floats:
     """The middles of the steps beside a time at which some course is far from straight."""
     steps, bend = np.diff(times), np.zeros(len(times))
+    late = ~_is_early(times, time)
     for course in found.values():
         values = course.values
         slopes = np.diff(values) / steps
         # A chord misses a parabola by an eighth of its curvature times the square of the step.
         miss = abs(np.diff(slopes)) * np.maximum(steps[:-1], steps[1:]) / 8
-        extent = max(np.ptp(values[1:]), _BEND * course.gross[1:].max())
-        bend[1:-1] = np.fmax(bend[1:-1], miss / extent if extent else 0.0)
+        extent = max(np.ptp(values[late]), _BEND * course.gross[late].max())
+        extent = np.fmax(extent, abs(values[1:-1] - values[late].mean()))
+        bend[1:-1] = np.fmax(bend[1:-1], miss / extent.clip(1e-300))
     bends = np.maximum(bend[:-1], bend[1:])
-    # Right after the start or a switch a flux may be infinite, and no step would be short enough.
-    bends[np.isin(times[:-1], [time.low, *time.edges]) | (steps < 1e-4 * time.length)] = 0
+    bends[steps < _SHORTEST * time.length] = 0
     worst_first = np.argsort(-bends, kind="stable")[: np.count_nonzero(bends > _BEND)]
     return np.asarray((times[:-1] + steps / 2)[worst_first])
