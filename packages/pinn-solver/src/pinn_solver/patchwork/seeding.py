@@ -15,6 +15,7 @@ from affine_fourier import BoxTree
 from pde_core.analysis.features import Features, inner_expressions, place_tests
 from pde_core.analysis.given import given_parts, on_piece, side_of
 from pde_core.analysis.grading import Span
+from pde_core.analysis.integration import fixed_parts
 from pde_core.analysis.locating import locate
 from pde_core.analysis.outlining import outline
 from pde_core.analysis.surfaces import curved_levels
@@ -298,6 +299,8 @@ def _given(problem: Problem) -> Iterator[tuple[str, sympy.Expr]]:
     """Each expression of the problem, with the piece on which it holds, or ""."""
     yield from (("", equation.residual) for equation in problem.equations)
     yield from (("", each) for each in inner_expressions(problem))
+    over_region = (each for each in problem.integrals if len(each.axes) > 1)
+    yield from (("", part) for each in over_region for part in fixed_parts(each))
     for condition in problem.conditions:
         yield from ((piece, condition.residual) for piece in condition.place.masks)
     for key in dict.fromkeys(condition.place.name for condition in problem.conditions):
