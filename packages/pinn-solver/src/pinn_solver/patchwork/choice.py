@@ -6,11 +6,10 @@ import attrs
 
 from pde_core import find_features
 from pde_core.errors import ProblemError
-from pde_core.language.operators import Slope, interfaces, jumping_flux
+from pde_core.language.operators import Slope, interfaces
 from pde_core.problem import Problem
 from pde_core.runtime.settings import check_device, filled, read_settings
 from pde_core.scaling import find_scales
-from pde_core.structure import space_order
 from pde_core.symbols import Where, coordinate, partials
 from pde_core.verdict.determined import missing_conditions
 from pde_core.verdict.norm import carries_shocks
@@ -35,16 +34,11 @@ def obstacles(problem: Problem) -> Iterator[str]:
         yield "[parameters]"
     if problem.unknown_fields and problem.unknowns:
         yield "unknown fields and unknown numbers together"
-    for equation in problem.equations:
-        fluxes = [slope.args[0] for slope in equation.written.atoms(Slope)]
-        levels = {branch.args[0] for flux in fluxes for branch in flux.atoms(Where)}
-        planes = {
-            level for flux in fluxes for level in interfaces(flux) if len(level.free_symbols) == 1
-        }
-        if any(level.free_symbols - {coordinate("t")} for level in levels - planes):
-            yield "a flux that jumps on a curved, slanted or moving surface"
-        if space_order(equation.residual) > 2 and jumping_flux(equation.written):
-            yield "a flux that jumps in an equation of more than second order"
+    fluxes = [slope.args[0] for each in problem.equations for slope in each.written.atoms(Slope)]
+    levels = {branch.args[0] for flux in fluxes for branch in flux.atoms(Where)}
+    fixed = {level for flux in fluxes for level in interfaces(flux)}
+    if any(level.free_symbols - {coordinate("t")} for level in levels - fixed):
+        yield "a flux that jumps on a moving surface"
     own = {"network": attrs.fields_dict(PatchworkSettings), "training": SHARED_KEYS}
     for table, keys in own.items():
         yield from (f"{table}.{key}" for key in problem.settings[table] if key not in keys)

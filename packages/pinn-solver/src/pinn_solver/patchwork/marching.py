@@ -309,5 +309,8 @@ class Marching:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.course, self.tree = Course(**state["course"]), restored_tree(state["tree"])
-        networks, companions = ([*map(restored_network, parts)] for parts in state["windows"])
+        networks, companions = (
+            [restored_network(part, self.task.problem) for part in parts]
+            for parts in state["windows"]
+        )
         self.windows, self._models = (networks, companions), {}

@@ -135,6 +135,6 @@ class PatchworkRun:
         strategy, self.budget = self._strategy, Budget(**state["budget"])
         strategy.done, strategy.answer = (
             state["done"],
-            state["answer"] and Answer.restored(state["answer"]),
+            state["answer"] and Answer.restored(state["answer"], self.task),
         )
         strategy.load_state_dict(state["strategy"])

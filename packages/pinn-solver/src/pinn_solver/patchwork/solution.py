@@ -7,9 +7,10 @@ import sympy
 import torch
 from torch import Tensor, nn
 
-from affine_fourier import BoxTree, Patchwork
+from affine_fourier import BoxTree, Patchwork, Sides
 from pde_core.problem import Problem
 from pde_core.symbols import Partial
+from pinn_solver.patchwork.materials import materials_of
 
 
 class PatchworkSolution(nn.Module):
@@ -55,10 +56,15 @@ def network_state(network: Patchwork) -> dict[str, Any]:
         "frequency": network.features.frequency,
         "frames": network.frames,
         "weight": network.weight.detach(),
+        "sides": network.sides and [torch.tensor(network.owners), network.signs],
     }
 
 
-def restored_network(state: Mapping[str, Any]) -> Patchwork:
+def restored_network(state: Mapping[str, Any], problem: Problem) -> Patchwork:
+    sides = None
+    if state.get("sides"):
+        boxes, signs = (each.numpy().copy() for each in state["sides"])
+        sides = Sides(boxes, signs, materials_of(problem).curved_signs)
     tree, filled, weight = restored_tree(state["tree"]), state["filled"].numpy(), state["weight"]
     network = Patchwork(
         tree,
@@ -67,6 +73,7 @@ def restored_network(state: Mapping[str, Any]) -> Patchwork:
         filled.copy(),
         state["frequency"],
         state["frames"].numpy(),
+        sides,
     )
     network.weight.data = weight.view_as(network.weight).clone()
     return network

@@ -80,7 +80,7 @@ class WindowControl:
         nodes, twins = tree.twins()
         errors = np.zeros(tree.low.shape)
         for axis, stretch in enumerate(1 + np.eye(self._space, self._space + 1)):
-            errors[sites.filled, axis] = self.blame.along(stretch)[:, :-1].sum(axis=1)
+            errors[:, axis] = sites.by_box(self.blame.along(stretch)[:, :-1].sum(axis=1))
         idle = errors[twins, tree.axes[nodes, None]].sum(axis=1) < _EMPTY * self.allowed**2 / count
         idle &= ~seeds.holds(tree, nodes) & ~sites.near_walls(twins)
         return tree.merged(nodes[idle]) if idle.sum() > least * count else tree

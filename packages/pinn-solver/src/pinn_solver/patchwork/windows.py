@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 import torch
 
-from affine_fourier import BoxTree, Patchwork
+from affine_fourier import BoxTree, Patchwork, Sides
 from pde_core.analysis.grading import CELLS_PER_LAYER, AxisFeatures
 from pinn_solver.patchwork.seeding import CELLS_PER_BOX, FINEST
 
@@ -64,8 +64,12 @@ def stacked(parts: Sequence[Patchwork], seams: Sequence[float]) -> Patchwork:
     trees = [part.tree.spanning(-1, *seams[n : n + 2]) for n, part in enumerate(parts)]
     tree, filled = BoxTree.stacked(trees), np.concatenate([part.filled for part in parts])
     frames = np.concatenate([part.frames.numpy() for part in parts], axis=1)
-    frames[..., -1] = tree.low[filled, -1], tree.high[filled, -1]
+    firsts = np.cumsum([0, *map(len, trees)])
+    boxes = np.concatenate([first + part.owners for first, part in zip(firsts, parts)])
+    frames[..., -1] = tree.low[boxes, -1], tree.high[boxes, -1]
+    if sides := parts[0].sides:
+        sides = Sides(boxes, np.concatenate([part.signs.numpy() for part in parts]), sides.test)
     features, outputs = parts[0].features, parts[0].weight.shape[1]
-    network = Patchwork(tree, outputs, features.degree, filled, features.frequency, frames)
+    network = Patchwork(tree, outputs, features.degree, filled, features.frequency, frames, sides)
     network.weight.data = torch.cat([part.weight.data for part in parts])
     return network
