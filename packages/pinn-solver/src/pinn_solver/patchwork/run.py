@@ -11,6 +11,7 @@ from affine_fourier import Patchwork
 from pde_core.running import Assessment
 from pinn_solver.patchwork.answer import Answer
 from pinn_solver.patchwork.budget import Budget
+from pinn_solver.patchwork.eigen.search import ModeSearch
 from pinn_solver.patchwork.marching import Marching
 from pinn_solver.patchwork.refinement import Refinement
 from pinn_solver.patchwork.solution import PatchworkSolution
@@ -28,6 +29,8 @@ class PatchworkRun:
             training.steps, training.effort or 0.0, task.problem.tolerance, training.target or 0.0
         )
         self._strategy = Marching(task) if task.marches else Refinement(task)
+        if task.problem.eigen:
+            self._strategy = ModeSearch(task, task.problem.eigen)
 
     @property
     def steps(self) -> int:
@@ -97,7 +100,10 @@ class PatchworkRun:
         facts: dict[str, Any] = {"network": "patchwork", "boxes": len(answer.network.weight)}
         if task.marches:
             facts["windows"] = len(set(answer.network.tree.low[:, -1]))
-        if problem.unknowns:
+        if problem.eigen:
+            facts["eigenvalues"] = {problem.eigen.value: answer.unknowns[0]}
+            facts["eigenvalue_errors"] = {problem.eigen.value: answer.deviations}
+        elif problem.unknowns:
             facts["unknowns"] = dict(zip(problem.unknowns, answer.unknowns[0], strict=True))
             changes = [answer.factor * (own - other) for own, other in zip(*answer.unknowns)]
             bars = map(math.hypot, answer.deviations or [math.inf] * len(changes), changes)

@@ -36,8 +36,9 @@ class PatchworkSolution(nn.Module):
         if not (along := list(dict.fromkeys(symbol.axes for symbol in wanted))):
             return {}
         orders = [tuple(map(axes.count, self.coordinates)) for axes in along]
-        found = self.network.derivatives(points, orders)
-        return {s: found[along.index(s.axes), :, self.fields.index(s.field)] for s in wanted}
+        fields = list(dict.fromkeys(symbol.field for symbol in wanted))
+        found = self.network.derivatives(points, orders, [*map(self.fields.index, fields)])
+        return {s: found[along.index(s.axes), :, fields.index(s.field)] for s in wanted}
 
 
 def tree_state(tree: BoxTree) -> list[Tensor]:
