@@ -23,6 +23,7 @@ from pinn_solver.patchwork.budget import TARGET, Budget
 from pinn_solver.patchwork.determinacy import local_growth
 from pinn_solver.patchwork.fitting import Fit, fit
 from pinn_solver.patchwork.model import Function, Model
+from pinn_solver.patchwork.nonlocal_model import NonlocalModel, make_model
 from pinn_solver.patchwork.seeding import Seeds
 from pinn_solver.patchwork.solution import (
     network_state,
@@ -209,12 +210,14 @@ class Marching:
         key = hashlib.sha256(made_from).hexdigest()
         if key != course.keys[which] or which not in self._models:
             self._models.pop(which, None)
-            model = Model(task.system, tree, task.box_features(degree), units, bool(before))
+            model = make_model(task.system, tree, task.box_features(degree), units, bool(before))
             if key == course.keys[which]:  # a resumed run rebuilds what it had, and pays nothing
                 model.linearise(model.projected(task.start))
                 model.spent()
             self._models[which], course.keys[which] = model, key
         model = self._models[which]
+        if isinstance(model, NonlocalModel):
+            model.remember(self.windows[which], course.seams)
         model.begin(course.seams[-1], before[0] if before else None)
         fitted = fit(task, model, start, 0.0, _STEPS)
         budget.effort += model.spent()
