@@ -17,6 +17,7 @@ from pde_core.forms import Form
 from pde_core.geometry import Domain
 from pde_core.inner import Delta, InnerCondition, InnerPlace, Jump, Source, reversed_normal
 from pde_core.language.inner_places import read_inner, zeros_of
+from pde_core.language.integrals import integrals_in
 from pde_core.language.operators import Slope, expanded
 from pde_core.language.shape_levels import Distance
 from pde_core.statement import Equation, Problem
@@ -151,6 +152,8 @@ def _conditions(problem: Problem, key: str, texts: Sequence[str]) -> Iterator[In
             for residual in map(expanded, problem.scope.residuals(text)):
                 if residual.has(Delta):
                     raise ProblemError(_ONLY_IN_EQUATIONS)
+                if integrals_in(residual):
+                    raise ProblemError("this place takes no integral(...); use `constraints`")
                 if residual.has(Jump) and place.level is None:
                     raise ProblemError("jump(...) needs a place with the domain on both its sides")
                 if residual.has(*normals) and place.at and place.axis in (None, "t"):

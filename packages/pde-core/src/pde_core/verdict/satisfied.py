@@ -19,6 +19,7 @@ from pde_core.analysis.given import prescribes
 from pde_core.formulas import evaluate
 from pde_core.geometry import uncovered
 from pde_core.geometry.arrays import Floats, lattice
+from pde_core.language.integrals import integrals_in
 from pde_core.language.operators import Slope
 from pde_core.running import Solution, frames_of
 from pde_core.scaling import find_scales
@@ -219,7 +220,8 @@ def balance_terms(
     problem: Problem, equation: Equation
 ) -> tuple[list[sympy.Expr], list[sympy.Expr]] | None:
     """Integrands over the region and over its boundary, which by Gauss's theorem sum to zero."""
-    if expanded_terms(equation.written) > MOST_TERMS:
+    # `verdict.integrals` checks an equation with an integral, at far fewer points.
+    if expanded_terms(equation.written) > MOST_TERMS or integrals_in(equation.written):
         return None
     ring, factor = _ring(problem), _conserving_factor(equation)
     written = sympy.Add(*(number * factor * body for number, body in summands(equation.written)))

@@ -108,7 +108,7 @@ class System:
         parts = [self.equations, *self.conditions.values(), *filter(None, self.joins)]
         parts += self.spots.values()
         parts += [r for p in self.materials.places for r in self.at(Meeting(p.axis, ((p, 1),)))]
-        self.linear = not curvatures and all(part.linear for part in parts)
+        self.linear = not curvatures and problem.is_linear and all(part.linear for part in parts)
         self.autonomous = all(part.autonomous for part in parts)
 
     def at(self, meeting: Meeting) -> tuple[Relations, Relations]:

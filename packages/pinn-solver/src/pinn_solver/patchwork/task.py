@@ -13,6 +13,7 @@ from torch import Tensor
 from affine_fourier import BoxFeatures, Patchwork
 from pde_core.analysis.features import Features, find_features
 from pde_core.analysis.given import prescribes
+from pde_core.analysis.sketches import ties_all_times
 from pde_core.formulas import evaluate
 from pde_core.problem import Problem
 from pde_core.runtime.settings import as_table
@@ -56,7 +57,7 @@ class Task:
     def marches(self) -> bool:
         """Whether time goes in windows. Measurements, or a later moment, tie all times together."""
         moments = any("t" in place.at for place in self.problem.inner_places)
-        return self.problem.domain.timed and not (self.problem.data or moments)
+        return self.problem.domain.timed and not (ties_all_times(self.problem) or moments)
 
     @functools.cached_property
     def features(self) -> Features:
