@@ -68,7 +68,8 @@ def _derived(problem: Problem, text: str, earlier: Mapping[str, Quantity]) -> Qu
     symbols = {**problem.scope.symbols, **{name: quantity_symbol(name) for name in earlier}}
     expression = attrs.evolve(problem.scope, symbols=symbols).expression(text)
     varying = (*map(coordinate, problem.coordinates), *map(normal, SPACE))
-    if problem.domain.space and (partials(expression) or expression.has(*varying)):
+    moves = expression.free_symbols & set(map(coordinate, SPACE))  # as an integral may
+    if problem.domain.space and (partials(expression) or expression.has(*varying) or moves):
         raise ProblemError(
             f'varies over the domain; say which number is meant, as in {{ mean = "{text}" }} '
             f'or {{ value = "{text}", at = {{ {next(iter(problem.scope.axes))} = ... }} }}'

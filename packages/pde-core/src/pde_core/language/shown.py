@@ -9,6 +9,7 @@ import sympy
 from pde_core.errors import ProblemError, located
 from pde_core.language import algebra
 from pde_core.language.complex_numbers import is_complex
+from pde_core.language.integrals import integrals_in
 from pde_core.language.operators import expanded
 from pde_core.language.syntax import part_names
 from pde_core.statement import Problem
@@ -70,4 +71,6 @@ def _add(shown: Shown, problem: Problem, text: str) -> None:
             raise ProblemError(
                 "normals (u_n, nx, ny, nz) exist only on a boundary. Ask for it in [quantities]"
             )
+        if integrals_in(expression):
+            raise ProblemError("it holds an integral. Make it a field, with an equation of its own")
         shown.expressions[name] = expression

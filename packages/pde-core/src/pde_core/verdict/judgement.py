@@ -21,6 +21,7 @@ from pde_core.symbols import Partial, Where
 from pde_core.verdict.determined import contradictions, missing_conditions
 from pde_core.verdict.digits import with_error
 from pde_core.verdict.histories import Histories, histories
+from pde_core.verdict.integrals import integrated, unmet_integrals
 from pde_core.verdict.quantities import LEAST_ERROR, Amount, amounts, measure
 from pde_core.verdict.satisfied import Audit
 from pde_core.verdict.shown import shown_errors
@@ -58,6 +59,7 @@ def judge(problem: Problem, solution: Solution, assessment: Assessment) -> Verdi
         forwards = reversed_in_time(problem), mirrored(solution), mirrored_assessment(assessment)
         return _mirrored(judge(*forwards))
     features = find_features(problem, variables_of(solution))
+    solution = integrated(problem, solution, problem.residuals)
     estimate, tolerance = assessment.estimated_error, problem.tolerance
     if estimate is None or not math.isfinite(estimate):
         estimate, headline = None, "There is no estimate of the error."
@@ -144,7 +146,7 @@ def _audit(
     problem: Problem, solution: Solution, features: Features, restarted: bool
 ) -> tuple[dict[str, float], list[str]]:
     audit, tolerance = Audit(problem, solution, features), max(problem.tolerance, _STRICTEST)
-    imbalances, unmet = {}, []
+    imbalances, unmet = {}, [*unmet_integrals(problem, solution, tolerance)]
     for condition in problem.conditions:
         if restarted and condition.place.initial:
             continue

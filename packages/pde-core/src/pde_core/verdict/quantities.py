@@ -18,6 +18,7 @@ from pde_core.geometry.arrays import Floats, Indices
 from pde_core.language.quantities import Quantity, quantity_symbol, read_quantities
 from pde_core.running import Solution, frames_of, variables_of
 from pde_core.statement import Problem
+from pde_core.verdict.integrals import integrated
 from pde_core.verdict.quadrature import Rule, instants, interior_rule, scattered, surface_rule
 
 NEGLIGIBLE = 1e-4
@@ -95,6 +96,7 @@ def courses(
 ) -> dict[str, Course]:
     """`quantities` at `times`, or else each at its own one, in the order of the file."""
     found: dict[str, Course] = {}
+    solution = integrated(problem, solution, [q.expression for q in quantities.values()], rough)
     for name, quantity in quantities.items():
         moments = np.array([quantity.at.get("t", 0.0)]) if times is None else times
         with located(f"quantities.{name}"):
