@@ -19,7 +19,7 @@ from pinn_solver.patchwork.task import Task
 from pinn_solver.planning.pairing import viscous_length
 from pinn_solver.planning.sides import NOTICEABLE, largest, on, torn_corners
 
-_LAYERS, _THIN = 4.0, 1 / 4
+_LAYERS, _THIN = 3.0, 1 / 4
 """A box at a wall of length l holds so many times √(ν l / U), if that is under this share of l."""
 
 _WAKE = 1.5
