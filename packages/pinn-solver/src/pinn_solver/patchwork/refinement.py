@@ -13,8 +13,10 @@ from pinn_solver.patchwork.answer import COMPANION, WHOLE_GAIN, Answer
 from pinn_solver.patchwork.blame import Blame
 from pinn_solver.patchwork.budget import Budget
 from pinn_solver.patchwork.fitting import Fit, fit, settle, values_of
-from pinn_solver.patchwork.model import Model
+from pinn_solver.patchwork.flow_layers import FlowLayers
+from pinn_solver.patchwork.model import Function, Model
 from pinn_solver.patchwork.nonlocal_model import make_model
+from pinn_solver.patchwork.picard import picard
 from pinn_solver.patchwork.seeding import Seeds
 from pinn_solver.patchwork.solution import restored_tree, tree_state
 from pinn_solver.patchwork.task import Task
@@ -40,13 +42,15 @@ _RECIPES = {
 """By the number of coordinates."""
 
 _FLOW_DEGREE = 6
-"""Three fields and many steps make the first rounds of a flow dear."""
+"""Three fields and many steps make the first rounds of a flow dear. A fast one has Picard's start,
+and a companion of lower degree would say nothing of its error."""
 
 _BOXES, _BULK = 4, 0.9
 """The fewest boxes, and the share of the blame whose boxes are cut."""
 
-_WARM_STEPS = 5
-"""From the last round's answer, so many steps are tried without the correction."""
+_WARM_STEPS, _FAST_STEPS = 5, 12
+"""From the last round's answer, so many steps are tried without the correction; more in a fast
+flow, where pseudo-time is slow."""
 
 _STEPS, _KICKS, _KICK, _FAILURES = 40, 3, 0.1, 5
 """Gauss-Newton's steps a fit. How often, and by what share of its size, a growing mode is followed.
@@ -70,13 +74,14 @@ _UNSTABLE = (
 class Refinement:
     def __init__(self, task: Task) -> None:
         self.task, problem = task, task.problem
-        seeds = Seeds(problem, task.features, task.scales.variables, problem.coordinates)
+        self._flow = flow = FlowLayers.of(task)
+        seeds = Seeds(problem, task.features, task.scales.variables, problem.coordinates, flow=flow)
         self.tree, self.sees_all = seeds.first(_BOXES, task.share), seeds.complete
         self._recipe = _RECIPES[len(problem.coordinates)]
         usual = self._recipe.degrees[0]
-        self.degree = task.degree(
-            usual if task.system.pressure is None else min(usual, _FLOW_DEGREE)
-        )
+        self._is_fast = bool(flow and flow.are_thin and task.has_pairs and task.rate)
+        is_slow = task.system.pressure is not None and not self._is_fast
+        self.degree = task.degree(min(usual, _FLOW_DEGREE) if is_slow else usual)
         self.answer: Answer | None = None
         self.done, self.failures = False, 0
 
@@ -87,14 +92,19 @@ class Refinement:
             make_model(task.system, self.tree, task.box_features(degree), units)
             for degree in (self.degree, self.degree - COMPANION)
         )
-        fine, stable = self._fine(model, before)
+        near = values_of(before.network) if before else None
+        if self._is_fast and not before:
+            near, spent = picard(task, self.tree)
+            budget.effort += spent
+        model.unknowns = before.unknowns[0] if before else model.unknowns
+        fine, stable = self._fine(model, near)
         lower.unknowns, lower.smoothing = fine.unknowns, smoothing.stiffer(model.smoothing)
         coarse = fit(task, lower, fine, 0.0, _WARM_STEPS if fine.converged else 1)
         coarse = unknowns.estimate(coarse) if fine.unknowns and fine.converged else coarse
-        blame = Blame(fine, self._recipe.exponent)
+        blame = Blame(fine, self._recipe.exponent, self._flow)
         residual, gain = blame.total, 1.0
         if coarse.converged:
-            gain = residual / max(Blame(coarse, self._recipe.exponent).total, 1e-300)
+            gain = residual / max(Blame(coarse, self._recipe.exponent, self._flow).total, 1e-300)
         noisy = bool(task.problem.unknown_fields) and fine.converged and coarse.converged
         if noisy:
             coarse, gain = smoothing.shaken(coarse, fine), WHOLE_GAIN
@@ -133,32 +143,40 @@ class Refinement:
             going = goes_on()
         error = answer.error(budget.tolerance)
         budget.record.append([budget.effort, error])
+        if not going and fine.converged and task.has_pairs and task.system.pressure is not None:
+            # A flow's modes are dear, so they are sought only at the end, and on the companion.
+            examined = coarse if coarse.converged else fine
+            settled, stable = self._settled(examined, _KICKS if budget.left else 0)
+            budget.effort += examined.model.spent()
+            if going := settled is not examined:
+                answer, budget.record = attrs.evolve(answer, network=settled.network), []
         self.answer = answer if going else self._examined(answer, fine, coarse, stable)
         self.done = not going
         return {"error": error, "residual": residual, "boxes": model.shape[0]}
 
-    def _fine(self, model: Model, before: Answer | None) -> tuple[Fit, bool]:
+    def _fine(self, model: Model, near: Function | None) -> tuple[Fit, bool]:
         """The fit of full degree, and whether time would stay there."""
-        task, fitted = self.task, None
-        start = values_of(before.network) if before else task.start
-        model.unknowns = before.unknowns[0] if before else model.unknowns
+        task, fitted, start = self.task, None, near or self.task.start
         model.smoothing = smoothing.STIFFEST
-        if before and task.rate:
-            fitted = fit(task, model, start, 0.0, _WARM_STEPS)
+        if near and task.rate:
+            fitted = fit(task, model, start, 0.0, _FAST_STEPS if self._is_fast else _WARM_STEPS)
         if not (fitted and fitted.converged):
             fitted = fit(task, model, start, task.rate, _STEPS)
         if fitted.unknowns:
             return unknowns.estimate(fitted), True
         if task.problem.unknown_fields:
             return smoothing.smoothed(fitted), True
-        # A flow is examined once, at the end: following its modes would cost too much.
-        for _ in range(_KICKS if task.has_pairs and task.system.pressure is None else 0):
-            if not fitted.converged or not (growing := determinacy.growing_mode(fitted)):
-                return fitted, True
-            if not (other := self._followed(fitted, *growing)):
+        if fitted.converged and task.has_pairs and task.system.pressure is None:
+            return self._settled(fitted, _KICKS)
+        return fitted, True
+
+    def _settled(self, fitted: Fit, kicks: int) -> tuple[Fit, bool]:
+        """Where growing modes lead, if followed so many times, and whether time stays there."""
+        while growing := determinacy.growing_mode(fitted):
+            if not (other := kicks and self._followed(fitted, *growing)):
                 return fitted, False
-            fitted = other
-        return fitted, not task.has_pairs or task.system.pressure is not None
+            fitted, kicks = other, kicks - 1
+        return fitted, True
 
     def _followed(self, fitted: Fit, rate: float, mode: torch.Tensor) -> Fit | None:
         """Where pseudo-time leads from a nudge along `mode`: upwards, or else downwards."""
@@ -192,9 +210,8 @@ class Refinement:
         if not fine.converged:
             failure = "Gauss-Newton found no solution. There may be none, or it may need a guess."
             return attrs.evolve(answer, errors=[math.inf] * len(answer.errors), doubts=[failure])
-        if task.has_pairs and task.system.pressure is not None:
-            stable = not determinacy.growing_mode(fine)
-        elif task.has_pairs:  # its factors hold the shift of the search for growing modes
+        if task.has_pairs and task.system.pressure is None:
+            # Its factors hold the shift of the search for growing modes.
             fine.model.linearise(fine.weights)
         doubts += [] if stable else [_UNSTABLE]
         if determinacy.has_free_mode(fine, coarse if coarse.converged else None):
