@@ -17,6 +17,7 @@ from pde_core.geometry import Stream
 from pde_core.geometry.arrays import Floats, Indices
 from pde_core.language.quantities import Quantity, quantity_symbol, read_quantities
 from pde_core.running import Solution, frames_of, variables_of
+from pde_core.runtime.parameters import middles
 from pde_core.statement import Problem
 from pde_core.verdict.integrals import integrated
 from pde_core.verdict.quadrature import Rule, instants, interior_rule, scattered, surface_rule
@@ -166,22 +167,40 @@ def _measured(
         return Course.of((found[0], _largest(found)) for found in values(rule, times))
     sign = 1 if quantity.kind == "max" else -1
 
-    def extreme(found: Tensor, time: Floats) -> Tensor:
-        """It lies between the nodes, and often on the boundary: close in on it."""
-        found, points = sign * found, rule.points
-        if over is None and any(axis not in at for axis in domain.space):
-            reach = _reach(features, domain.space, at, points[found.argmax()])
-            for zoom in range(_ZOOMS):
-                best = points[found.argmax()]
-                steps = (2 * Stream(0, zoom).unit(_ZOOM_POINTS, len(best)) - 1) * reach / 3**zoom
-                points = torch.cat([best[None], domain.clamp(best + steps)])
-                found = sign * next(values(_unweighted(points), time))
-        return sign * found.max()
+    tops = [(*(sign * found).max(0), found.abs().max()) for found in values(rule, times)]
+    highest, nodes, gross = map(torch.stack, zip(*tops))
+    if over is None and any(axis not in at for axis in domain.space):
+        reach = _reach(features, domain.space, at, rule.points[nodes])
+        signed = sign * quantity.expression
+        highest = _closed_in(problem, solution, signed, rule.points[nodes], reach, times)
+    return Course((sign * highest).numpy(), gross.numpy())
 
-    return Course.of(
-        (extreme(found, time), found.abs().max())
-        for found, time in zip(values(rule, times), times[:, None], strict=True)
-    )
+
+def _closed_in(
+    problem: Problem,
+    solution: Solution,
+    expression: sympy.Expr,
+    best: Tensor,
+    reach: Tensor,
+    times: Floats,
+) -> Tensor:
+    """A maximum lies between the nodes, and often on the boundary. Each time has its `best`."""
+    domain, each = problem.domain, torch.arange(len(times))
+    low, high = best.new_tensor([domain.bounds[axis] for axis in domain.space]).T
+    held = best.new_tensor([*middles(domain).values()]).expand(len(times), -1)
+    rest = torch.cat([held, torch.from_numpy(times)[:, None]], 1)[:, None]
+    for zoom in range(_ZOOMS):
+        steps = (2 * Stream(0, zoom).unit(_ZOOM_POINTS, len(low)) - 1) / 3**zoom
+        steps = torch.cat([torch.zeros_like(steps[:1]), steps])
+        places = (best[:, None] + steps * reach[:, None]).clamp(low, high)
+        points = torch.cat([places, rest.expand(-1, len(steps), -1)], 2)
+        points = points[..., : len(domain.coordinates)]
+        inside = domain.contains(places.flatten(0, 1)).view(len(times), -1)
+        found = torch.full(inside.shape, -math.inf, dtype=best.dtype)
+        found[inside] = evaluate(problem, [expression], points[inside], solution).detach()[:, 0]
+        highest, chosen = found.max(1)
+        best = places[each, chosen]
+    return highest
 
 
 def _unweighted(points: Tensor) -> Rule:
@@ -202,11 +221,11 @@ def _off_edges(features: AxisFeatures, position: float, axis: str) -> float:
 
 
 def _reach(
-    features: Features, space: tuple[str, ...], fixed: Mapping[str, float], point: Tensor
+    features: Features, space: tuple[str, ...], fixed: Mapping[str, float], nodes: Tensor
 ) -> Tensor:
-    """Along each axis, how far from the best node an extreme may lie."""
+    """Along each axis, how far from each of the best `nodes` an extreme may lie."""
     sizes = [
-        0.0 if axis in fixed else float(Grading(features[axis], 16, 1.0).size_at(position))
-        for axis, position in zip(space, point.tolist(), strict=True)
+        0 * along if axis in fixed else Grading(features[axis], 16, 1.0).size_at(along)
+        for axis, along in zip(space, nodes.numpy().T, strict=True)
     ]
-    return point.new_tensor(sizes)
+    return torch.from_numpy(np.column_stack(sizes))
