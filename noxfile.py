@@ -66,6 +66,17 @@ def tests(session: nox.Session, device: str) -> None:
     session.run("pytest", f"--device={device}", *(session.posargs or PARALLEL))
 
 
+@nox.session(python=PYTHONS[0], reuse_venv=False)
+@nox.parametrize("resolution", ["lowest-direct", "highest"], ids=["lowest", "newest"])
+def versions(session: nox.Session, resolution: str) -> None:
+    """The tests on the lowest and on the newest dependencies that the metadata allows."""
+    session.install("uv", *project(ROOT)["optional-dependencies"]["tests"])
+    wanted = "--only-binary=:all:", f"--resolution={resolution}", *project(ROOT)["dependencies"]
+    session.run_install("uv", "pip", "install", *wanted)
+    session.install("--no-deps", "--editable", ".")
+    session.run("pytest", *(session.posargs or PARALLEL))
+
+
 @nox.session
 def benchmarks(session: nox.Session) -> None:
     """Measured against target: all benchmarks, or `-- NAME [CASE...]`."""
