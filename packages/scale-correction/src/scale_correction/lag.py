@@ -32,11 +32,11 @@ class Lag:
             # L-BFGS evaluates the loss again along its line search; the others need it once.
             self.optimizer.step(lambda: losses.pop() if losses else closure())  # type: ignore[arg-type, return-value]
             if not _finite(self.weights):
-                torch._foreach_copy_(self.weights, before)
+                _copy(self.weights, before)
                 self.optimizer.state.clear()
                 self.optimizer.state.update(state)
                 raise Diverged("the update is not finite")
-            torch._foreach_copy_(self.previous, before)
+            _copy(self.previous, before)
         return loss
 
     def state_dict(self) -> dict[str, Any]:
@@ -61,15 +61,17 @@ def restore(targets: list[Tensor], saved: object, name: str) -> None:
     ):
         raise ProblemError(f"the saved state is missing its {name}, or holds a corrupt one")
     with torch.no_grad():
-        for target, tensor in zip(targets, saved, strict=True):
-            target.copy_(tensor)
+        _copy(targets, saved)
+
+
+def _copy(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
+    for target, source in zip(targets, sources, strict=True):
+        target.copy_(source)
 
 
 def _finite(tensors: Sequence[Tensor]) -> bool:
     """Whether the squares are finite too, as an optimizer's second moments must be."""
-    return all(
-        math.isfinite(norm) for norm in torch._foreach_norm(list(tensors) or [torch.ones(1)])
-    )
+    return all(math.isfinite(torch.linalg.vector_norm(tensor)) for tensor in tensors)
 
 
 def _snapshot(state: Any) -> Any:

@@ -34,38 +34,29 @@ class Soap(torch.optim.Optimizer):
         with torch.enable_grad():
             loss = closure() if closure else None
         for group in self.param_groups:
-            if weights := [weight for weight in group["params"] if weight.grad is not None]:
-                self._update(weights, group)
+            for weight in group["params"]:
+                if weight.grad is not None:
+                    self._update(weight, _as_matrix(weight.grad), group)
         return loss
 
-    def _update(self, weights: list[Tensor], group: dict[str, Any]) -> None:
-        first, second = group["betas"]
-        states = [self.state[weight] for weight in weights]
-        gradients = [_as_matrix(weight.grad) for weight in weights if weight.grad is not None]
-        for state, gradient in zip(states, gradients, strict=True):
-            if not state:
-                state.update(_start(gradient))
-            state["step"] += 1
-            if "left" in state:
-                state["left"].addmm_(gradient, gradient.T, beta=second, alpha=1 - second)
-                state["right"].addmm_(gradient.T, gradient, beta=second, alpha=1 - second)
-        means, squares = ([state[key] for state in states] for key in ("mean", "square"))
-        rotated = list(map(_rotate, gradients, states))
-        torch._foreach_lerp_(means, gradients, 1 - first)
-        torch._foreach_lerp_(squares, torch._foreach_mul(rotated, rotated), 1 - second)
-        roots = torch._foreach_sqrt(squares)
-        torch._foreach_add_(roots, group["eps"])
-        directions = torch._foreach_div(list(map(_rotate, means, states)), roots)
-        torch._foreach_clamp_min_(directions, -_LARGEST_RATIO)
-        torch._foreach_clamp_max_(directions, _LARGEST_RATIO)
-        for weight, state, direction in zip(weights, states, directions, strict=True):
-            step = state["step"]
-            rate = group["lr"] * math.sqrt(1 - second**step) / (1 - first**step)
-            if "left" in state:
-                direction = state["left_basis"] @ direction @ state["right_basis"].T
-                if step % group["refresh"] == 0:
-                    _refresh(state)
-            weight.sub_(direction.view_as(weight), alpha=rate)
+    def _update(self, weight: Tensor, gradient: Tensor, group: dict[str, Any]) -> None:
+        (first, second), state = group["betas"], self.state[weight]
+        if not state:
+            state.update(_start(gradient))
+        step = state["step"] = state["step"] + 1
+        if "left" in state:
+            state["left"].addmm_(gradient, gradient.T, beta=second, alpha=1 - second)
+            state["right"].addmm_(gradient.T, gradient, beta=second, alpha=1 - second)
+        mean = state["mean"].lerp_(gradient, 1 - first)
+        square = state["square"].lerp_(_rotate(gradient, state).square(), 1 - second)
+        direction = _rotate(mean, state) / square.sqrt().add_(group["eps"])
+        direction.clamp_(-_LARGEST_RATIO, _LARGEST_RATIO)
+        if "left" in state:
+            direction = state["left_basis"] @ direction @ state["right_basis"].T
+            if step % group["refresh"] == 0:
+                _refresh(state)
+        rate = group["lr"] * math.sqrt(1 - second**step) / (1 - first**step)
+        weight.sub_(direction.view_as(weight), alpha=rate)
 
 
 def _as_matrix(tensor: Tensor) -> Tensor:
