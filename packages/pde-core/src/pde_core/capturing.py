@@ -1,6 +1,8 @@
 """Record a function of tensors as a CUDA graph, which launches all its kernels in one call."""
 
-from collections.abc import Sequence
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -26,13 +28,27 @@ def captured(function: Function, *examples: Tensor) -> Function:
                 function(*inputs)
         torch.cuda.current_stream().wait_stream(stream)
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+        recording = torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local")
+        with _no_collection(), recording:
             outputs = function(*inputs)
 
     @torch.no_grad()
     def run(*tensors: Tensor) -> Sequence[Tensor]:
-        torch._foreach_copy_(inputs, list(tensors))
+        for recorded, tensor in zip(inputs, tensors, strict=True):
+            recorded.copy_(tensor)
         graph.replay()
         return [output.clone() for output in outputs]  # the next replay overwrites them
 
     return run
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Collecting an earlier graph frees memory on the device, which aborts a recording."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

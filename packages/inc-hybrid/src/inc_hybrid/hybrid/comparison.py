@@ -129,11 +129,19 @@ def _name(cells: Cells) -> str:
 
 
 def _sampled(solver: Solver, keep: Callable[[Tensor], Tensor]) -> tuple[Tensor, float]:
-    """What `keep` makes of each state, and the processor time of the solver alone."""
-    next(solver())  # its first step may build a library
-    kept, seconds, began = [], 0.0, time.process_time()
+    """What `keep` makes of each state, and the seconds of the solver alone."""
+    device = next(solver()).device  # its first step may build a library
+    kept, seconds, began = [], 0.0, _clock(device)
     for state in solver():
-        seconds += time.process_time() - began
+        seconds += _clock(device) - began
         kept.append(keep(state))
-        began = time.process_time()
+        began = _clock(device)
     return torch.stack(kept), seconds
+
+
+def _clock(device: torch.device) -> float:
+    """Processor time on the CPU. A GPU works on after a call returns, so there it is waited for."""
+    if device.type == "cpu":
+        return time.process_time()
+    torch.cuda.synchronize(device)
+    return time.perf_counter()

@@ -13,6 +13,7 @@ from inc_hybrid.hybrid.losses import GROWING, Following, Matching
 from inc_hybrid.hybrid.testbed import Testbed
 from inc_hybrid.hybrid.trajectories import Trajectories
 from inc_hybrid.hybrid.unrolling import weight_norm
+from inc_hybrid.networks.layers import without_tf32
 from pde_core import Diverged, Ranks
 from pde_core.runtime.memory import require_memory
 from pde_solvers.stepping import STEP_BYTES, Draws
@@ -63,7 +64,7 @@ class Fit:
         self.best, self._best_loss = copy.deepcopy(self.corrector.state_dict()), math.inf
 
     def hybrid(self, draws: Draws) -> Corrected:
-        return Corrected(self.testbed.coarse(draws), self.corrector, self.mode)
+        return Corrected(self.testbed.coarse(draws, brief=True), self.corrector, self.mode)
 
     def step(self, share: float) -> dict[str, float]:
         """One optimizer step, `share` of the way through. At 1 the last validation follows."""
@@ -72,7 +73,8 @@ class Fit:
         rate = given.rate * min((self.steps + 1) / _WARM_UP, (1 + math.cos(math.pi * share)) / 2)
         loss = self._lesson.loss(self.hybrid, self.steps, unroll, share)
         self._optimizer.zero_grad()
-        (loss + given.penalty / self._ranks.count * weight_norm(parameters)).backward()
+        with without_tf32(loss.is_cuda):
+            (loss + given.penalty / self._ranks.count * weight_norm(parameters)).backward()
         for parameter in parameters:
             assert parameter.grad is not None
             parameter.grad = self._ranks.summed(parameter.grad)
@@ -116,7 +118,9 @@ class Fit:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.corrector.load_state_dict(state["weights"])
         self._optimizer.load_state_dict(state["optimizer"])
-        self.best, self._lesson.carried = state["best"], state["carried"]
+        device = self.testbed.settings.device
+        self.best = {name: tensor.to(device) for name, tensor in state["best"].items()}
+        self._lesson.carried = state["carried"]
         self.steps, self._failures, self._validations, self._best_loss = state["counts"]
 
     def _validate(self, loss: float) -> dict[str, float]:

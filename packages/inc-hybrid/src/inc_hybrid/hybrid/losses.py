@@ -42,7 +42,8 @@ class Following:
         self._testbed, (self._training, self._validation), self._ranks = testbed, data, ranks
         generator = seeded("units", testbed.settings.seed)
         pieces, first, draws = self._training.windows(64, 1, generator)
-        defects = (pieces[1] - testbed.coarse(draws)(pieces[0], testbed.time(first))) / testbed.dt
+        plain = testbed.coarse(draws, brief=True)
+        defects = (pieces[1] - plain(pieces[0], testbed.time(first))) / testbed.dt
         corrector.calibrate(pieces[0], defects)
         # The plain solver's loss over one step is then about 1, whatever the units.
         relative = (corrector.size / corrector.spread).square().mean().sqrt()

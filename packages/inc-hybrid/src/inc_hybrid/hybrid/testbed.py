@@ -28,6 +28,8 @@ Steps = TypeVar("Steps", float, Tensor)
 
 _RECHECK = 10
 """Coarse steps between two looks at the fine solver's stable step."""
+_WORTH_A_GRAPH = 20
+"""Steps. Recording one as a CUDA graph takes four, and waits for the device."""
 
 
 def seeded(*purpose: object) -> torch.Generator:
@@ -79,17 +81,24 @@ class Testbed:
     def options(self, draws: Draws, order: int | None) -> Options:
         return Options(order, draws, self.dtype, self.settings.device)
 
-    def stepper(self, cells: Cells, dt: float, order: int | None, draws: Draws) -> Stepper:
+    def stepper(
+        self, cells: Cells, dt: float, order: int | None, draws: Draws, brief: bool = False
+    ) -> Stepper:
+        """Random forcing takes a new one for each `draws`. If `brief`, it serves few steps."""
         key = (cells, dt, order)
         if self.forced or key not in self._steppers:
             options = self.options(draws if self.forced else {}, order)
             stepper = self.family.stepper(cells, dt, options)
+            if self.forced and brief and options.device.type != "cpu":
+                return stepper  # a graph would be recorded and dropped
             self._steppers[key] = quickest(stepper, options.device, bool(self.settings.compile))
         return self._steppers[key]
 
-    def coarse(self, draws: Draws, order: int | None = None) -> Stepper:
+    def coarse(self, draws: Draws, order: int | None = None, brief: bool = False) -> Stepper:
         count = self.settings.substeps
-        inner = self.stepper(self.cells, self.dt / count, order or self.settings.order, draws)
+        inner = self.stepper(
+            self.cells, self.dt / count, order or self.settings.order, draws, brief
+        )
         return Substepped(inner, count)
 
     def admissible(self, state: Tensor, draws: Draws) -> Tensor:
@@ -142,7 +151,8 @@ class Testbed:
             while done < goal:
                 time = start + done * self.dt
                 if done % _RECHECK == 0 and (needed := self._parts(state, time, draws)) > parts:
-                    parts, stepper = needed, self.stepper(cells, self.dt / needed, order, draws)
+                    parts, brief = needed, needed * sum(strides) < _WORTH_A_GRAPH
+                    stepper = self.stepper(cells, self.dt / parts, order, draws, brief)
                 steps = min(goal - done, _RECHECK - done % _RECHECK)
                 state, done = advance(stepper, state, time, steps * parts), done + steps
             yield state

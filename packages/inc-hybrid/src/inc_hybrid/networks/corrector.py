@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from inc_hybrid.networks.convolutional import CNN, DilatedResNet, UNet
-from inc_hybrid.networks.layers import Shape
+from inc_hybrid.networks.layers import Shape, without_tf32
 from inc_hybrid.networks.operators import FNO, DeepONet
 from pde_solvers.grids.grid import Grid
 
@@ -103,8 +103,10 @@ class Corrector(nn.Module):
         if known:
             known = [each.expand(len(state), -1, *state.shape[2:]) for each in known]
             inputs = torch.cat([inputs, *known], 1)
+        with without_tf32(inputs.is_cuda):
+            outputs = self.network(inputs)
         rates = []
-        for c, part in enumerate(self.network(inputs).to(state.dtype).split(self._counts, 1)):
+        for c, part in enumerate(outputs.to(state.dtype).split(self._counts, 1)):
             if self.embedding is not None:  # products of products would run away outside the data
                 part = torch.tanh(part / _REACH) * (_REACH * self.emphasis[c])
             rates.append(self._divergence(part) if self._conserved[c] else part)

@@ -1,6 +1,8 @@
 """Convolutions that respect the boundaries, and the activation that all the networks share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
 
 import attrs
 import torch
@@ -36,6 +38,23 @@ def padded(values: Tensor, margins: Sequence[int], periodic: Sequence[bool]) -> 
             ends = [values.narrow(dim, start, 1).expand(sizes) for start in (0, count - 1)]
         values = torch.cat([ends[0], values, ends[1]], dim)
     return values
+
+
+@contextmanager
+def without_tf32(on_cuda: bool) -> Iterator[None]:
+    """cuDNN otherwise keeps three digits of a float32, and a corrector learns small differences.
+
+    It looks at the setting in the backward pass too.
+    """
+    if not on_cuda:
+        yield
+        return
+    settings: Any = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    before, settings.fp32_precision = settings.fp32_precision, "ieee"
+    try:
+        yield
+    finally:
+        settings.fp32_precision = before
 
 
 class Convolution(nn.Module):
