@@ -24,10 +24,7 @@ _TINY, _STAGES_PER_CALL = 512, 8
 
 
 def _built(function: Function, *examples: Tensor) -> Function:
-    from torch._inductor import config
-
-    with config.patch({"aot_inductor.allow_stack_allocation": examples[0].numel() <= _TINY}):
-        return compiled(function, *examples)
+    return compiled(function, *examples, tiny=examples[0].numel() <= _TINY)
 
 
 class CompilableStepper(FourierStepper):
