@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Sequence
 
-import scipy.fft
+import scipy  # it loads `fft` at the first use, which a run on walls then never waits for
 import torch
 from torch import Tensor
 

@@ -8,7 +8,6 @@ import attrs
 import numpy as np
 import sympy
 import torch
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from pde_core import Problem, Solution
@@ -200,6 +199,10 @@ def _evolution(problem: Problem) -> Evolution:
     for column, equation in enumerate(problem.equations):
         for symbol in partials(equation.residual):
             weights[problem.fields.index(symbol.field), column] += 10 ** len(symbol.axes)
-    order = linear_sum_assignment(weights, maximize=True)[1]
+    order = np.zeros(1, int)
+    if weights.shape != (1, 1):
+        from scipy.optimize import linear_sum_assignment  # slow to import
+
+        order = linear_sum_assignment(weights, maximize=True)[1]
     rates = tuple(problem.equations[column].written for column in order)
     return Evolution(problem.fields, rates, (), {}, (), (), dict.fromkeys(problem.fields, 0))
