@@ -96,7 +96,7 @@ class _Creating(TorchDispatchMode):
 
 
 class _Renaming(TorchFunctionMode):
-    """Reads "cuda" as "meta". torch would drop the data of what it makes there, so that is moved."""
+    """Reads "cuda" as "meta". Data are moved there, since torch would make the tensor empty."""
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs = {key: _renamed(value) for key, value in (kwargs or {}).items()}

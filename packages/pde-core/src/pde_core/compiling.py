@@ -97,7 +97,7 @@ def _copies(examples: Sequence[Tensor]) -> tuple[Tensor, ...]:
 
 def _built(key: str, build: Callable[[Path], Path]) -> Path:
     library_cache.require_writable()
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory(prefix="corrix-build-") as scratch:
         try:
             library = build(Path(scratch))
         except Exception as error:
