@@ -7,11 +7,12 @@ speaks of, or if it holds no jump, of the one that would have to react to it.
 
 from collections.abc import Iterator, Sequence
 
+import attrs
 import sympy
 
-from pde_core.analysis.fluxes import Across, nesting
+from pde_core.analysis.fluxes import Across, nesting, steepness
 from pde_core.errors import ProblemError, located
-from pde_core.inner import InnerCondition, Jump, Source
+from pde_core.inner import InnerCondition, InnerPlace, Jump, Source
 from pde_core.language.operators import Slope, interfaces, jumping_flux
 from pde_core.statement import Equation, Problem
 from pde_core.symbols import Partial, partial, partials
@@ -20,16 +21,46 @@ _Key = tuple[str, int]
 """A field, and an order of its derivative along the normal."""
 
 
+@attrs.frozen
+class Surface:
+    """All that is said of one plane, or of one curved surface."""
+
+    place: InnerPlace
+    """The whole of it."""
+    stated: tuple[InnerCondition, ...]
+    sources: tuple[Source, ...]
+
+
+def surfaces_of(problem: Problem) -> list[Surface]:
+    def key(place: InnerPlace) -> object:
+        """Two ways to write a plane may differ by round-off."""
+        ranges = ((axis, at, *problem.domain.bounds[axis]) for axis, at in place.at.items())
+        return (
+            tuple((a, round((at - low) / (high - low), 11)) for a, at, low, high in ranges)
+            or place.level
+        )
+
+    places = {key(each): each for each in reversed(problem.inner_places) if each.level is not None}
+    return [
+        Surface(
+            attrs.evolve(place, part=sympy.S.One),
+            tuple(each for each in problem.inner if key(each.place) == own),
+            tuple(each for each in problem.sources if key(each.place) == own),
+        )
+        for own, place in places.items()
+    ]
+
+
 def check_surfaces(problem: Problem) -> None:
     """Refuse what `residuals_across` has no rule for."""
-    for place in dict.fromkeys(each.place for each in problem.inner):
-        if place.level is not None:
+    for surface in surfaces_of(problem):
+        across = Across(problem, surface.place.axis)
+        with located("equations"):
+            residuals_across(across, [], surface.sources)
+        for place in dict.fromkeys(each.place for each in surface.stated):
             with located(f"conditions.{place.name}"):
-                stated = [each for each in problem.inner if each.place is place]
-                residuals_across(Across(problem, place.axis), stated, [])
-    for source in (each for each in problem.sources if each.place.level is not None):
-        with located(f"equations: {problem.equations[source.equation].text!r}"):
-            residuals_across(Across(problem, source.place.axis), [], [source])
+                stated = [each for each in surface.stated if each.place is place]
+                residuals_across(across, stated, surface.sources)
 
 
 def residuals_across(
@@ -46,8 +77,12 @@ def residuals_across(
             # Where those are gone, as with two laws on the values, the highest that is left.
             fields = {field for field, _ in wanted}
             others = sorted((key for key in kept if key[0] in fields), key=lambda key: -key[1])
-            if left := [key for key in (*wanted, *others) if key in kept]:
-                del kept[left[0]]
+            left = [key for key in (*wanted, *others) if key in kept]
+            if left and not isinstance(kept.pop(left[0]), Jump) and jumped:
+                raise ProblemError(
+                    f"{condition.text!r} would override a delta(...) at the same place; write the"
+                    " source into the condition"
+                )
             if not across.axis and len(named) > 1:
                 touched += [(condition, key) for key in wanted]
     for condition, (field, _) in (each for each in touched if each[1] in kept):
@@ -88,8 +123,8 @@ def _continuities(across: Across, sources: Sequence[Source]) -> dict[_Key, sympy
         equation, top = problem.equations[number], across.order(problem.equations[number].residual)
         if loads[number] and not field:
             raise ProblemError(
-                "nothing in it can take up delta(...): that needs the highest derivative of a"
-                " field across the place"
+                f"nothing in {equation.text!r} can take up delta(...): that needs a field's highest"
+                " derivative across the place"
             )
         if in_flux[number]:
             owned = field and not (top == 1 and field in pinned)
@@ -104,15 +139,9 @@ def flux_jumps(across: Across, equation: Equation, sources: Sequence[Source]) ->
     depth = min(depth, across.order(equation.residual)) if across.axis != "t" else 1
     lead, spikes = across.lead(equation, depth), dict.fromkeys(range(depth), sympy.S.Zero)
     for source in sources:
-        spikes[source.order] += source.strength / lead / _steepness(source)
+        spikes[source.order] += source.strength / lead / steepness(source.place.level)
     loads = across.cancelling(spikes, depth)
     return [Jump(flux) + load for flux, load in zip(across.fluxes(equation, depth), loads)]
-
-
-def _steepness(source: Source) -> sympy.Expr:
-    level = source.place.level
-    assert level is not None
-    return sympy.sqrt(sum(level.diff(symbol) ** 2 for symbol in level.free_symbols))
 
 
 def _is_flux(across: Across, equation: Equation) -> bool:
@@ -144,7 +173,7 @@ def _owners(across: Across) -> list[str]:
 
 
 def _reaction(across: Across, held: _Key, kept: dict[_Key, sympy.Expr]) -> Iterator[_Key]:
-    """What must be free to jump: the shear if a beam's deflection is held, the moment if its slope."""
+    """What must be free to jump: on a beam, the shear if it is held, the moment if its slope is."""
     defines = dict(_definitions(across))
     chain = [held[0]]
     while chain[-1] in defines and defines[chain[-1]] not in chain:

@@ -41,6 +41,9 @@ _TAIL = 12
 _SUDDEN = 0.01
 """A sudden start is followed from this share of the duration on."""
 
+_AT_A_SOURCE = 1e-3
+"""The share of an axis that cells take at a point source."""
+
 _AT_A_JUMP = 1 / 8
 _AT_A_JUNCTION = (1, 1, 1e-3, 1 / 200)
 """The share of a feature's width that cells take at its edge in a plane or a solid, and by the
@@ -99,6 +102,8 @@ def _features(problem: Problem, variables: tuple[tuple[sympy.Symbol, float], ...
     points = [source.place.at for source in problem.sources if source.place.level is None]
     found = {a: own.including([at[a] for at in points if a in at]) for a, own in found.items()}
     layers = [*_singular(problem, found, blank, on_walls), *_thin(problem, found, dict(variables))]
+    for axis, position in (item for at in points for item in at.items()):
+        layers.append((axis, Span(position, position, _AT_A_SOURCE * found[axis].length)))
     return {
         axis: own.including(layers=(span for along, span in layers if along == axis))
         for axis, own in found.items()

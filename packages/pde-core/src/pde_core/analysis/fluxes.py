@@ -14,9 +14,18 @@ import attrs
 import sympy
 
 from pde_core.errors import ProblemError
+from pde_core.inner import InnerPlace
 from pde_core.language.operators import Slope, expanded, interfaces
 from pde_core.statement import Equation, Problem
-from pde_core.symbols import Partial, differentiate, normal, partial, partials
+from pde_core.symbols import (
+    USUAL_SPACE,
+    Partial,
+    coordinate,
+    differentiate,
+    normal,
+    partial,
+    partials,
+)
 
 _LEVEL = "|level|"
 """The name of a curved surface's level, scaled to a slope of 1 at the point in question."""
@@ -28,6 +37,20 @@ Spikes = dict[int, sympy.Expr]
 def bend(axes: str) -> sympy.Symbol:
     """A second derivative of a surface's level, over the length of its gradient."""
     return sympy.Symbol(f"bend[{axes}]", real=True)
+
+
+def steepness(level: sympy.Expr) -> sympy.Expr:
+    return sympy.sqrt(sum(level.diff(symbol) ** 2 for symbol in level.free_symbols))
+
+
+def bend_of(level: sympy.Expr, axes: str) -> sympy.Expr:
+    return level.diff(*map(coordinate, axes)) / steepness(level)
+
+
+def with_bends(residual: sympy.Expr, place: InnerPlace) -> sympy.Expr:
+    """With those of a curved `place` as functions of the coordinates."""
+    pairs = (a + b for a in USUAL_SPACE for b in USUAL_SPACE if residual.has(bend(a + b)))
+    return residual.xreplace({bend(axes): bend_of(place.level, axes) for axes in pairs})
 
 
 def nesting(written: sympy.Expr) -> int:

@@ -1,6 +1,7 @@
 """The surfaces in space across which a solution is not smooth, as the zeros of level functions."""
 
 import functools
+from collections.abc import Iterator
 
 import sympy
 
@@ -14,13 +15,16 @@ from pde_core.symbols import Where, coordinate, partials
 @functools.lru_cache(maxsize=16)
 def curved_levels(problem: Problem) -> tuple[sympy.Expr, ...]:
     """Of the curved or slanted surfaces on which a term jumps, or which a place or source names."""
+    named = (place.level for place in problem.inner_places if not place.at)
+    written = (level for e in problem.equations for level in curved_in(e.written, problem))
+    return tuple(dict.fromkeys([*named, *written]))
+
+
+def curved_in(expression: sympy.Expr, problem: Problem) -> Iterator[sympy.Expr]:
     space = set(map(coordinate, problem.domain.space))
-    levels = [place.level for place in problem.inner_places if not place.at]
-    for equation in problem.equations:
-        for branch in sorted(equation.written.atoms(Where), key=sympy.default_sort_key):
-            if is_curved(branch) and branch.args[0].free_symbols <= space:
-                levels += [branch.args[0], *_folds(branch.args[0])]
-    return tuple(dict.fromkeys(levels))
+    for branch in sorted(expression.atoms(Where), key=sympy.default_sort_key):
+        if is_curved(branch) and branch.args[0].free_symbols <= space:
+            yield from (branch.args[0], *_folds(branch.args[0]))
 
 
 def _folds(level: sympy.Expr) -> list[sympy.Expr]:

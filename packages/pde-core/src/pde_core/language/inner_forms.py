@@ -11,6 +11,7 @@ import attrs
 import sympy
 
 from pde_core.analysis.continuity import check_surfaces
+from pde_core.analysis.singular_parts import singular_parts
 from pde_core.analysis.steps import lost_steps
 from pde_core.errors import ProblemError, located
 from pde_core.forms import Form
@@ -24,7 +25,10 @@ from pde_core.statement import Equation, Problem
 from pde_core.structure import space_order
 from pde_core.symbols import SPACE, coordinate, normal, partials
 
-_ONLY_INSIDE = 'jump(...) belongs in a condition at a place inside, such as "at x = 0.5" or a shape'
+_ONLY_INSIDE = (
+    'jump(...) needs a place inside, such as "at x = 0.5" or a shape: as the key of a condition,'
+    " or as the `over` of a quantity"
+)
 _ONLY_IN_EQUATIONS = "delta(...) belongs in an equation; here, write a narrow bump in its place"
 
 
@@ -49,6 +53,7 @@ def with_inner(problem: Problem, table: Mapping[str, Sequence[str]]) -> Problem:
     problem = attrs.evolve(problem, equations=tuple(equations), sources=tuple(sources))
     problem = attrs.evolve(problem, inner=tuple(_counted(problem, inner)))
     check_surfaces(problem)
+    singular_parts(problem)
     used = {
         Form.INNER_PLACE: bool(inner),
         Form.JUMP: any(each.residual.has(Jump) for each in inner),
@@ -59,9 +64,11 @@ def with_inner(problem: Problem, table: Mapping[str, Sequence[str]]) -> Problem:
     return attrs.evolve(problem, forms=problem.forms | {form for form in used if used[form]})
 
 
-def refuse_inner_forms(expression: sympy.Expr) -> None:
-    if expression.has(Jump, Delta):
-        raise ProblemError(_ONLY_INSIDE if expression.has(Jump) else _ONLY_IN_EQUATIONS)
+def refuse_inner_forms(expression: sympy.Expr, on_a_surface: bool = False) -> None:
+    if expression.has(Delta):
+        raise ProblemError(_ONLY_IN_EQUATIONS)
+    if expression.has(Jump) and not on_a_surface:
+        raise ProblemError(_ONLY_INSIDE)
 
 
 def _refuse_idle_shapes(problem: Problem) -> None:
@@ -116,7 +123,8 @@ def _sources(number: int, equation: Equation, domain: Domain) -> Iterator[Source
 
 def _by_deltas(residual: sympy.Expr) -> Iterator[tuple[tuple[Delta, ...], sympy.Expr]]:
     """Each product of deltas, with its factor."""
-    for delta in sorted(residual.atoms(Delta), key=sympy.default_sort_key):
+    while deltas := residual.atoms(Delta):
+        delta = min(deltas, key=sympy.default_sort_key)
         marked = residual.xreplace({delta: (mark := sympy.Dummy(real=True))})
         factor, residual = marked.diff(mark), marked.xreplace({mark: sympy.S.Zero})
         if factor.has(mark) or factor == 0:
@@ -150,8 +158,7 @@ def _conditions(problem: Problem, key: str, texts: Sequence[str]) -> Iterator[In
     for place, way in read_inner(key, problem.domain, problem.scope):
         for text in texts:
             for residual in map(expanded, problem.scope.residuals(text)):
-                if residual.has(Delta):
-                    raise ProblemError(_ONLY_IN_EQUATIONS)
+                refuse_inner_forms(residual, on_a_surface=True)
                 if integrals_in(residual):
                     raise ProblemError("this place takes no integral(...); use `constraints`")
                 if residual.has(Jump) and place.level is None:

@@ -7,8 +7,8 @@ from typing import Any
 import attrs
 import sympy
 
+from pde_core.analysis.levels import outline
 from pde_core.analysis.locating import roots
-from pde_core.analysis.outlining import outline
 from pde_core.errors import ProblemError, located
 from pde_core.geometry import Domain
 from pde_core.geometry.naming import tested
@@ -93,6 +93,20 @@ def read_inner(key: str, domain: Domain, scope: Scope) -> list[Oriented]:
     if not found:
         raise ProblemError(f"no part of {name} lies in the region or on it, so it has no points")
     return [(attrs.evolve(place, name=key, part=place.part * part), way) for place, way in found]
+
+
+def inner_surfaces(key: str, domain: Domain, scope: Scope) -> tuple[Oriented, ...]:
+    """Those that a quantity is taken over, or none if `key` names walls."""
+    items = tested(key)
+    if not any(is_inner(name, domain) for name, _ in items):
+        return ()
+    if not all(is_inner(name, domain) for name, _ in items):
+        raise ProblemError("names both walls and places inside; take a quantity over each")
+    keys = (name if test is None else f"{name} where {test}" for name, test in items)
+    found = tuple(each for own in keys for each in read_inner(own, domain, scope))
+    if not all(p.level is not None and (p.axis in domain.space or p.shape) for p, _ in found):
+        raise ProblemError("must be a wall, a shape, or a plane with the domain on both its sides")
+    return found
 
 
 def _read_at(name: str, domain: Domain, scope: Scope) -> list[InnerPlace]:

@@ -194,7 +194,7 @@ def _diffusing(
 
 def contradictions(problem: Problem, solution: Solution, features: Features) -> list[str]:
     """A steady field with no level exists only if its sources and its walls' fluxes add up to 0."""
-    if problem.domain.timed or problem.unknowns or not problem.domain.space:
+    if problem.domain.timed or problem.unknowns or problem.inner_places or not problem.domain.space:
         return []
     said = []
     for field in problem.floating_fields:

@@ -14,11 +14,15 @@ import torch
 from torch import Tensor
 
 from pde_core.analysis.blurring import is_switch
+from pde_core.analysis.continuity import residuals_across, surfaces_of
 from pde_core.analysis.features import Features
+from pde_core.analysis.fluxes import Across, nesting, with_bends
 from pde_core.analysis.given import prescribes
+from pde_core.analysis.singular_parts import point_sources
 from pde_core.formulas import evaluate
 from pde_core.geometry import uncovered
 from pde_core.geometry.arrays import Floats, lattice
+from pde_core.inner import Jump, one_sided
 from pde_core.language.integrals import integrals_in
 from pde_core.language.operators import Slope
 from pde_core.running import Solution, frames_of
@@ -27,8 +31,9 @@ from pde_core.statement import Condition, Equation, Problem
 from pde_core.structure import MOST_TERMS, expanded_terms
 from pde_core.symbols import Partial, Where, coordinate, normal, partial, partials
 from pde_core.terms import Term, divergence_form, summands
+from pde_core.verdict.inner_rules import inner_rule, is_measurable
 from pde_core.verdict.norm import Probes
-from pde_core.verdict.quadrature import Rule, instants, interior_rule, surface_rule
+from pde_core.verdict.quadrature import Rule, instants, interior_rule, sharp_levels, surface_rule
 
 _INSTANTS = (256, 8, 4, 3)
 """The times at which to look, by the number of space dimensions."""
@@ -49,18 +54,39 @@ class Audit:
     def misfit(self, condition: Condition) -> float:
         """The mean residual at its place, over what its terms amount to there."""
         problem, place = self.problem, condition.place
-        symbols = partials(condition.residual)
-        if place.initial:
-            if not self._remembers(symbols):
-                return 0.0
-            rule = interior_rule(problem.domain, self.features, {}, True)
-            rule = attrs.evolve(rule, weights=rule.weights * place.holds("initial", rule.points))
-            times: Floats | None = np.array(problem.domain.bounds["t"][:1])
-            shares = rule.weights.new_ones(1)
-        else:
-            rule, (times, shares) = surface_rule(place, self.features, True), self._moments
+        if not place.initial:
+            rule = surface_rule(place, self.features, True, self._levels)
+            return self._misfit(condition.residual, rule, None)
+        if not self._remembers(partials(condition.residual)):
+            return 0.0
+        rule = interior_rule(problem.domain, self.features, {}, True, self._levels)
+        rule = attrs.evolve(rule, weights=rule.weights * place.holds("initial", rule.points))
+        return self._misfit(condition.residual, rule, problem.domain.bounds["t"][0])
+
+    def inner_misfits(self) -> Iterator[tuple[str, float]]:
+        """The same for what is said of places inside the domain, each with its name."""
+        problem = self.problem
+        owed = [(f"'{c.text}' on {c.place.name}", c.residual, c.place) for c in problem.inner]
+        for surface in surfaces_of(problem):
+            across = Across(problem, surface.place.axis)
+            left = residuals_across(across, surface.stated, surface.sources)
+            # What a support takes up is not among them.
+            loaded = (r for r in left[: len(left) - len(surface.stated)] if not isinstance(r, Jump))
+            owed += [("a source delta(...)", each, surface.place) for each in loaded]
+        for name, residual, place in owed:
+            rule = inner_rule(place, problem.domain, self.features, True, self._levels)
+            if not len(rule.points):
+                yield f"{name}, which has no points,", math.inf
+            else:
+                yield name, self._misfit(with_bends(residual, place), rule, place.at.get("t"))
+
+    def _misfit(self, stated: sympy.Expr, rule: Rule, moment: float | None) -> float:
+        problem, (times, shares) = self.problem, self._moments
+        if moment is not None:
+            times, shares = np.array([moment]), shares.new_ones(1)
         weights = torch.outer(shares, rule.weights / rule.weights.sum()).flatten()
-        expressions = [condition.residual, *symbols, *map(condition.residual.diff, symbols)]
+        symbols = partials(stated)
+        expressions = [stated, *symbols, *map(one_sided(stated).diff, symbols)]
         found = rule.values(problem, expressions, self.solution, times).nan_to_num(0, 0, 0)
         residual, values, slopes = found.flatten(0, -2).split([1, len(symbols), len(symbols)], 1)
         means = {name: self._probes.weights @ each for name, each in self._probed.items()}
@@ -76,7 +102,11 @@ class Audit:
         What another quadrature does not confirm is left out. None if there is no balance to take.
         """
         parts = balance_terms(self.problem, equation)
-        if parts is None or self._torn & {s.field for s in partials(*parts[1])}:
+        if (
+            parts is None
+            or not self._has_rules(equation)
+            or self._torn & {s.field for s in partials(*parts[1])}
+        ):
             return None
         nets, gross = self._balance(equation, *parts, rough=True)
         if (leak := float(abs(nets).sum())) > allowed * gross / 2:
@@ -84,6 +114,11 @@ class Audit:
             unsure = 2 * float(abs(nets - rough_nets).sum()) + self._switching(parts[0], allowed)
             leak = max(float(abs(nets).sum()) - unsure, 0.0)
         return 2 * leak / gross if gross else 0.0
+
+    def _has_rules(self, equation: Equation) -> bool:
+        """There is none on the zeros of a formula, or for the corner forces of a stepped plate."""
+        stepped = nesting(equation.written) > 1 and len(self.problem.domain.space) > 1
+        return not stepped and all(map(is_measurable, self.problem.inner_places))
 
     def _switching(self, terms: list[sympy.Expr], share: float) -> float:
         """What switches could add, were the fields off by `share`. A state may slide along one."""
@@ -106,9 +141,16 @@ class Audit:
     ) -> tuple[Tensor, float]:
         """The net at each moment, and the gross of them all."""
         problem, domain = self.problem, self.problem.domain
-        parts = [(interior_rule(domain, self.features, {}, rough), inner)]
+        levels, weight = self._levels, _ring(problem) * _conserving_factor(equation)
+        parts = [(interior_rule(domain, self.features, {}, rough, levels), inner)]
         if outer and domain.space and (walls := uncovered(domain, [])):
-            parts.append((surface_rule(walls, self.features, rough), outer))
+            parts.append((surface_rule(walls, self.features, rough, levels), outer))
+        # What a flux gains on a surface is checked there, and here taken as it is found.
+        gains = [(s.place, [-Jump(term) for term in outer]) for s in surfaces_of(problem)]
+        own = (s for s in point_sources(problem) if problem.equations[s.equation] == equation)
+        for place, terms in (*gains, *((s.place, [weight * s.strength]) for s in own)):
+            if terms and place.axis != "t":
+                parts.append((inner_rule(place, domain, self.features, rough, levels), terms))
         times, shares = self._moments
         nets, gross = torch.zeros_like(shares), 0.0
         for rule, terms in parts:
@@ -116,7 +158,6 @@ class Audit:
             nets += shares * (values.sum(-1) @ rule.weights)
             gross += float((shares * (values.abs().sum(-1) @ rule.weights)).sum())
         symbols = partials(equation.residual)
-        weight = _ring(problem) * _conserving_factor(equation)
         changes = [weight * equation.residual.diff(s) * self._variation(s) for s in symbols]
         typical = evaluate(problem, changes, self._probes.points, self.solution).abs().nanmedian(0)
         least = _LEAST_FLOW * domain.volume * float(typical.values.nan_to_num(0, 0).sum())
@@ -131,6 +172,10 @@ class Audit:
     def _variation(self, symbol: Partial) -> float:
         """The size that a field's variation, or a derivative, has over the whole domain."""
         return self._spreads[symbol.field] / math.prod(self.features[a].length for a in symbol.axes)
+
+    @functools.cached_property
+    def _levels(self) -> tuple[sympy.Expr, ...]:
+        return sharp_levels(self.problem, self.solution)
 
     @functools.cached_property
     def _moments(self) -> tuple[Floats | None, Tensor]:

@@ -13,15 +13,13 @@ import sympy
 import torch
 from torch import Tensor
 
-from pde_core.analysis.fluxes import bend
-from pde_core.analysis.intervals import enclosure
-from pde_core.analysis.outlining import heights
+from pde_core.analysis.fluxes import bend, bend_of
+from pde_core.analysis.levels import at_points, heights, is_ahead
 from pde_core.analysis.surfaces import curved_levels, plane_levels
-from pde_core.formulas import Formulas, located_values
 from pde_core.geometry.arrays import Flags, Floats, Indices
 from pde_core.inner import InnerPlace
 from pde_core.problem import Problem
-from pde_core.symbols import Where, coordinate
+from pde_core.symbols import Where
 
 
 def side(number: int) -> sympy.Symbol:
@@ -68,24 +66,12 @@ class Materials:
 
     def curved_signs(self, points: Tensor) -> Tensor:
         """Of `points` `(n, ≥ space)`."""
-        return torch.stack(self._evaluate(self.curved, points), 1) > 0
+        return at_points(self.curved, self.space, points) > 0
 
     def signs(self, points: Floats) -> Flags:
         if not self.levels:
             return np.zeros((len(points), 0), bool)
-        return torch.stack(self._evaluate(self.levels, torch.from_numpy(points)), 1).numpy() > 0
-
-    def ahead(self, level: sympy.Expr, points: Floats) -> Flags:
-        return self._evaluate((level,), torch.from_numpy(points))[0].numpy() > 0
-
-    def ranges(self, level: sympy.Expr, low: Floats, high: Floats) -> tuple[Flags, Flags]:
-        """In which boxes a level is surely positive, and in which it may change sign."""
-        bounds = dict(zip(map(coordinate, self.space), zip(low.T, high.T), strict=True))
-        least, most = (np.broadcast_to(end, len(low)) for end in enclosure(level, bounds))
-        return least > 0, ~(least > 0) & ~(most <= 0)
-
-    def _evaluate(self, expressions: tuple[sympy.Expr, ...], points: Tensor) -> list[Tensor]:
-        return _formulas(expressions)(located_values(self.space, points[..., : len(self.space)]))
+        return at_points(self.levels, self.space, torch.from_numpy(points)).numpy() > 0
 
     def nearest(self, numbers: Indices, points: Floats) -> tuple[Floats, Floats]:
         """For points next to the levels of these `numbers`: the feet, and the normals up them."""
@@ -110,7 +96,7 @@ class Materials:
         for place in places:
             number = self.levels.index(place.level)
             way = ahead[:, number].astype(int) - behind[:, number]
-            columns.append(way * self.ahead(place.part, points))
+            columns.append(way * is_ahead(place.part, self.space, points))
         kinds, chosen = np.unique(np.column_stack(columns), axis=0, return_inverse=True)
         found = [
             Meeting(
@@ -130,16 +116,10 @@ class Materials:
         numbers = self.between(behind, ahead)
         for number in np.unique(numbers):
             level, own = self.levels[number], numbers == number
-            slope = sympy.sqrt(sum(level.diff(coordinate(axis)) ** 2 for axis in self.space))
-            seconds = tuple(level.diff(*map(coordinate, axes)) / slope for axes in wanted)
+            seconds = tuple(bend_of(level, axes) for axes in wanted)
             ways = points.new_tensor(np.where(ahead[own, number], 1, -1))[:, None]
-            found[:, own] = ways * torch.stack(self._evaluate(seconds, points[own]))
+            found[:, own] = ways * at_points(seconds, self.space, points[own]).movedim(-1, 0)
         return dict(zip(map(bend, wanted), found, strict=True))
-
-
-@functools.lru_cache(maxsize=1024)
-def _formulas(expressions: tuple[sympy.Expr, ...]) -> Formulas:
-    return Formulas(expressions)
 
 
 @functools.lru_cache(maxsize=16)

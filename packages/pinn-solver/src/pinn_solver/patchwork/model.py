@@ -10,14 +10,16 @@ from torch import Tensor
 
 from affine_fourier import BoxFeatures, BoxTree, Patchwork, Sides
 from pde_core.analysis.fluxes import bend
+from pde_core.analysis.singular_parts import singular_parts
 from pde_core.errors import Diverged
 from pde_core.formulas import Formulas
+from pde_core.geometry.cut_boxes import unit_rule
 from pde_core.symbols import partial, variable
 from pinn_solver.deep.solution import gauge_point
 from pinn_solver.patchwork import effort
 from pinn_solver.patchwork.budget import MOST_NUMBERS
-from pinn_solver.patchwork.cut_boxes import unit_rule
 from pinn_solver.patchwork.groups import Group, Join, Kind, Reader, Slopes
+from pinn_solver.patchwork.point_sources import known_values
 from pinn_solver.patchwork.relations import RATE, Relations, System, given
 from pinn_solver.patchwork.sampled import Sampled
 from pinn_solver.patchwork.sites import Faces, Site, Sites
@@ -33,6 +35,9 @@ _OVERDRAFT = 1.3
 DATA, _DATA_FOR_FIELDS = 1e-2, 3.0
 """The weight of all measurements: too little to bend the equations towards their noise. Unknown
 fields are fitted in the same factorisation, and would drown in its round-off at the first."""
+
+_JUST_BEFORE = 1e-9
+"""As a share of a window."""
 
 _RIDGE = 1e-12
 """Keeps a projection finite on a box that holds only a sliver of the region."""
@@ -150,8 +155,11 @@ class Model:
             points[:, -1] = before.highs[0, -1]
             relations, handed = sampled.relations, self.system.handed
             found = before.derivatives(points, [relations.orders[s] for s in handed])
-            for number, symbol in enumerate(handed):
-                values = found[number, :, relations.columns[symbol]]
+            found = found[range(len(handed)), :, [relations.columns[s] for s in handed]]
+            if singular_parts(self.system.problem):  # whose strengths may switch just now
+                points[:, -1] = start - _JUST_BEFORE * before.highs[0, -1]
+                found += known_values(self.system.problem, points, handed, self.system.variables).T
+            for number, values in enumerate(found):
                 sampled.known[given(number)] = values.view_as(sampled.weights).to(self.device)
             self._effort += effort.of_reading(len(points) * len(handed), self.shape[2])
 

@@ -6,7 +6,7 @@ import attrs
 import numpy as np
 
 from pde_core.geometry.arrays import Floats, Indices
-from pinn_solver.patchwork.cut_boxes import Nodes, unit_rule
+from pde_core.geometry.cut_boxes import Nodes, unit_rule
 from pinn_solver.patchwork.materials import Meeting
 
 _PADDING = 1.5

@@ -16,6 +16,7 @@ from pde_core.problem import Equation, Problem
 from pde_core.structure import space_order
 from pde_core.symbols import Partial, coordinate, in_order, normal, partial, partials, variable
 from pinn_solver.patchwork.materials import Meeting, materials_of
+from pinn_solver.patchwork.point_sources import with_known_parts
 from pinn_solver.patchwork.two_sided import from_behind, held_back, is_far, mirrored, opposite
 
 RATE = sympy.Symbol("[rate]", real=True)
@@ -40,6 +41,7 @@ class Relations:
         residuals, memory = (
             [*map(materials_of(problem).sided, each)] for each in (residuals, memory)
         )
+        residuals = [with_known_parts(problem, residual) for residual in residuals]
         corrected = [r + RATE * m for r, m in zip(residuals, memory)] or residuals
         self.terms = [(row, s) for row, each in enumerate(corrected) for s in _near(each)]
         self.symbols = _near(*corrected)

@@ -44,6 +44,7 @@ class Sampled:
         names = sites.domain.coordinates
         self.known = located_values(names, self.points, self.normals)
         inwards = self.points - _BEHIND * self.local * self.half[:, None]
+        self._behind = inwards[..., -1]
         self.known |= dict(zip(map(behind, names), inwards.unbind(-1), strict=True))
         signs = torch.from_numpy(sites.signs[site.boxes, : len(sites.materials.curved)])
         self.known |= {side(n): each[:, None].to(self.weights) for n, each in enumerate(signs.T)}
@@ -54,6 +55,7 @@ class Sampled:
     def delay(self, start: float) -> None:
         """Let the time of the points count from `start`."""
         self.known[coordinate("t")] = self.points[..., -1] + start
+        self.known[behind("t")] = self._behind + start
 
     def fields(self, weights: Tensor, orders: tuple[int, ...] | None = None) -> Tensor:
         """`(g, F, q)`: the values, or these derivatives in the coordinates of the box."""

@@ -5,20 +5,16 @@ from typing import Any
 
 import attrs
 import numpy as np
-import sympy
 import torch
 from numpy.typing import NDArray
 
 from affine_fourier import BoxTree
+from pde_core.analysis.levels import is_ahead, level_test, parted_coverage
 from pde_core.geometry import Domain, Place
 from pde_core.geometry.arrays import Flags, Floats, Indices, lengths
-from pde_core.inner import InnerPlace
-from pinn_solver.patchwork.cut_boxes import (
+from pde_core.geometry.cut_boxes import (
     Nodes,
-    Test,
     broken_rule,
-    coverage,
-    inset_boxes,
     insets,
     inside_test,
     on_boundary,
@@ -26,6 +22,7 @@ from pinn_solver.patchwork.cut_boxes import (
     unit_rule,
     whole_rule,
 )
+from pde_core.inner import InnerPlace
 from pinn_solver.patchwork.materials import Materials, Meeting
 from pinn_solver.patchwork.packing import Faces, Site, packed
 from pinn_solver.patchwork.pieces import Pieces
@@ -69,7 +66,9 @@ class Sites:
         self._low, self._high = tree.low[:, :space], tree.high[:, :space]
         self._insets = insets(domain.body, self._low, self._high)
         self._walls: list[_Walls] = []
-        self._whole, self._cut = self._coverage()
+        self._whole, self._cut = parted_coverage(
+            domain, self.materials.curved, self._low, self._high, range(space)
+        )
         within, crossed = self._volume(self._low, self._high, np.flatnonzero(self._cut), True)
         plain = whole_rule(self._low, self._high, np.flatnonzero(self._whole), range(space), count)
         self._bottom = bottom = Nodes.joined([plain, within])
@@ -118,7 +117,7 @@ class Sites:
         rows = self._rows(nodes.owners, nodes.points)
         least, most = self.frames[:, rows, : self._space]
         kept = (rows >= 0) & ((least <= nodes.points) & (nodes.points <= most)).all(axis=1)
-        kept &= self.materials.ahead(place.part, nodes.points)
+        kept &= is_ahead(place.part, self.domain.space, nodes.points)
         return self._sites(nodes.where(kept), rows[kept], low, high)
 
     def by_box(self, values: NDArray[Any]) -> NDArray[Any]:
@@ -131,17 +130,6 @@ class Sites:
         """Which pairs of the tree's boxes `(n, 2)` do not lie wholly in one part of the region."""
         return np.asarray(~self._whole[twins].all(axis=1))
 
-    def _coverage(self) -> tuple[Flags, Flags]:
-        """Which boxes hold nothing but one material of the region, and which hold a part."""
-        body, low, high = self.domain.body, self._low, self._high
-        whole, cut = np.ones(len(low), bool), np.zeros(len(low), bool)
-        if not body.is_box:
-            whole, cut = coverage(inside_test(body, low, high), low, high, range(self._space))
-        for level in self.materials.curved:
-            crossed = self.materials.ranges(level, *inset_boxes(body, low, high))[1]
-            whole, cut = whole & ~crossed, cut | (whole & crossed)
-        return whole, cut
-
     def _signs(self, boxes: Indices, points: Floats) -> Flags:
         """Of points that are held just within their boxes."""
         if self.materials.levels:
@@ -152,23 +140,6 @@ class Sites:
 
     def _rows(self, boxes: Indices, points: Floats) -> Indices:
         return self._pieces.rows(boxes, self._signs(boxes, points))
-
-    def _level_test(
-        self, level: sympy.Expr, low: Floats, high: Floats, shift: Floats | float = 0.0
-    ) -> Test:
-        """As `inside_test`. Most boxes lie far from any one surface, and need no evaluation."""
-        least, most = inset_boxes(self.domain.body, low + shift, high + shift)
-        ahead, crossed = self.materials.ranges(level, least, most)
-        moves = np.broadcast_to(shift, low.shape)
-
-        def test(boxes: Indices, points: Floats) -> Flags:
-            found, near = ahead[boxes], crossed[boxes]
-            own = boxes[near]
-            held = (points[near] + moves[own]).clip(least[own], most[own])
-            found[near] = self.materials.ahead(level, held)
-            return found
-
-        return test
 
     def _volume(
         self, low: Floats, high: Floats, cut: Indices, with_surfaces: bool = False
@@ -181,7 +152,10 @@ class Sites:
         if not len(cut):
             return whole_rule(low, high, cut, space, self._count), []
         test, rules, facing, walls = inside_test(body, low, high), [], [], []
-        tests = [test, *(self._level_test(level, low, high) for level in self.materials.curved)]
+        tests = [
+            test,
+            *(level_test(level, self.domain, low, high) for level in self.materials.curved),
+        ]
         crossings: list[tuple[Nodes, Indices]] = []
         for axis in space:
             free = [*(other for other in space if other != axis), axis]
@@ -271,7 +245,9 @@ class Sites:
             shifts = (-step[below], period[:, :space] + step[above])
             regions = [inside_test(body, near, far, shift) for shift in shifts]
             levels = [
-                self._level_test(c, near, far, s) for c in self.materials.curved for s in shifts
+                level_test(c, self.domain, near, far, s)
+                for c in self.materials.curved
+                for s in shifts
             ]
             faces = np.flatnonzero(broken)
             nodes = broken_rule(regions + levels, near, far, faces, free, self._count)[0]
@@ -351,7 +327,7 @@ class Sites:
         slack = _SAME_TIME * (self.tree.highs[0, -1] - self.tree.lows[0, -1])
         there = np.column_stack(
             [
-                (abs(times - p.at["t"]) <= slack) & self.materials.ahead(p.part, points)
+                (abs(times - p.at["t"]) <= slack) & is_ahead(p.part, self.domain.space, points)
                 for p in places
             ]
         )

@@ -13,6 +13,7 @@ from torch import Tensor
 from affine_fourier import BoxFeatures, Patchwork
 from pde_core.analysis.features import Features, find_features
 from pde_core.analysis.given import prescribes
+from pde_core.analysis.singular_parts import point_sources
 from pde_core.analysis.sketches import ties_all_times
 from pde_core.formulas import evaluate
 from pde_core.problem import Problem
@@ -20,6 +21,7 @@ from pde_core.runtime.settings import as_table
 from pde_core.scaling import Scales
 from pde_core.symbols import partial, variable
 from pde_core.verdict.norm import Norm, Probes
+from pinn_solver.patchwork.point_sources import SolutionWithSources
 from pinn_solver.patchwork.relations import System
 from pinn_solver.patchwork.settings import SHARED_KEYS, PatchworkSettings
 from pinn_solver.patchwork.solution import PatchworkSolution
@@ -140,7 +142,8 @@ class Task:
 
     def solution(self, network: Patchwork, unknowns: Sequence[float] = ()) -> PatchworkSolution:
         found = zip(map(variable, self.problem.unknowns), unknowns)
-        return PatchworkSolution(self.problem, network, {**self.scales.variables, **dict(found)})
+        kind = SolutionWithSources if point_sources(self.problem) else PatchworkSolution
+        return kind(self.problem, network, {**self.scales.variables, **dict(found)})
 
 
 def _vector(values: list[float] | float) -> Tensor:
