@@ -17,14 +17,9 @@ from pinn_solver.forms import DEEP_FORMS, PATCHWORK_FORMS
 from pinn_solver.patchwork.budget import EFFORT, TARGET
 from pinn_solver.patchwork.settings import SHARED_KEYS, PatchworkSettings
 from pinn_solver.patchwork.task import Task
-from pinn_solver.planning.automatic import reynolds
-from pinn_solver.planning.plan import Plan
-from pinn_solver.planning.sides import torn_corners
 from pinn_solver.settings import CorrectionSettings, TrainingSettings
 
 _WHILE_FUTILE = 1 / 30
-_MOST_REYNOLDS = 250
-"""By the least extent of the box. Past this, the deep network with SOAP is the faster."""
 
 
 def obstacles(problem: Problem) -> Iterator[str]:
@@ -66,11 +61,7 @@ def _measures_better(problem: Problem) -> bool:
     if problem.data:
         return len(problem.coordinates) < 3 and not (problem.flow or problem.unknown_fields)
     if problem.flow:
-        if domain.timed or len(domain.space) > 2:
-            return False
-        plan = Plan(problem, TrainingSettings(), CorrectionSettings(), find_scales(problem))
-        has_lid = domain.is_box and torn_corners(problem, plan.scales)
-        return reynolds(plan) < _MOST_REYNOLDS and not has_lid
+        return not domain.timed and len(domain.space) < 3
     if domain.timed and len(domain.space) > 1:
         return len(problem.fields) == 1 and problem.is_linear
     return True
