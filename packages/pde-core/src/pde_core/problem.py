@@ -134,6 +134,7 @@ def _stated(document: dict[str, Any], loader: Loader | None) -> Problem:
         data=read_measurements(document.get("data"), fields, domain, loader),
         points=read_points(document.get("training", {}).get("points_file"), domain, loader),
         random=random,
+        show=document.get("show", []),
         quantities=real_quantities(document.get("quantities", {}), scope),
         settings={table: document.get(table, {}) for table in METHOD_TABLES},
         document=document,

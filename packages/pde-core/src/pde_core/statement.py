@@ -72,6 +72,8 @@ class Problem:
     """The method tables as written; each method reads its own."""
     document: dict[str, Any]
     scope: Scope
+    show: object = attrs.field(factory=list)
+    """As written. `language.shown` reads it."""
     forms: frozenset[Form] = frozenset()
     """Those that it uses."""
     inner: tuple[InnerCondition, ...] = ()

@@ -163,11 +163,6 @@ class Domain:
         width = columns + len(self.parameters)
         return torch.from_numpy(stream.child("near").accepted(count, width, propose, 0.7))
 
-    def clamp(self, points: Tensor) -> Tensor:
-        """Move `points` `(n, len(space))` into the bounding box, and drop those still outside."""
-        clipped = as_floats(points).clip(self.body.hull.low, self.body.hull.high)
-        return torch.from_numpy(clipped[self.body.contains(clipped)])
-
     def meets(self, fixed: Mapping[str, float]) -> bool:
         """Whether the point, line or plane with these coordinates lies in part inside."""
         free = max(sum(axis not in fixed for axis in self.space), 1)
