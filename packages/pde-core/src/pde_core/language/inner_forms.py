@@ -197,7 +197,11 @@ def _surplus(problem: Problem, plain: list[InnerCondition]) -> list[InnerConditi
         return plain
     if domain.axisymmetric and domain.bounds[axis][0] == 0:
         low = max(low, constants // 2)
-    free = 0 if problem.data else len(problem.unknowns)
+    # A spare condition can fix an unknown, but not an eigenvalue, where zero is a solution.
+    stated = [*problem.residuals, *(each.residual for each in plain)]
+    driven = any(r.xreplace(dict.fromkeys(partials(r), sympy.S.Zero)) != 0 for r in stated)
+    free = len(problem.unknowns) - len(problem.document.get("constraints", ()))
+    free = max(free, 0) if driven and not problem.data else 0
     ordered = sorted(plain, key=lambda each: each.place.at[axis])
     room = min(max(constants + free - low - high, 0), len(plain))
     first = min(room, max(constants // 2 - low, 0))
