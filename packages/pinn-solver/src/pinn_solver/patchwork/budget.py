@@ -4,11 +4,15 @@ import math
 
 import attrs
 
+from pde_core.runtime.machine import memory_bytes
+
 EFFORT, TARGET = 120.0, 1e-7
 """The usual limit on the work, and the error at which a run stops whatever it has spent."""
 
-MOST_NUMBERS = 3.0e8
-"""Held at once by one factorisation. With its companion and the program, that is under 4 GB."""
+_PROGRAM_BYTES, _NUMBER_BYTES = 5e8, 11.5
+MOST_NUMBERS = min(max((memory_bytes() - _PROGRAM_BYTES) / _NUMBER_BYTES, 1e7), 3.0e8)
+"""Held at once by one factorisation. With its companion and the program, that is under 4 GB, and
+within what a smaller machine or container has."""
 
 _DOUBTFUL = 0.8
 """From this share of the tolerance on, the verdict is at stake and all the effort may be spent."""
