@@ -31,10 +31,12 @@ def describe(plan: Plan, weights: int) -> list[str]:
         )
     lines += gauge_choice(problem)
     if any(phase.optimizer != "gauss-newton" for phase in plan.phases) and training.device == "cpu":
-        if not compiling.available():
-            lines.append("There is no C++ compiler to use, so steps run uncompiled and slower.")
+        if obstacle := compiling.obstacle():
+            lines.append(f"{obstacle}, so steps run uncompiled and slower.")
         elif training.compile:
-            lines.append("The step is compiled. That takes about 30 s the first time, and is kept.")
+            lines.append(
+                "The step is to be compiled. That takes about 30 s the first time, and is kept."
+            )
     return lines
 
 
