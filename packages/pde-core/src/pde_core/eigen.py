@@ -9,10 +9,11 @@ import sympy
 from pde_core.analysis.well_posed import check_well_posed
 from pde_core.errors import ProblemError, located, refuse_unknown
 from pde_core.forms import Form
+from pde_core.inner import one_sided
 from pde_core.language.expressions import Scope
 from pde_core.language.modes import with_modes
 from pde_core.language.syntax import NAME
-from pde_core.statement import Condition, Eigen, Equation, Problem
+from pde_core.statement import Eigen, Problem
 from pde_core.symbols import partials, variable
 
 MAX_MODE_FIELDS = 64
@@ -106,15 +107,21 @@ def _replaced(problem: Problem, rule: Mapping[sympy.Expr, sympy.Expr]) -> Proble
     conditions = tuple(
         attrs.evolve(each, residual=each.residual.xreplace(rule)) for each in problem.conditions
     )
-    return attrs.evolve(problem, equations=equations, conditions=conditions)
+    inner = tuple(attrs.evolve(c, residual=c.residual.xreplace(rule)) for c in problem.inner)
+    sources = tuple(attrs.evolve(s, strength=s.strength.xreplace(rule)) for s in problem.sources)
+    return attrs.evolve(
+        problem, equations=equations, conditions=conditions, inner=inner, sources=sources
+    )
 
 
 def _check_homogeneous(problem: Problem) -> None:
-    relations: list[Equation | Condition] = [*problem.equations, *problem.conditions]
-    for stated in relations:
-        at_rest = dict.fromkeys(partials(stated.residual), sympy.S.Zero)
-        if stated.residual.xreplace(at_rest) != 0:
+    stated = [(e.text, e.residual) for e in problem.equations]
+    stated += [(c.text, c.residual) for c in problem.conditions]
+    stated += [(c.text, one_sided(c.residual)) for c in problem.inner]
+    stated += [(problem.equations[s.equation].text, s.strength) for s in problem.sources]
+    for text, residual in stated:
+        if residual.xreplace(dict.fromkeys(partials(residual), sympy.S.Zero)) != 0:
             raise ProblemError(
-                f"{stated.text!r} has a term with no field in it. A mode has no load, and its"
+                f"{text!r} has a term with no field in it. A mode has no load, and its"
                 " conditions equal 0"
             )
