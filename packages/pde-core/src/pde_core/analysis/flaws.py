@@ -8,6 +8,7 @@ import sympy
 from pde_core.analysis.steps import lost_steps
 from pde_core.errors import ProblemError
 from pde_core.geometry import Domain, Place, read_place, uncovered
+from pde_core.language.inner_places import inner_surfaces
 from pde_core.language.notation import as_text
 from pde_core.language.predicates import WhereTests
 from pde_core.statement import Condition, Problem
@@ -53,6 +54,8 @@ def _as_written(problem: Problem) -> Iterator[tuple[str, sympy.Expr, Place | Non
         text = entry.get("integral", entry.get("mean")) if isinstance(entry, Mapping) else None
         if text and "at" not in entry:
             over = entry.get("over", "domain")
+            if over != "domain" and inner_surfaces(over, problem.domain, problem.scope):
+                continue  # each side is read by itself
             test = WhereTests(problem.scope)
             place = None if over == "domain" else read_place(over, problem.domain, test)
             yield f"quantities.{name}", scope.written(text), place
@@ -66,8 +69,7 @@ def _cure(x: str) -> str:
         )
     return (
         f"Put the step inside the outermost derivative of the flux, as in diff(u_{x} +"
-        f" heaviside({x}), {x}) or div(k*grad(T)). Under two derivatives, make it a field of its"
-        f' own: "M = EI*w_{x}{x}" and "M_{x}{x} = q".'
+        f" heaviside({x}), {x}) or div(k*grad(T)). A point load is delta({x} - a)."
     )
 
 

@@ -1,5 +1,6 @@
 """Points and weights that follow a problem's features, and owe nothing to any method's grid."""
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 
@@ -12,11 +13,16 @@ from torch import Tensor
 from pde_core.analysis.blurring import blurred, width
 from pde_core.analysis.features import Features
 from pde_core.analysis.grading import AxisFeatures, Grading, Span
+from pde_core.analysis.levels import is_ahead, level_test, parted_coverage, sides_of
+from pde_core.analysis.surfaces import curved_levels
 from pde_core.formulas import evaluate
 from pde_core.geometry import Domain, Place, Stream
-from pde_core.geometry.arrays import Floats, gauss, lattice
+from pde_core.geometry.arrays import Flags, Floats, gauss, lattice
+from pde_core.geometry.cut_boxes import Nodes, broken_rule, inside_test, whole_rule
+from pde_core.geometry.patches import Patch
 from pde_core.geometry.places import masked
-from pde_core.running import Solution
+from pde_core.inner import Jump
+from pde_core.running import OnGrid, Solution
 from pde_core.runtime.parameters import middles
 from pde_core.statement import Problem
 
@@ -28,6 +34,9 @@ _ROUGH_SHARE = 8
 
 _FINER = 3
 """On a line or a plane, panels are this many times smaller than a feature asks."""
+
+_INWARDS = 1e-9
+"""A wall takes its material this share of its coordinates' size within the region."""
 
 _PULSES = 2
 """The middles of this many of the shortest features are always among the instants."""
@@ -60,6 +69,8 @@ class Rule:
     normals: Tensor | None = None
     widths: Tensor | None = None
     """`(n, space)`: the box that each point stands for, in a product rule."""
+    gaps: Tensor | None = None
+    """`(n, coordinates)`: on a surface inside the domain, the steps to the side ahead."""
 
     def values(
         self,
@@ -82,15 +93,52 @@ class Rule:
             sizes = () if self.widths is None else self.widths[rows].unbind(1)
             given = dict(zip(map(width, domain.space), sizes))
             points = points[:, : len(domain.coordinates)]
-            parts.append(evaluate(problem, expressions, points, solution, normals, given))
+            if self.gaps is None:
+                parts.append(evaluate(problem, expressions, points, solution, normals, given))
+            else:
+                sides = points + self.gaps[rows], points - self.gaps[rows]
+                parts.append(_between(problem, expressions, sides, solution, normals))
         return torch.cat(parts).detach().view(*np.array(times).shape, count, len(expressions))
 
 
+def _between(
+    problem: Problem,
+    expressions: Sequence[sympy.Expr],
+    sides: tuple[Tensor, Tensor],
+    solution: Solution | None,
+    normals: Tensor | None,
+) -> Tensor:
+    """The means over the points ahead of a surface and those behind it, with their jumps."""
+    expressions = [sympy.S.One * each for each in expressions]
+    marks = {jump: sympy.Dummy(real=True) for each in expressions for jump in each.atoms(Jump)}
+    jumped, marked = [j.args[0] for j in marks], [each.xreplace(marks) for each in expressions]
+    given = {}
+    if marks:
+        ahead, behind = (evaluate(problem, jumped, each, solution, normals) for each in sides)
+        given = dict(zip(marks.values(), (ahead - behind).T, strict=True))
+    ahead, behind = (evaluate(problem, marked, each, solution, normals, given) for each in sides)
+    return (ahead + behind) / 2
+
+
+def sharp_levels(problem: Problem, solution: Solution | None) -> tuple[sympy.Expr, ...]:
+    """The curved surfaces at which a rule must break. A grid has blurred them."""
+    sharp = not isinstance(solution, OnGrid) and len(problem.domain.space) <= 3
+    return curved_levels(problem) if sharp else ()
+
+
 def interior_rule(
-    domain: Domain, features: Features, fixed: Mapping[str, float], rough: bool = False
+    domain: Domain,
+    features: Features,
+    fixed: Mapping[str, float],
+    rough: bool = False,
+    levels: Sequence[sympy.Expr] = (),
 ) -> Rule:
     """Along the axes that are not `fixed`. A `rough` rule differs enough to show the error."""
     free = [axis for axis in domain.space if axis not in fixed]
+    if levels and free:
+        faces, order = _faces(features, free, len(free), rough)
+        ticks = tuple(tuple(faces[a]) if a in free else (fixed[a],) * 2 for a in domain.space)
+        return _parted_rule(domain, tuple(levels), ticks, order)
     if len(free) >= len(_PANELS):
         return _scattered_rule(domain, features, fixed, _SCATTERED, rough)
     if not domain.is_box and len(free) == len(domain.space):
@@ -112,7 +160,50 @@ def interior_rule(
     return Rule(torch.from_numpy(nodes), weights, widths=torch.from_numpy(widths))
 
 
-def surface_rule(place: Place, features: Features, rough: bool = False) -> Rule:
+@functools.lru_cache(maxsize=8)
+def _parted_rule(
+    domain: Domain, levels: tuple[sympy.Expr, ...], ticks: tuple[tuple[float, ...], ...], order: int
+) -> Rule:
+    """On the cells between `ticks`, broken at the walls and the levels."""
+    low, high = (
+        lattice(*(np.array(t[part]) for t in ticks)) for part in (slice(-1), slice(1, None))
+    )
+    free = np.flatnonzero(high[0] > low[0]).tolist()
+    whole, cut = parted_coverage(domain, levels, low, high, free)
+    parts = [whole_rule(low, high, np.flatnonzero(whole), free, order)]
+    low, high = low[cut], high[cut]
+    region = inside_test(domain.body, low, high)
+    tests = [region, *(level_test(level, domain, low, high) for level in levels)]
+    # Lines that graze a surface meet it least often.
+    rules = []
+    for axis in free if cut.any() else ():
+        axes = [*(other for other in free if other != axis), axis]
+        nodes, crossed, _ = broken_rule(tests, low, high, np.arange(len(low)), axes, order)
+        rules.append((nodes, np.bincount(crossed.owners, crossed.weights, len(low))))
+    for number, (nodes, _) in enumerate(rules):
+        best = np.argmax([areas for _, areas in rules], axis=0)[nodes.owners] == number
+        parts.append(nodes.where(best & region(nodes.owners, nodes.points)))
+    joined = Nodes.joined(parts)
+    return Rule(torch.from_numpy(joined.points), torch.from_numpy(joined.weights))
+
+
+def _parted(patch: Patch, space: tuple[str, ...], levels: Sequence[sympy.Expr]) -> list[Patch]:
+    """Its parts on either side of each level that crosses it."""
+    parts, face = [patch], patch.face
+    for level in (v for v in levels if sides_of(v, space, face.low[None], face.high[None])[1][0]):
+
+        def test(side: bool, points: Floats, normals: Floats, level: sympy.Expr = level) -> Flags:
+            inwards = _INWARDS * np.abs([face.low, face.high]).max() * normals
+            return np.equal(is_ahead(level, space, points - inwards), side)
+
+        halves = (p.restricted(functools.partial(test, s)) for p in parts for s in (False, True))
+        parts = [half for half in halves if half]
+    return parts
+
+
+def surface_rule(
+    place: Place, features: Features, rough: bool = False, levels: Sequence[sympy.Expr] = ()
+) -> Rule:
     domain, rules = place.domain, []
     if len(domain.space) >= len(_PANELS):
         return _sides_rule(place, features, rough)
@@ -120,10 +211,13 @@ def surface_rule(place: Place, features: Features, rough: bool = False) -> Rule:
     for piece, mask in place.masks.items():
         for patch in domain.patches(piece):
             if part := masked(patch.divided(list(faces.values())), mask, ()):
-                rules.append(part.quadrature(order if len(part.low) < _SCATTERED / 4 else 2))
+                for each in _parted(part, domain.space, levels):
+                    rules.append(each.quadrature(order if len(each.low) < _SCATTERED / 4 else 2))
     points, normals, weights = (torch.from_numpy(np.concatenate(each)) for each in zip(*rules))
     widths = None
-    if len(domain.space) == 3:  # a square of each point's area stands in for its cell
+    if (
+        len(domain.space) == 3 and not levels
+    ):  # a square of each point's area stands in for its cell
         widths = weights.sqrt()[:, None] * (1 - normals**2).clamp(min=0).sqrt()
     return Rule(points, weights, normals, widths)
 
