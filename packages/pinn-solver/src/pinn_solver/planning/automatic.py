@@ -9,6 +9,7 @@ import torch
 
 from affine_fourier import NetworkSettings
 from pde_core import Problem, ProblemError, compiling, find_scales, partials, suggestion
+from pde_core.runtime.machine import cores
 from pde_core.runtime.settings import filled, read_settings
 from pinn_solver.deep.hard_conditions import build_in
 from pinn_solver.forms import DEEP_FORMS
@@ -137,7 +138,7 @@ def _training(plan: Plan, seconds: float | None) -> TrainingSettings:
         training,
         compile=pays and training.device == "cpu" and compiling.available(),
         exact=("walls",) if walls else (),
-        threads=min(torch.get_num_threads(), _MOST_THREADS) if large else 1,
+        threads=min(torch.get_num_threads(), cores(), _MOST_THREADS) if large else 1,
     )
 
 
