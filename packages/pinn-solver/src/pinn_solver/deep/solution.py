@@ -82,7 +82,7 @@ def gauge_point(problem: Problem) -> Tensor:
     middle = torch.tensor(
         [sum(domain.bounds[axis]) / 2 for axis in domain.space], dtype=torch.float64
     )
-    if domain.contains(middle[None]).all():
+    if domain.contains(middle[None]).all() and not problem.sources:  # a source may lie there
         return middle
     inside = domain.interior(256, Stream(0))[:, : len(middle)]
     return inside[domain.distance(inside).argmin()]

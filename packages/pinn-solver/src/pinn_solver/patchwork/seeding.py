@@ -16,8 +16,8 @@ from pde_core.analysis.features import Features, inner_expressions, place_tests
 from pde_core.analysis.given import given_parts, on_piece, side_of
 from pde_core.analysis.grading import Span
 from pde_core.analysis.integration import fixed_parts
+from pde_core.analysis.levels import outline
 from pde_core.analysis.locating import locate
-from pde_core.analysis.outlining import outline
 from pde_core.analysis.surfaces import curved_levels
 from pde_core.geometry.arrays import Flags, Floats, Indices, lengths
 from pde_core.geometry.landmarks import find_corners
