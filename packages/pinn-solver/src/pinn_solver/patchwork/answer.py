@@ -17,6 +17,7 @@ from pde_core.errors import ProblemError
 from pde_core.running import Companion
 from pde_core.verdict.judgement import companion_errors
 from pde_core.verdict.quantities import amounts
+from pde_core.verdict.singularities import infinite_quantities
 from pinn_solver.patchwork.solution import network_state, restored_network
 from pinn_solver.patchwork.task import Task
 
@@ -90,9 +91,12 @@ class Answer:
         # A quantity may hang on a singular point, and converge far more slowly than the residual.
         companions = [attrs.evolve(c, factor=max(c.factor, 1.0)) for c in self.companions(task)]
         with contextlib.suppress(ProblemError):  # the verdict says why they cannot be measured
-            found = amounts(problem, task.solution(self.network, self.unknowns[0]))
+            solution = task.solution(self.network, self.unknowns[0])
+            found = amounts(problem, solution)
             bars = companion_errors(problem, companions, found)
-            excesses = (found[name].excess(bars[name], problem.tolerance) for name in found)
+            hopeless = infinite_quantities(problem, solution)
+            finite = (name for name in found if name not in hopeless)
+            excesses = (found[name].excess(bars[name], problem.tolerance) for name in finite)
             return attrs.evolve(self, bars=dict(bars), excess=max([self.excess, *excesses]))
         return self
 
