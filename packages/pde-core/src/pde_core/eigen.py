@@ -36,13 +36,13 @@ def read_modes(document: dict[str, Any], read: Reader) -> Problem:
         _check_statement(one, value, count)
         power = _power(one, value, near)
     symbol = variable(value)
-    pencil = _replaced(one, {symbol**power: symbol})
+    pencil = attrs.evolve(_replaced(one, {symbol**power: symbol}), forms=one.forms | {Form.EIGEN})
     check_well_posed(attrs.evolve(_replaced(pencil, {symbol: sympy.Float(guess)}), unknowns={}))
     with located("eigen"):
         _check_homogeneous(pencil)
         modes = with_modes(plain, value, count, guess)
     eigen = Eigen(value, count, near, float(power), pencil)
-    return attrs.evolve(read(modes), document=document, eigen=eigen, forms=one.forms | {Form.EIGEN})
+    return attrs.evolve(read(modes), document=document, eigen=eigen, forms=pencil.forms)
 
 
 def _settings(document: Mapping[str, Any]) -> tuple[str, int, float]:
