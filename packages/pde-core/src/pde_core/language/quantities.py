@@ -15,6 +15,8 @@ import sympy
 
 from pde_core.errors import ProblemError, located, refuse_unknown
 from pde_core.geometry import Place, read_place
+from pde_core.language.inner_forms import refuse_inner_forms
+from pde_core.language.inner_places import Oriented, inner_surfaces
 from pde_core.language.predicates import WhereTests
 from pde_core.statement import Problem
 from pde_core.symbols import SPACE, coordinate, normal, partials
@@ -34,6 +36,8 @@ class Quantity:
     over: Place | None = None
     history: bool = False
     """Whether its course in time is reported too. Arithmetic has one if all its parts have."""
+    inner: tuple[Oriented, ...] = ()
+    """The surfaces inside the domain that it is taken over, in place of `over`."""
 
 
 def read_quantities(problem: Problem) -> dict[str, Quantity]:
@@ -102,17 +106,19 @@ def _measured(problem: Problem, entry: object) -> Quantity:
         raise ProblemError(
             f"a value is taken at a point: give `at = {{ {example} }}` and no `over`"
         )
-    over = None
+    over, inner = None, ()
     if entry.get("over", "domain") != "domain":
         with located("over"):
             if not isinstance(entry["over"], str) or len(free) < len(domain.space):
                 raise ProblemError("names a place, in quotes; `at` may then fix only the time")
-            over = read_place(entry["over"], domain, WhereTests(problem.scope))
+            if not (inner := inner_surfaces(entry["over"], domain, problem.scope)):
+                over = read_place(entry["over"], domain, WhereTests(problem.scope))
     elif expression.has(*map(normal, SPACE)):
         raise ProblemError("normals (u_n, nx, ny, nz) exist only on a boundary; name it in `over`")
     elif len(free) < len(domain.space) and not domain.meets(at):
         raise ProblemError("at: lies outside the region")
-    return Quantity(kind, expression, at, over, history)
+    refuse_inner_forms(expression, bool(inner))
+    return Quantity(kind, expression, at, over, history, inner)
 
 
 def _fixed(problem: Problem, value: Any) -> dict[str, float]:

@@ -25,6 +25,7 @@ from pde_core.verdict.integrals import integrated, unmet_integrals
 from pde_core.verdict.quantities import LEAST_ERROR, Amount, amounts, measure
 from pde_core.verdict.satisfied import Audit
 from pde_core.verdict.shown import shown_errors
+from pde_core.verdict.singularities import infinite_quantities
 from pde_core.verdict.specks import specks
 from pde_core.verdict.table_ranges import beyond_tables
 
@@ -157,6 +158,9 @@ def _audit(
                 f"The answer misses '{condition.text}' on {condition.place.name}"
                 f" by {_share(misfit)}."
             )
+    for name, misfit in audit.inner_misfits():
+        if not misfit <= _CONDITION_SLACK * tolerance:
+            unmet.append(f"The answer misses {name} by {_share(misfit)}.")
     for number, equation in enumerate(problem.equations, 1):
         if (leak := audit.imbalance(equation, _BALANCE_SLACK * tolerance)) is not None:
             imbalances[f"equation {number}"] = leak
@@ -198,7 +202,7 @@ def _quantity_errors(
         own = errors.get(name)
         total = math.nan if own is None else own + abs(rough[name].value - amount.value)
         totals[name] = max(total, LEAST_ERROR * abs(amount.value)) if math.isfinite(total) else None
-    return totals
+    return totals | dict.fromkeys(infinite_quantities(problem, solution))
 
 
 def _unresolved(

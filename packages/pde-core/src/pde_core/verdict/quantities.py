@@ -19,8 +19,9 @@ from pde_core.language.quantities import Quantity, quantity_symbol, read_quantit
 from pde_core.running import Solution, frames_of, variables_of
 from pde_core.runtime.parameters import middles
 from pde_core.statement import Problem
+from pde_core.verdict.inner_rules import quantity_rule
 from pde_core.verdict.integrals import integrated
-from pde_core.verdict.quadrature import Rule, instants, interior_rule, scattered, surface_rule
+from pde_core.verdict.quadrature import Rule, instants, scattered
 
 NEGLIGIBLE = 1e-4
 """A quantity that lies, with its error, under this share of its gross amount is a zero."""
@@ -139,9 +140,7 @@ def _measured(
     at = {axis: _off_edges(features[axis], place, axis) for axis, place in quantity.at.items()}
     if domain.timed:
         times = np.array([_off_edges(features["t"], time, "t") for time in times.tolist()])
-    rule = (
-        surface_rule(over, features, rough) if over else interior_rule(domain, features, at, rough)
-    )
+    rule = quantity_rule(problem, solution, quantity, features, at, rough)
 
     def values(of: Rule, moments: Floats) -> Iterator[Tensor]:
         """At the points of a rule, for one moment after another."""
@@ -169,7 +168,7 @@ def _measured(
 
     tops = [(*(sign * found).max(0), found.abs().max()) for found in values(rule, times)]
     highest, nodes, gross = map(torch.stack, zip(*tops))
-    if over is None and any(axis not in at for axis in domain.space):
+    if not (over or quantity.inner) and any(axis not in at for axis in domain.space):
         reach = _reach(features, domain.space, at, rule.points[nodes])
         signed = sign * quantity.expression
         highest = _closed_in(problem, solution, signed, rule.points[nodes], reach, times)
