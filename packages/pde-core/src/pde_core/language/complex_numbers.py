@@ -83,7 +83,8 @@ def equations(residual: sympy.Expr) -> list[sympy.Expr]:
     real, imaginary = parts(residual)
     if imaginary == 0:
         return [real]
-    if leading := max(partials(residual), key=lambda s: ("t" in s.axes, len(s.axes)), default=None):
+    symbols = partials(residual)[::-1]  # so that re(u) comes before im(u)
+    if leading := max(symbols, key=lambda s: ("t" in s.axes, len(s.axes)), default=None):
         (a, along), (b, across) = (each.diff(leading).as_coeff_Mul() for each in (real, imaginary))
         if a and b and along == across and not partials(along):
             real, imaginary = _product((a, -b), (real, imaginary))
