@@ -24,6 +24,11 @@ def test_every_form_gives_the_triangles(data):
     assert np.array_equal(read_stl(data), TRIANGLES)
 
 
+@pytest.mark.parametrize("count", [b"\0" * 4, b"\xff" * 4])
+def test_facets_that_were_not_counted_are_read_to_the_end(count):
+    assert np.array_equal(read_stl(BINARY[:80] + count + BINARY[84:]), TRIANGLES)
+
+
 @pytest.mark.parametrize("data", [b"", BINARY[:-1], TEXT[: TEXT.rindex(b"facet normal")]])
 def test_a_file_cut_short_is_refused(data):
     with pytest.raises(FormatError, match="cut short"):

@@ -8,12 +8,16 @@ from io_archive.errors import FormatError
 
 _HEADER = 84
 _FACET = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attribute", "<u2")])
+_UNCOUNTED = (0, 2**32 - 1)
+"""What a program leaves for the count if it writes facets as they come. Neither can be text."""
 _VERTEX = re.compile(rb"^[ \t]*vertex\s+(\S+)\s+(\S+)\s+(\S+)", re.IGNORECASE | re.MULTILINE)
 
 
 def read_stl(data: bytes) -> np.ndarray:
     """Corners `(triangles, 3, 3)` in float64. Stored normals are often wrong, and are ignored."""
     count = int.from_bytes(data[_HEADER - 4 : _HEADER], "little")
+    if count in _UNCOUNTED:
+        count = max(len(data) - _HEADER, 0) // _FACET.itemsize
     # Many binary files start with "solid" too, so the length decides. Text here would be read as
     # a count of over 150 million facets.
     if count and len(data) >= _HEADER + count * _FACET.itemsize:

@@ -4,6 +4,11 @@ import difflib
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
+_TELLING = 3
+"""Shorter names all resemble each other, so there only the case of letters may differ."""
+_ALIKE = 0.75
+"""The least share of their letters that two names have in common: three of four."""
+
 
 class ProblemError(ValueError):
     """The input is wrong. The message names the key, the cause and the fix."""
@@ -14,19 +19,24 @@ class Diverged(ArithmeticError):
 
 
 def nearest(name: str, known: Iterable[str]) -> str | None:
-    """The known name that `name` may be a slip for.
+    """The one known name that `name` may be a slip for, an abbreviation of, or the long form of.
 
-    Names of one or two letters are all alike, so there only the case may differ.
-
-    >>> nearest("viscocity", ["viscosity"]), nearest("re", ["Re"]), nearest("i", ["pi"])
-    ('viscosity', 'Re', None)
+    >>> [nearest(name, ["viscosity", "lap", "Re"]) for name in ("viscocity", "laplace", "re")]
+    ['viscosity', 'lap', 'Re']
+    >>> nearest("i", ["pi"]), nearest("psi", ["pi"]), nearest("z_min", ["x_min", "y_min"])
+    (None, None, None)
     """
-    names = {other.lower(): other for other in known}
-    if name.lower() in names:
-        return names[name.lower()]
-    long = (other for other in names if max(len(name), len(other)) > 2)
-    found = difflib.get_close_matches(name.lower(), [*long], n=1)
-    return names[found[0]] if found else None
+    likeness = {other: _likeness(name.lower(), other.lower()) for other in known}
+    best = [other for other in likeness if likeness[other] == max(_ALIKE, *likeness.values())]
+    return best[0] if len(best) == 1 else None
+
+
+def _likeness(one: str, other: str) -> float:
+    short, long = sorted((one, other), key=len)
+    if len(short) < _TELLING:
+        return float(one == other)
+    ratio = difflib.SequenceMatcher(None, one, other).ratio()
+    return max(ratio, _ALIKE) if long.startswith(short) or sorted(one) == sorted(other) else ratio
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -31,6 +31,7 @@ from pde_core.language.operators import expanded
 from pde_core.language.predicates import WhereTests
 from pde_core.language.quantities import read_quantities
 from pde_core.language.shown import read_shown
+from pde_core.language.slips import slipped_keys
 from pde_core.language.syntax import is_name, part_names
 from pde_core.language.tables import read_table
 from pde_core.loading import Loader
@@ -59,6 +60,15 @@ def make_problem(values: Mapping[str, Any] | None = None, /, **keys: Any) -> Pro
 
 
 def _problem(document: dict[str, Any], loader: Loader | None) -> Problem:
+    try:
+        return _checked(document, loader)
+    except ProblemError:
+        if slips := slipped_keys(document):  # the likelier cause
+            raise ProblemError(slips[0]) from None
+        raise
+
+
+def _checked(document: dict[str, Any], loader: Loader | None) -> Problem:
     if "eigen" in document:
         problem = read_modes(document, lambda plain: _stated(plain, loader))
     else:

@@ -8,9 +8,11 @@ import sympy
 from pde_core.analysis.steps import lost_steps
 from pde_core.errors import ProblemError
 from pde_core.geometry import Domain, Place, read_place, uncovered
+from pde_core.language.document import METHOD_TABLES
 from pde_core.language.inner_places import inner_surfaces
 from pde_core.language.notation import as_text
 from pde_core.language.predicates import WhereTests
+from pde_core.language.slips import slipped_keys
 from pde_core.statement import Condition, Problem
 from pde_core.structure import Flow
 from pde_core.symbols import partial, partials
@@ -24,7 +26,8 @@ def flaws(problem: Problem) -> list[str]:
 
 
 def refuse_flaws(problem: Problem) -> None:
-    if found := flaws(problem):
+    """Also a key that stands where it has no effect. A run that was stored with one still opens."""
+    if found := slipped_keys(problem.document, ("definitions", *METHOD_TABLES)) + flaws(problem):
         raise ProblemError(found[0])
 
 

@@ -2,8 +2,9 @@
 
 import functools
 import hashlib
+import itertools
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, cast
 
 import numpy as np
@@ -136,12 +137,34 @@ def read_table(
 
 def _on_lattice(arguments: Sequence[str], columns: Sequence[Floats]) -> tuple[list[Floats], Floats]:
     rows = np.unique(np.stack(columns, 1), axis=0)
+    if len(rows) > (most := MAX_COEFFICIENTS // 4 ** len(arguments)):
+        raise ProblemError(
+            f"it has {len(rows):,} rows, and a table of {', '.join(arguments)} may have {most:,}."
+            " Keep fewer: a cubic goes through them"
+        )
     knots = [np.unique(column) for column in rows.T[:-1]]
     shape = [len(ticks) for ticks in knots]
-    repeated = (np.diff(rows[:, :-1], axis=0) == 0).all(1).any()
-    if min(shape) < 2 or repeated or math.prod(shape) != len(rows) or not np.isfinite(rows).all():
+    if fault := _fault(arguments, rows, knots):
         each = f"'{arguments[0]}'" if len(knots) == 1 else f"combination of {', '.join(arguments)}"
-        raise ProblemError(f"a table needs two full rows or more, and one value per {each}")
-    if len(rows) * 4 ** len(knots) > MAX_COEFFICIENTS:
-        raise ProblemError(f"the limit is {MAX_COEFFICIENTS // 4 ** len(knots)} rows")
+        raise ProblemError(
+            f"a table needs two full rows or more, and one value per {each}; {fault}"
+        )
     return knots, rows[:, -1].reshape(shape)
+
+
+def _fault(arguments: Sequence[str], rows: Floats, knots: Sequence[Floats]) -> str | None:
+    """Why the sorted `rows` are no lattice of `knots`."""
+
+    def at(point: Iterable[float]) -> str:
+        return ", ".join(f"{name} = {value:.10g}" for name, value in zip(arguments, point))
+
+    if not np.isfinite(rows).all():
+        return f"the row with {at(rows[~np.isfinite(rows).all(1)][0])} is not all numbers"
+    if (repeated := (np.diff(rows[:, :-1], axis=0) == 0).all(1)).any():
+        return f"there are two for {at(rows[repeated.argmax()])}"
+    if single := [name for name, ticks in zip(arguments, knots, strict=True) if len(ticks) < 2]:
+        return f"{single[0]} does not vary"
+    if math.prod(map(len, knots)) == len(rows):
+        return None
+    pairs = itertools.zip_longest(itertools.product(*knots), map(tuple, rows[:, :-1]))
+    return f"there is none for {at(next(wanted for wanted, found in pairs if wanted != found))}"
