@@ -19,6 +19,7 @@ from pde_core.language.quantities import Quantity, quantity_symbol, read_quantit
 from pde_core.running import Solution, frames_of, variables_of
 from pde_core.runtime.parameters import middles
 from pde_core.statement import Problem
+from pde_core.verdict.climbing import climbed
 from pde_core.verdict.inner_rules import quantity_rule
 from pde_core.verdict.integrals import integrated
 from pde_core.verdict.quadrature import Rule, instants, scattered
@@ -168,7 +169,11 @@ def _measured(
 
     tops = [(*(sign * found).max(0), found.abs().max()) for found in values(rule, times)]
     highest, nodes, gross = map(torch.stack, zip(*tops))
-    if not (over or quantity.inner) and any(axis not in at for axis in domain.space):
+    if len(domain.space) > 3:
+        normals = None if rule.normals is None else rule.normals[nodes]
+        start = attrs.evolve(_unweighted(rule.points[nodes]), normals=normals)
+        highest = climbed(problem, solution, sign * quantity.expression, start, at, times)
+    elif not (over or quantity.inner) and any(axis not in at for axis in domain.space):
         reach = _reach(features, domain.space, at, rule.points[nodes])
         signed = sign * quantity.expression
         highest = _closed_in(problem, solution, signed, rule.points[nodes], reach, times)
