@@ -66,7 +66,7 @@ def cut_lattice(
     sizes, centres = _sizes(grid, len(axes)), _means(cells, points[corners], len(amid))
     kept = sizes > _FLAT * np.prod([np.diff(axis).min() for axis in axes])
     # A cell that spans a notch has all its corners on the boundary.
-    is_cut = np.bincount(cells, between[corners], len(amid)) > 0
+    is_cut = np.bincount(cells, between[corners] == 0, len(amid)) < 2 ** len(axes)
     kept[kept & is_cut] = contains(centres[kept & is_cut])
     used = np.unique(corners[kept[cells]])
     nodes = np.where(between == 0, np.ravel_multi_index(tuple(low.T), inside.shape), -1)[used]

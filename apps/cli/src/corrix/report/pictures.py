@@ -49,7 +49,7 @@ def scalars(expressions: Mapping[str, sympy.Expr]) -> list[Subject]:
 
 
 def usual_subjects(problem: Problem) -> list[Subject]:
-    """The first fields, the velocity of a flow, and all that `show` names."""
+    """The first fields, the velocity of a flow, and the first that `show` names."""
     flow, shown = problem.flow, read_shown(problem)
     subjects = [
         Subject(field, (partial(field),), spiky=bool(flow and field == flow.pressure))
@@ -57,10 +57,10 @@ def usual_subjects(problem: Problem) -> list[Subject]:
     ]
     if flow:
         subjects.append(Subject("|velocity|", tuple(map(partial, flow.velocity))))
-    alone = dict(shown.expressions)
+    alone, most = dict(shown.expressions), len(subjects) + _MOST_FIELDS
     for name, columns in shown.vectors.items() if len(problem.domain.space) > 1 else ():
         subjects.append(Subject(f"|{name}|", tuple(map(alone.pop, columns))))
-    return subjects + [Subject(name, (each,)) for name, each in alone.items()]
+    return [*subjects, *scalars(alone)][:most]
 
 
 def draw_fields(

@@ -141,8 +141,8 @@ class _Worker(threading.Thread):
         """A run in hand saves itself."""
         with self._lock:
             self._stopping = True
-            if self._process:
-                self._process.terminate()
+            if process := self._process:
+                process.terminate()
 
     def _finish(self, run: Folder) -> list[str]:
         """What the run said."""

@@ -9,13 +9,14 @@ import sympy
 from pde_core.errors import ProblemError, located
 from pde_core.language import algebra
 from pde_core.language.complex_numbers import is_complex
+from pde_core.language.inner_forms import refuse_inner_forms
 from pde_core.language.integrals import integrals_in
 from pde_core.language.operators import expanded
 from pde_core.language.syntax import part_names
 from pde_core.statement import Problem
 from pde_core.symbols import SPACE, normal, partial
 
-MAX_SHOWN = 16
+MAX_SHOWN = 64
 
 
 @attrs.frozen
@@ -27,8 +28,7 @@ class Shown:
 
 
 def read_shown(problem: Problem) -> Shown:
-    listed = problem.document.get("show", [])
-    texts = listed if isinstance(listed, list) else [listed]
+    texts = problem.show if isinstance(problem.show, list) else [problem.show]
     shown = Shown({}, {})
     with located("show"):
         if not all(isinstance(text, str) for text in texts):
@@ -71,6 +71,7 @@ def _add(shown: Shown, problem: Problem, text: str) -> None:
             raise ProblemError(
                 "normals (u_n, nx, ny, nz) exist only on a boundary. Ask for it in [quantities]"
             )
+        refuse_inner_forms(expression, False)
         if integrals_in(expression):
             raise ProblemError("it holds an integral. Make it a field, with an equation of its own")
         shown.expressions[name] = expression

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import attrs
 import numpy as np
+import sympy
 
-from pde_core.analysis.features import Features
+from pde_core.analysis.features import Features, with_expressions
 from pde_core.analysis.grading import AxisFeatures, Grading
 from pde_core.geometry.arrays import Flags, Floats
 from pde_core.language.quantities import HISTORY_STEPS, Quantity, read_quantities
-from pde_core.running import Companion, Solution, frames_of
+from pde_core.running import Companion, Solution, frames_of, variables_of
 from pde_core.statement import Problem
 from pde_core.verdict.digits import with_error
 from pde_core.verdict.quantities import LEAST_ERROR, Amount, Course, courses
@@ -21,6 +22,10 @@ _MOST_INTEGRALS = 400
 
 _BEND = 0.01
 """Times are added until a straight line between two of them is within this share of the range."""
+
+_SPOT_CHECKS = np.sqrt([2, 3, 5, 7, 11, 13, 17]) % 1
+_ALIASED = 0.03
+"""All steps are halved if most of these shares of the time lie so far off the line."""
 
 _SHORTEST = 1e-5
 """Of the whole time: no step is divided further."""
@@ -53,11 +58,14 @@ def histories(
     asked = {name: each for name, each in read_quantities(problem).items() if each.history}
     if not asked:
         return None
-    times, found = _sampled(problem, solution, asked, features["t"])
+    variables = {symbol: sympy.Float(value) for symbol, value in variables_of(solution).items()}
+    own = (q.expression.xreplace(variables) for q in asked.values() if q.kind != "derived")
+    time = with_expressions(features, problem.domain, own)["t"]
+    times, found = _sampled(problem, solution, asked, time)
     others = [(c.factor, courses(problem, c.solution, asked, times)) for c in companions]
     some = np.unique([*range(1, len(times), _QUADRATURE_STRIDE), len(times) - 1])
     rough = courses(problem, solution, asked, times[some], rough=True)
-    late = ~_is_early(times, features["t"])
+    late = ~_is_early(times, time)
     values, errors, doubts = {}, {}, list[str]()
     for name, course in found.items():
         misses = [factor * (other[name].values - course.values) for factor, other in others]
@@ -108,12 +116,26 @@ def _sampled(
     most = _MOST_TIMES if pointwise else _MOST_INTEGRALS
     times = _first_times(time, most // 4)
     found = courses(problem, solution, asked, times)
-    while len(added := _bends(times, found, time)[: most - len(times)]):
+    spots = time.low + time.length * _SPOT_CHECKS
+    checks = courses(problem, solution, asked, spots)
+    while len(times) < most:
+        added = _bends(times, found, time)
+        if any(_is_aliased(times, found[name], spots, checks[name]) for name in found):
+            added = (times[:-1] + times[1:]) / 2
+        if not len(added := added[: most - len(times)]):
+            break
         more = courses(problem, solution, asked, added)
         order = np.argsort(times := np.append(times, added))
         times = times[order]
         found = {name: course.joined(more[name], order) for name, course in found.items()}
     return times, found
+
+
+def _is_aliased(times: Floats, course: Course, spots: Floats, checks: Course) -> bool:
+    """Equal steps see no bend in a wave whose period divides them."""
+    misses = abs(np.interp(spots, times, course.values) - checks.values)
+    extent = max(np.ptp([*course.values[1:], *checks.values]), _BEND * checks.gross.max())
+    return bool(np.median(misses) > _ALIASED * extent)
 
 
 def _first_times(time: AxisFeatures, most_extra: int) -> Floats:
