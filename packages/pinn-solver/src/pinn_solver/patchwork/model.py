@@ -58,7 +58,8 @@ class Model:
         problem, domain = system.problem, system.problem.domain
         self.system, self.features, self.device = system, features, features.mixing.device
         self._given_units = units.to(self.device, copy=True)
-        self._given_units[system.velocity] = self._given_units[system.velocity].norm()
+        for vector in (system.velocity, system.displacement):
+            self._given_units[vector] = self._given_units[vector].norm()
         self.unknowns = list(problem.unknowns.values())
         self.smoothing = 0.0
         """The weight of the unknown fields' curvature, over that of the data."""

@@ -100,6 +100,7 @@ class System:
         viscous = flow and space_order(residuals[flow.momentum[0]]) == 2
         self.pressure = problem.fields.index(flow.pressure) if flow and viscous else None
         self.velocity = [*map(problem.fields.index, flow.velocity)] if flow else []
+        self.displacement = _displacement(problem)
         self.materials = materials_of(problem)
         self.spots = {
             place: Relations(problem, [c.residual for c in problem.inner if c.place is place])
@@ -174,3 +175,14 @@ def _flux(problem: Problem, equation: Equation, axis: str) -> sympy.Expr | None:
     if order > 2 or not (conserved or axis in jumping_flux(written)):
         return None
     return Across(problem, axis).fluxes(equation)[0]
+
+
+def _displacement(problem: Problem) -> list[int]:
+    """The components of an elastic body's, one for each axis: u_xy stands beside v_yy."""
+    sheared = set()
+    for equation in problem.equations:
+        seconds = [s for s in partials(equation.residual) if len(s.axes) == 2 and "t" not in s.axes]
+        if len({symbol.field for symbol in seconds}) > 1:
+            sheared |= {symbol.field for symbol in seconds if len(set(symbol.axes)) == 2}
+    whole = len(sheared) == len(problem.domain.space) and not problem.flow
+    return sorted(map(problem.fields.index, sheared)) if whole else []
