@@ -153,6 +153,9 @@ class Examining(Protocol):
 class Implicit(Protocol):
     """A family whose cells are graded, and whose right-hand side is for an implicit integrator."""
 
+    dispersive: bool
+    """Whether its stiff modes oscillate, and do not decay."""
+
     @property
     def sizes(self) -> Floats:
         """About how far each channel will move."""

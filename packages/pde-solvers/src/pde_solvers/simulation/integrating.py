@@ -194,8 +194,9 @@ class ImplicitMarch:
             progress.state, start + margin, self._options, bands
         )
         first = self._sizes.get(start, math.inf) / 8
+        ranges, dispersive = progress.ranges, self._family.dispersive
         return Integrator(
-            rate, grid, progress.state, progress.ranges, tolerance, stop - start, first
+            rate, grid, progress.state, ranges, tolerance, stop - start, first, dispersive
         )
 
     def _store(self, running: Stored, progress: _Progress) -> float:

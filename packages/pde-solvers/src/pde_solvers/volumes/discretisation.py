@@ -65,6 +65,10 @@ class Discretisation:
             and all((row, row) in second for row, _ in second)
             and max(self.evolution.orders.values()) == 1
         )
+        self.dispersive = not self.diffusive and any(
+            row != column and (column, row) in second for row, column in second
+        )
+        """As Schrödinger's equation is. An explicit step shrinks with the square of the cells."""
         self._kept: dict[object, tuple[Rates, Options]] = {}
         self._refuse_bare_walls()
 

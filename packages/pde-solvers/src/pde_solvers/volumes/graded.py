@@ -38,12 +38,13 @@ class GradedFamily(VolumeFamily):
         self._grid = functools.lru_cache(maxsize=8)(self._new_grid)
         super().__init__(problem)
         slopes = any(symbol.axes for _, _, symbol in self.linearisation.entries)
-        if problem.domain.timed and slopes and not self.diffusive:
+        if problem.domain.timed and slopes and not (self.diffusive or self.dispersive):
             raise Travelling("it carries waves")
 
     @property
     def description(self) -> str:
-        steps = "implicit steps (BDF)" if self.problem.domain.timed else "Newton's method"
+        method = "Radau" if self.dispersive else "BDF"
+        steps = f"implicit steps ({method})" if self.problem.domain.timed else "Newton's method"
         return f"second-order finite volumes with {steps}" if self._gradings else steps
 
     def first_cells(self) -> Cells:

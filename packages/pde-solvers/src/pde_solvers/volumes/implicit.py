@@ -1,4 +1,7 @@
-"""Implicit steps that choose their own length: SciPy's backward differences, of order 1 to 5."""
+"""Implicit steps that choose their own length: SciPy's backward differences, of order 1 to 5.
+
+Above order 2 those amplify undamped oscillations, so dispersive waves take its Radau method.
+"""
 
 import math
 from collections.abc import Callable
@@ -84,8 +87,9 @@ class Integrator:
         tolerance: float,
         duration: float,
         longest_first: float = math.inf,
+        dispersive: bool = False,
     ) -> None:
-        from scipy.integrate import BDF  # slow to import
+        from scipy.integrate import BDF, Radau  # slow to import
 
         self._rate, self._grid, self._shape = rate, grid, start.shape
         self.ranges, self._tolerance = ranges, tolerance
@@ -95,17 +99,18 @@ class Integrator:
         with np.errstate(all="ignore"):
             speed = np.nan_to_num(abs(self._slope(0.0, values) / allowed)).max()
             first = min(duration * 1e-3, longest_first, 1 / speed / math.sqrt(tolerance))
-        self._solver = BDF(
+        self._solver = (Radau if dispersive else BDF)(
             self._slope,
             0.0,
             values,
             duration,
             rtol=_ROUND_OFF,
             atol=allowed,
-            jac=self._linearise,
+            jac=self._matrix if dispersive else self._linearise,
             first_step=max(first, 1e-30 * duration),
         )
-        self._solver.lu, self._solver.solve_lu = self._factorise, self._solve
+        if not dispersive:
+            self._solver.lu, self._solver.solve_lu = self._factorise, self._solve
 
     @property
     def time(self) -> float:
@@ -147,9 +152,12 @@ class Integrator:
         with torch.inference_mode():
             return self._rate(torch.from_numpy(values).view(self._shape), time).numpy().ravel()
 
-    def _linearise(self, time: float, values: Floats) -> scipy.sparse.csr_array:
+    def _matrix(self, time: float, values: Floats) -> scipy.sparse.csr_array:
         state = torch.from_numpy(values).view(self._shape)
-        matrix = cell_jacobian(lambda u: self._rate(u, time), state, self._grid)
+        return cell_jacobian(lambda u: self._rate(u, time), state, self._grid)
+
+    def _linearise(self, time: float, values: Floats) -> scipy.sparse.csr_array:
+        matrix = self._matrix(time, values)
         if self._jacobian is None or (matrix != self._jacobian.matrix).nnz:
             self._jacobian = Jacobian(matrix, self._grid)
         # SciPy only forms 1 − c J to hand it back, and with this stand-in c can be read off it.
