@@ -27,6 +27,8 @@ class Evolution:
     constraints: tuple[sympy.Expr, ...]
     orders: Mapping[str, int]
     """The order in time of each field."""
+    residuals: tuple[sympy.Expr, ...] = ()
+    """The equations that the rates were solved from, in terms of the channels."""
 
     def rewritten(self, expression: sympy.Expr) -> sympy.Expr:
         """`expression` in terms of channels and slaved fields."""
@@ -53,7 +55,7 @@ def read_evolution(problem: Problem) -> Evolution:
     constraints = [expanded(each) for each in residuals if not _has_rate(each)]
     still = [field for field in orders if not orders[field]]
     defined = _eliminate(still, constraints)
-    rates = _solve(moving, [partial(channel, "t") for channel in channels], "the equations")
+    rates = solved(moving, [partial(channel, "t") for channel in channels], "the equations")
     return Evolution(
         channels=tuple(channels),
         rates=tuple(substituted(rate, defined) for rate in rates),
@@ -62,6 +64,7 @@ def read_evolution(problem: Problem) -> Evolution:
         slaved=tuple(field for field in still if field not in defined),
         constraints=tuple(constraints),
         orders=orders,
+        residuals=tuple(substituted(each, defined) for each in moving),
     )
 
 
@@ -108,13 +111,13 @@ def _starts(
             # A field with no time derivative has no memory: the equations fix its start.
             if any(orders[symbol.field] for symbol in partials(condition.residual)):
                 given.append(_first_order(condition.residual, orders))
-    starts = _solve(given, [partial(channel) for channel in channels], "the initial conditions")
+    starts = solved(given, [partial(channel) for channel in channels], "the initial conditions")
     if left := partials(*starts):
         raise Unfit(f"the initial conditions depend on {left[0].label}")
     return tuple(starts)
 
 
-def _solve(
+def solved(
     residuals: Sequence[sympy.Expr], unknowns: Sequence[Partial], what: str
 ) -> list[sympy.Expr]:
     """Linear equations, or equations that become linear one after another."""

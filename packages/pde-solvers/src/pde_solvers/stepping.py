@@ -134,6 +134,14 @@ class Spectral(Protocol):
 
 
 @runtime_checkable
+class Capturing(Protocol):
+    """A family of shocks, whose steps are as long as the fastest wave allows."""
+
+    def cells_for(self, dt: float, options: Options) -> Cells:
+        """The finest first grid that steps of `dt` would serve. A coarser one saves nothing."""
+
+
+@runtime_checkable
 class Staggered(Protocol):
     """A family whose velocity a lies on each cell's lower face along axis a."""
 

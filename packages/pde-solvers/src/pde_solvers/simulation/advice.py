@@ -5,8 +5,9 @@ from typing import Any
 
 from torch import Tensor
 
-from pde_core import Features, Problem
-from pde_core.verdict.norm import Norm
+from pde_core import Features, Problem, Solution
+from pde_core.running import frames_of
+from pde_core.verdict.norm import Norm, Probes
 from pde_solvers.simulation.levels import Level
 from pde_solvers.simulation.settings import SimulateSettings
 
@@ -14,6 +15,7 @@ _BARELY_SEEN = 2.5
 """Cells may be this many times what a feature asks: the level before then still touched it."""
 
 _PARTED = 0.2
+_FEW_PROBES, _UNIFORM = 2048, 1e-8
 
 
 def unseen(
@@ -27,6 +29,20 @@ def unseen(
             name = names[axis] if names else axis
             return excess, f"near {name} = {middle:.6g} it needs {pieces} of {span.size:.2g}"
     return 1.0, ""
+
+
+def idle_axes(problem: Problem, features: Features, solution: Solution) -> list[int]:
+    """Those with no feature, along which every field is the same at all times but for noise."""
+    probes = Probes.of(problem.domain, features, frames_of(solution), _FEW_PROBES)
+    norm, found, idle = Norm(problem, probes), probes.read(solution, problem.fields), []
+    for number, axis in enumerate(problem.domain.space):
+        if not (features[axis].edges or features[axis].spans):
+            points = probes.points.clone()
+            points[:, number] = points[:, number].roll(1)
+            moved = Probes(points, probes.weights).read(solution, problem.fields)
+            if max(norm.errors(moved, found).values()) < _UNIFORM:
+                idle.append(number)
+    return idle
 
 
 def doubts(result: Level, singular: bool) -> tuple[str, ...]:

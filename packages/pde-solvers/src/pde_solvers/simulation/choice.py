@@ -9,10 +9,12 @@ from pde_core.language.operators import interfaces
 from pde_solvers.fourier.family import FourierFamily
 from pde_solvers.simulation.settings import Solver
 from pde_solvers.stepping import Family, Unfit
+from pde_solvers.volumes.conservation import expects_shocks
 from pde_solvers.volumes.discretisation import LEAST_CELLS
 from pde_solvers.volumes.family import VolumeFamily
 from pde_solvers.volumes.graded import GradedFamily, Travelling
-from pde_solvers.volumes.shocks import ShockFamily, expects_shocks
+from pde_solvers.volumes.riemann import RiemannFamily
+from pde_solvers.volumes.shocks import ShockFamily
 
 _SMOOTH_IN_TIME = 50
 _SHARP = 1 / 200
@@ -44,15 +46,13 @@ def choose_family(
 
     families: dict[str, Callable[[Problem], Family]] = {
         "fourier": functools.partial(FourierFamily, conserving=features is not None),
-        "weno": ShockFamily,
+        "weno": ShockFamily if features is None else RiemannFamily,
         "volumes": volumes,
         "flow": flow,
     }
     try:
         _refuse_what_none_does(problem)
-        names = (
-            _candidates(problem, None if explicit else features) if solver == "auto" else [solver]
-        )
+        names = _candidates(problem, features, explicit) if solver == "auto" else [solver]
         reasons = []
         for name in names:
             try:
@@ -99,16 +99,22 @@ def _is_sharp(problem: Problem, features: Features) -> bool:
     return narrow or (jumps and any(own.edges for own in along))
 
 
-def _candidates(problem: Problem, features: Features | None) -> list[str]:
+def _candidates(problem: Problem, features: Features | None, explicit: bool) -> list[str]:
     domain = problem.domain
     periodic = domain.timed and domain.is_box and set(domain.space) == domain.periodic != set()
     fourier = ["fourier"] if periodic else []
     if problem.flow:
         return [*fourier, "flow"]
     smooth = [*fourier, "volumes"]
-    if fourier and features and _is_sharp(problem, features) and _diffuses(problem):
+    if (
+        fourier
+        and features
+        and not explicit
+        and _is_sharp(problem, features)
+        and _diffuses(problem)
+    ):
         smooth.reverse()
-    return ["weno", *smooth] if expects_shocks(problem) else smooth
+    return ["weno", *smooth] if expects_shocks(problem, features is not None) else smooth
 
 
 def _diffuses(problem: Problem) -> bool:

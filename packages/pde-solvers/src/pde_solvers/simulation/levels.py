@@ -43,6 +43,8 @@ class Level:
     """Words for a feature that its cells or steps are too coarse to show, if there is one."""
     too_coarse: float = 1.0
     """By what factor."""
+    idle: list[int] = attrs.field(factory=list)
+    """The axes along which nothing varies, and which need no cells."""
 
 
 @attrs.frozen

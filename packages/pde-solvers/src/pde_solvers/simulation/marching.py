@@ -21,6 +21,7 @@ from pde_solvers.simulation.schedule import MAX_STEPS, Schedule
 from pde_solvers.simulation.settings import SimulateSettings
 from pde_solvers.stepping import (
     STEP_BYTES,
+    Capturing,
     Cells,
     Family,
     Options,
@@ -39,6 +40,9 @@ _PART_OF_A_STEP = 0.382
 
 _ROUGH_START = 1e-3
 """A start with this share in its finest modes has a jump, which no number of them ends."""
+
+_OUTRUN = 1.25
+"""A jump releases waves that no cell had. Steps this much too long for them are taken again."""
 
 _FIRST_STEPS = 32
 _OVER_EFFORT = 20
@@ -74,6 +78,7 @@ class ExplicitMarch:
         self._limit = _OVER_EFFORT * given.effort
         self._stepper = functools.lru_cache(maxsize=4)(self._build)
         self._at: Position | None = None
+        self._stable: tuple[Tensor, int, float] | None = None
 
     @property
     def within(self) -> float:
@@ -177,7 +182,7 @@ class ExplicitMarch:
 
     def onwards(self, level: Level, at: Position, adapt: bool) -> Position:
         """The position one piece later. With `adapt`, `level.counts` rise to stay stable."""
-        interval, calm = at.interval, at.calm
+        interval, calm, capturing = at.interval, at.calm, isinstance(self.family, Capturing)
         if at.step == 0:
             calm = self._enter(level, at, adapt)
         while True:
@@ -185,10 +190,15 @@ class ExplicitMarch:
             cost = self.family.cost(level.cells, self.schedule.dt(interval, count))
             steps = min(count - at.step, math.ceil(_PIECE_SECONDS / cost))
             state = self.stepped(level, at.state, interval, at.step, steps)
-            if (finite := state.abs().max() < _HUGE) or not adapt or steps < count:
+            finite = state.abs().max() < _HUGE
+            if not adapt or (steps < count and (at.step or not capturing)):
+                break
+            if finite and not (capturing and self._outran(level, interval, state)):
                 break
             # Stiffness can set in faster than the frames notice, and a short interval is cheap.
             level.counts[interval] *= 2
+            if count * cost > self._limit:
+                self._blow_up(level, interval, 0, adapt)
         if not finite:
             state, step = at.state, at.step
             while state.abs().max() < _HUGE and step < at.step + steps:
@@ -220,6 +230,18 @@ class ExplicitMarch:
         # A run interpolates in the middle of its stencils, which is several times better.
         return float((misses / spread).nan_to_num(0).max()) / 4
 
+    def _outran(self, level: Level, interval: int, state: Tensor) -> bool:
+        """Whether the waves of `state` are too fast for the steps that led to it."""
+        stable = self._stable_dt(state, interval + 1)
+        return self.schedule.dt(interval, level.counts[interval]) > _OUTRUN * stable
+
+    def _stable_dt(self, state: Tensor, frame: int) -> float:
+        """The end of one interval is asked about again as the start of the next."""
+        if self._stable is None or self._stable[0] is not state or self._stable[1] != frame:
+            stable = self.family.stable_dt(state, self.schedule.times[frame], self.options)
+            self._stable = state, frame, stable
+        return self._stable[2]
+
     def _build(self, cells: Cells, dt: float, steps: int) -> Stepper:
         """`steps` is how many the run would take, were every interval like this one."""
         stepper, seconds = (
@@ -230,7 +252,7 @@ class ExplicitMarch:
 
     def _enter(self, level: Level, at: Position, adapt: bool) -> float:
         interval, size = at.interval, float(at.state.abs().max())
-        stable = self.family.stable_dt(at.state, self.schedule.times[interval], self.options)
+        stable = self._stable_dt(at.state, interval)
         if not adapt:
             if not at.calm or self.schedule.dt(interval, level.counts[interval]) <= stable:
                 return max(at.calm, size)

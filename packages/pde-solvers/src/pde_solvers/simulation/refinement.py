@@ -30,9 +30,16 @@ _VANISHED = 1e-4
 _NOISE = 1e-9
 """Differences under this share of a quantity's gross amount come from the linear solves."""
 
+_JITTER = 3
+"""A value wavers with where in its cell a front lies. Its error is then this many times that."""
+
 _WHILE_LOST, _WHILE_GAINING, _WHILE_STALLED = 1 / 15, 1 / 3, 1 / 30
 _FOR_A_MARGIN, _FOR_THE_TARGET, _FOR_DIGITS, _FOR_A_CHECK = 1 / 15, 1 / 100, 1 / 300, 1 / 20
 """The shares of `effort` that the next level may cost, by what it is for."""
+
+_AT_A_FRONT = 1 / 10
+"""Once the tolerance is met, a level that takes four times as long to halve the error gets this
+part of its share."""
 
 _MARGIN = 1 / 3
 """A quantity is refined to this share of the tolerance, and beyond only while that is cheap."""
@@ -48,6 +55,8 @@ class Ladder:
     spectral: bool
     graded: bool
     """Whether the cells are graded, and any steps implicit."""
+    fronts: bool
+    """Whether the solution has shocks or other fronts, which cells hold only to first order."""
     target: float
     tolerance: float
     effort: float
@@ -93,8 +102,15 @@ class Ladder:
         if self.graded and len(level.cells) == 3:  # twice the cells would cost too much
             ratio = 1.5 if math.log2(level.resolution).is_integer() else 4 / 3
         counts = [count if self.fixed_dt else 2 * count for count in level.counts]
+        if self.fronts and not self.fixed_dt:  # waves set each count, which was rounded up
+            counts = [max(count - 1, 2) for count in counts]
         cells = level.cells if keep_cells else _scaled(level.cells, ratio)
-        return Level(cells, [] if self.graded else counts, round(level.resolution * ratio, 9))
+        if level.idle and not keep_cells:
+            cells = tuple(MIN_CELLS if n in level.idle else own for n, own in enumerate(cells))
+            if not self.fixed_dt and any(level.cells[n] > MIN_CELLS for n in level.idle):
+                counts = [1] * len(counts)  # those cells no longer shorten the steps
+        resolution = round(level.resolution * ratio, 9)
+        return Level(cells, [] if self.graded else counts, resolution, idle=list(level.idle))
 
     def may_retry(self, finer: Level) -> bool:
         """Graded cells already see every feature, so more of them seldom mend a failure."""
@@ -123,6 +139,9 @@ class Ladder:
                     min(_NOISE * gross, _NOISE**0.5 * abs(value - values[0])) + ROUND_OFF * gross
                 )
                 parts.append(remaining_error(resolutions, values, noise))
+                jitter = _JITTER * (max(values[-3:]) - min(values[-3:]))
+                if self.fronts and parts[-1] is None and jitter < self.target * abs(value):
+                    parts[-1] = jitter
             elif len(results) == 2:  # with no order to measure, assume a poor one
                 parts.append(abs(value - values[0]) * remaining_share(resolutions, 1 / 2))
             parts += [_check_factor(c) * abs(c.quantities[name][0] - value) for c in checks[-1:]]
@@ -163,7 +182,10 @@ class Ladder:
         shares = [self._share_for_fields(results, error), self._share_for_quantities(levels)]
         if self.is_singular(levels) and not _has_vanished(levels):
             shares.append(_WHILE_LOST)
-        return self._fits(finer, max(shares))
+        share = max(shares)
+        if self.fronts and share < _WHILE_GAINING:
+            share *= _AT_A_FRONT
+        return self._fits(finer, share)
 
     def _showing_all(self, level: Level) -> Level:
         """The first refinement that is as fine as every feature asks."""

@@ -23,7 +23,7 @@ from pde_solvers.simulation.refinement import Ladder
 from pde_solvers.simulation.schedule import Schedule
 from pde_solvers.simulation.settings import MAX_CELLS, SimulateSettings, read_cells
 from pde_solvers.simulation.settling import SteadySolve
-from pde_solvers.stepping import Cells, Implicit, Options, Spectral
+from pde_solvers.stepping import Capturing, Cells, Implicit, Options, Spectral
 
 _RETRIES, _ENOUGH_TO_TELL = 4, 3
 _FRAMES = (100, 100, 50, 20)
@@ -63,6 +63,7 @@ class Simulation:
             fixed_dt=given.dt is not None or graded or not domain.timed,
             spectral=isinstance(self.family, Spectral),
             graded=graded,
+            fronts=isinstance(self.family, Capturing),
             target=given.target or min(self.family.target, problem.tolerance / 2),
             tolerance=problem.tolerance,
             effort=given.effort,
@@ -199,6 +200,8 @@ class Simulation:
     def _first_level(self) -> Level:
         given, procedure = self.settings, self._procedure
         cells, counts = self.family.first_cells(), procedure.first_counts(1)
+        if isinstance(self.family, Capturing):
+            cells = self.family.cells_for(self._features["t"].length / self._frames, self._options)
         most = MAX_CELLS // (4 if self._ladder.graded else 2 ** len(cells))
         while math.prod(cells) > most or (
             max(cells, default=0) > 128
@@ -229,6 +232,8 @@ class Simulation:
             level.difference = max(errors.values())
             self._worst = advice.where_apart(self._norm, before, now, errors)
             self._readings = {earlier[1].number: before, frames.number: now}
+        if self._ladder.fronts and len(level.cells) > 1:
+            level.idle = advice.idle_axes(problem, self._features, solution)
         level.quantities = {
             name: [a.value, a.gross] for name, a in amounts(problem, solution).items()
         }

@@ -144,8 +144,10 @@ class Rates:
     def __init__(self, balance: Balance, grid: Grid, options: Options) -> None:
         self.balance, self.grid = balance, grid
         self.lines = {axis.name: Line(grid, n, options) for n, axis in enumerate(grid.axes)}
+        lines = list(self.lines.values())
         self.walls = {
-            side: Wall(side, rules, grid, options) for side, rules in balance.rules.items()
+            (index, sign): Wall((index, sign), rules, grid, options, lines[index].depth[sign])
+            for (index, sign), rules in balance.rules.items()
         }
         self._local = balance.local.on(grid, grid.centres, options, [a.widths for a in grid.axes])
         self._fluxes = [

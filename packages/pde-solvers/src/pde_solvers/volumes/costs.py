@@ -20,6 +20,9 @@ STAGE, DIFFERENCING, DIFFERENCE = 2e-5, 6e-5, 8e-9
 WENO_SWEEP, WENO_VALUE = 6e-4, 1.5e-7
 """A step of WENO along each axis: its overhead, and an unknown."""
 
+GUARDS = 2e-4
+"""What the guards against vacuum add to that overhead, for each channel but the first."""
+
 STEADY_START = 0.1
 STEADY = Growth(1e-5), Growth(2e-5), Growth(3e-7, 1.4), Growth(1e-6, 1.3)
 GRADED = Growth(1e-5), Growth(1e-5), Growth(3e-7, 1.3), Growth(4e-5)

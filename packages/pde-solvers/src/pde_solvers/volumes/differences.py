@@ -123,7 +123,6 @@ class Differences:
         return self.walls[line.index, sign].value(
             field,
             line.end(self.fields[field], sign),
-            line.depth[sign],
             lambda other: line.outwards[sign](self.fields[other]),
             self.time,
         )

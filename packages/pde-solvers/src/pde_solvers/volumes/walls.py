@@ -12,11 +12,13 @@ from pde_core import Partial, Place, Problem, Stream, normal, partial, partials
 from pde_core.analysis.blurring import blurred
 from pde_core.analysis.given import on_piece
 from pde_solvers.grids.grid import Grid
-from pde_solvers.grids.pointwise import Pointwise
+from pde_solvers.grids.pointwise import Evaluation, Pointwise
 from pde_solvers.stepping import Options, Unfit
 
 Side = tuple[int, int]
 """The number of an axis, and −1 or 1 for its lower or upper end."""
+
+_Values = Mapping[sympy.Symbol, Tensor]
 
 _NEWTON_STEPS, _NEWTON_STEPS_FROM_AFAR = 8, 200
 """For a nonlinear condition: from the cell beside the wall, and from 1 in any units."""
@@ -98,10 +100,18 @@ def _rule(
 
 
 class Wall:
-    """The rules of one side, on one grid. Its tensors are one cell thick."""
+    """The rules of one side, on one grid. Its tensors are one cell thick.
 
-    def __init__(self, side: Side, rules: Sequence[Rule], grid: Grid, options: Options) -> None:
+    `depth` is how far from it the values lie that it is given.
+    """
+
+    def __init__(
+        self, side: Side, rules: Sequence[Rule], grid: Grid, options: Options, depth: float | Tensor
+    ) -> None:
         index, self.sign = side
+        self.reach = self.sign / depth
+        """From a difference between the wall and those values, to the slope."""
+        self._fixed: dict[Rule, tuple[Tensor, Tensor]] = {}
         positions = grid.centres
         positions[index] = grid.axes[index].faces[[0 if self.sign < 0 else -1]]
         widths = [axis.widths for axis in grid.axes]
@@ -109,7 +119,7 @@ class Wall:
         self.shape = tuple(map(len, positions))
         points = torch.stack(torch.meshgrid(*positions, indexing="ij"), -1).flatten(0, -2)
         name = side_name([axis.name for axis in grid.axes], side)
-        self._bound: dict[str, list[tuple[Rule, Tensor, Callable[..., list[Tensor]]]]] = {}
+        self._bound: dict[str, list[tuple[Rule, Tensor, Evaluation]]] = {}
         self.covered: dict[str, Tensor] = {}
         """For each channel with a rule, where one holds."""
         for rule in rules:
@@ -120,6 +130,11 @@ class Wall:
                 raise Unfit(f"{rule.value.field} has two conditions on {where}")
             self.covered[rule.value.field] = before | mask
             terms = rule.terms.on(grid, positions, options, widths)
+            if rule.linear and not (rule.others or rule.terms.timed):
+                zero = torch.zeros((), dtype=options.dtype, device=options.device)
+                offset, by_value, by_slope = terms({rule.value: zero, rule.slope: zero}, 0.0)
+                whole = by_value + by_slope * self.reach
+                self._fixed[rule] = -offset / whole, by_slope * self.reach / whole
             share = mask.double()
             if rule.conserving and len(positions) == 3 and rule.place.masks[name]:
                 share = self._share(rule.place, name, points, widths)
@@ -139,29 +154,36 @@ class Wall:
         self,
         field: str,
         inner: Tensor,
-        distance: float | Tensor,
         free: Callable[[str], Tensor],
         time: float | Tensor,
     ) -> Tensor:
-        """The value at the wall, given the value `inner` at `distance` from it.
+        """The value at the wall, given the value `inner` at its depth.
 
         `free` extrapolates any channel to the wall. That stands where no condition holds.
         """
         rest, changes = None if field in self.whole else free(field), []
-        reach = self.sign / distance
         for rule, share, terms in self._bound.get(field, ()):
-            given: Mapping[sympy.Symbol, Tensor] = {s: free(s.field) for s in rule.others}
-            wall = inner
-            for _ in range(1 if rule.linear else _NEWTON_STEPS):
-                trial = {**given, rule.value: wall, rule.slope: (wall - inner) * reach}
-                residual, by_value, by_slope = terms(trial, time)
-                wall = wall - residual / (by_value + by_slope * reach)
+            if rule in self._fixed:
+                wall = torch.addcmul(*self._fixed[rule], inner)
+            else:
+                given: _Values = {symbol: free(symbol.field) for symbol in rule.others}
+                wall = self._solved(rule, terms, given, inner, time)
             if rest is None:
                 rest = wall
             else:
                 changes.append(torch.where(share > 0, share * (wall - rest), 0))
         assert rest is not None
         return sum(changes, rest)
+
+    def _solved(
+        self, rule: Rule, terms: Evaluation, given: _Values, inner: Tensor, time: float | Tensor
+    ) -> Tensor:
+        wall = inner
+        for _ in range(1 if rule.linear else _NEWTON_STEPS):
+            trial = {**given, rule.value: wall, rule.slope: (wall - inner) * self.reach}
+            residual, by_value, by_slope = terms(trial, time)
+            wall = wall - residual / (by_value + by_slope * self.reach)
+        return wall
 
     def prescribed(self, field: str) -> Tensor:
         """The faces on which a condition gives the field's value outright."""
