@@ -1,6 +1,7 @@
 """The surfaces in space across which a solution is not smooth, as the zeros of level functions."""
 
 import functools
+import math
 from collections.abc import Iterator
 
 import sympy
@@ -22,16 +23,37 @@ def curved_levels(problem: Problem) -> tuple[sympy.Expr, ...]:
 
 def curved_in(expression: sympy.Expr, problem: Problem) -> Iterator[sympy.Expr]:
     space = set(map(coordinate, problem.domain.space))
-    for branch in sorted(expression.atoms(Where), key=sympy.default_sort_key):
+    for branch in sorted(unfolded(expression).atoms(Where), key=sympy.default_sort_key):
         if is_curved(branch) and branch.args[0].free_symbols <= space:
-            yield from (branch.args[0], *_folds(branch.args[0]))
+            yield branch.args[0]
 
 
-def _folds(level: sympy.Expr) -> list[sympy.Expr]:
-    """The middle of a layer `abs(r - R) < d`, which tells its two outsides apart."""
-    sizes = (each.args for each in level.atoms(Where))
-    found = (fold for fold, a, b in sizes if fold == a == -b and len(fold.free_symbols) > 1)
-    return sorted(found, key=sympy.default_sort_key)
+def unfolded(expression: sympy.Expr) -> sympy.Expr:
+    """With a test such as `abs(r - R) < d` as one test for each side, so that no level is thin."""
+
+    def branch(level: sympy.Expr, a: sympy.Expr, b: sympy.Expr) -> sympy.Expr:
+        for size in sorted(level.atoms(Where), key=sympy.default_sort_key):
+            fold, one, other = size.args
+            if fold == one == -other and not partials(fold):
+                return Where(fold, *(branch(level.xreplace({size: s}), a, b) for s in (one, other)))
+        return Where(level, a, b)
+
+    return expression.replace(
+        lambda n: isinstance(n, Where) and is_curved(n), lambda n: branch(*n.args)
+    )
+
+
+def taken_apart(expression: sympy.Expr, problem: Problem) -> list[sympy.Expr]:
+    """Its curved steps one by one, and then itself with both branches of each of those.
+
+    Together they have all its features, but for the thinness of what lies between two surfaces.
+    """
+    levels = dict.fromkeys(curved_in(expression, problem))
+
+    def both(level: sympy.Expr, a: sympy.Expr, b: sympy.Expr) -> sympy.Expr:
+        return a + math.pi * b if level in levels else Where(level, a, b)  # no two branches cancel
+
+    return [*(Where(level, 1, 0) for level in levels), unfolded(expression).replace(Where, both)]
 
 
 def plane_levels(problem: Problem) -> tuple[sympy.Expr, ...]:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 import attrs
 import numpy as np
 
-from pde_core.geometry.arrays import Flags, Floats, Indices, gauss, lattice, lengths
+from pde_core.geometry.arrays import Flags, Floats, Indices, gauss, lattice, lengths, runs
 from pde_core.geometry.body import Body
 
 _SAMPLES, _HALVINGS = 9, 22
@@ -18,6 +18,9 @@ _SAMPLES, _HALVINGS = 9, 22
 
 _INSET, _MOST_INSET = 1e-6, 0.01
 """The shares of a box by which tests keep off its sides, on which a flat wall may lie."""
+
+_OFF_ENDS, _SECTIONS, _MOST_JUNCTIONS = 1e-4, (16,) * 4, 3
+"""Junctions are sought but for this share at each end of a piece, in rounds of so many parts."""
 
 Test = Callable[[Indices, Floats], Flags]
 """Whether points `(n, space)` of these boxes `(n,)` are inside."""
@@ -105,11 +108,12 @@ def broken_rule(
     boxes: Indices,
     free: Sequence[int],
     count: int,
+    junctions: bool = False,
 ) -> tuple[Nodes, Nodes, Indices]:
     """A rule over `boxes` in pieces on which no test changes, and where its lines cross walls.
 
     The lines run along the last of `free`. Each crossing has the weight of its line, and comes
-    with the number of its test.
+    with the number of its test. With `junctions`, slices also break where two surfaces meet.
     """
     nodes = crossed = Nodes(boxes, low[boxes], np.ones(len(boxes)))
     roots, masses = unit_rule(count, 1)
@@ -127,16 +131,57 @@ def broken_rule(
         crossed = _along(nodes, hits, axis, shares * width[hits, axis], 1.0)
         line = np.concatenate([numbers, numbers, hits])
         breaks = np.concatenate([0.0 * numbers, 0.0 * numbers + 1, shares])
-        order = np.lexsort((breaks, line))
-        line, breaks = line[order], breaks[order]
-        pieces = np.flatnonzero((np.diff(line) == 0) & (np.diff(breaks) > 10 * _INSET))
-        span = width[line[pieces], axis, None]
-        sizes = np.diff(breaks)[pieces, None] * span
-        offsets = breaks[pieces, None] * span + sizes * roots[:, 0]
-        nodes = _along(
-            nodes, line[pieces].repeat(count), axis, offsets.ravel(), (sizes * masses).ravel()
-        )
+        line, first, last = _between(line, breaks)
+        if junctions and len(inner) == 1:
+            starts = _along(nodes, line, axis, first * width[line, axis], 1.0)
+            spans = (last - first) * width[line, axis]
+            turns, shares = _junctions(tests, starts, axis, spans, inner[0], high - low)
+            breaks = np.concatenate([first, last, first[turns] + shares * (last - first)[turns]])
+            line, first, last = _between(np.concatenate([line, line, line[turns]]), breaks)
+        span = width[line, axis, None]
+        sizes = (last - first)[:, None] * span
+        offsets = first[:, None] * span + sizes * roots[:, 0]
+        nodes = _along(nodes, line.repeat(count), axis, offsets.ravel(), (sizes * masses).ravel())
     return nodes, crossed, tested
+
+
+def _between(lines: Indices, breaks: Floats) -> tuple[Indices, Floats, Floats]:
+    """The pieces between the `breaks` of each line: their lines, starts and ends."""
+    order = np.lexsort((breaks, lines))
+    lines, breaks = lines[order], breaks[order]
+    pieces = np.flatnonzero((np.diff(lines) == 0) & (np.diff(breaks) > 10 * _INSET))
+    return lines[pieces], breaks[pieces], breaks[pieces + 1]
+
+
+def _junctions(
+    tests: Sequence[Test], starts: Nodes, axis: int, spans: Floats, across: int, widths: Floats
+) -> tuple[Indices, Floats]:
+    """Where, along `spans` from `starts`, the lines `across` meet the tests in another order."""
+
+    def orders(pieces: Indices, shares: Floats) -> Floats:
+        """One number for each line, which tells any two orders apart."""
+        lines = _along(starts, pieces, axis, shares * spans[pieces], 1.0)
+        reach = widths[lines.owners, across]
+        found = [_crossings(test, lines.owners, lines.points, across, reach) for test in tests]
+        hits, places = (np.concatenate(each) for each in zip(*found, strict=True))
+        numbers = np.arange(len(tests)).repeat([len(each) for each, _ in found])
+        ranks = runs(np.bincount(hits, minlength=len(pieces)))[1]
+        codes = np.sqrt(2 + numbers[np.lexsort((places, hits))] + np.pi * ranks)
+        return np.bincount(np.sort(hits), codes, len(pieces))
+
+    pieces = np.arange(len(spans))
+    shares, step = np.full(len(spans), _OFF_ENDS), np.array(1 - 2 * _OFF_ENDS)
+    for parts in (1, *_SECTIONS):
+        if not len(pieces):
+            break
+        step /= parts
+        ticks = shares[:, None] + step * np.arange(parts + 1)
+        found = orders(pieces.repeat(parts + 1), ticks.ravel()).reshape(ticks.shape)
+        rows, before = np.nonzero(found[:, 1:] != found[:, :-1])
+        # Surfaces that coincide swap places at random, so a piece keeps only so many.
+        kept = runs(np.bincount(pieces[rows]))[1] < _MOST_JUNCTIONS
+        pieces, shares = pieces[rows][kept], ticks[rows, before][kept]
+    return pieces, shares + step / 2
 
 
 def _along(

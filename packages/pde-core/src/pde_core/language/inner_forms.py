@@ -200,7 +200,7 @@ def _surplus(problem: Problem, plain: list[InnerCondition]) -> list[InnerConditi
     # A spare condition can fix an unknown, but not an eigenvalue, where zero is a solution.
     stated = [*problem.residuals, *(each.residual for each in plain)]
     driven = any(r.xreplace(dict.fromkeys(partials(r), sympy.S.Zero)) != 0 for r in stated)
-    free = len(problem.unknowns) - len(problem.document.get("constraints", ()))
+    free = len(problem.unknowns) - len(problem.constraints)
     free = max(free, 0) if driven and not problem.data else 0
     ordered = sorted(plain, key=lambda each: each.place.at[axis])
     room = min(max(constants + free - low - high, 0), len(plain))

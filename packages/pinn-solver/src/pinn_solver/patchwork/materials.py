@@ -15,7 +15,7 @@ from torch import Tensor
 
 from pde_core.analysis.fluxes import bend, bend_of
 from pde_core.analysis.levels import at_points, heights, is_ahead
-from pde_core.analysis.surfaces import curved_levels, plane_levels
+from pde_core.analysis.surfaces import curved_levels, plane_levels, unfolded
 from pde_core.geometry.arrays import Flags, Floats, Indices
 from pde_core.inner import InnerPlace
 from pde_core.problem import Problem
@@ -62,7 +62,7 @@ class Materials:
                 return Where(sides[node.args[0]], *map(decided, node.args[1:]))
             return node.func(*map(decided, node.args))
 
-        return decided(expression) if sides else expression
+        return decided(unfolded(expression)) if sides else expression
 
     def curved_signs(self, points: Tensor) -> Tensor:
         """Of `points` `(n, ≥ space)`."""

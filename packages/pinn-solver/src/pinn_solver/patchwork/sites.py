@@ -159,7 +159,9 @@ class Sites:
         crossings: list[tuple[Nodes, Indices]] = []
         for axis in space:
             free = [*(other for other in space if other != axis), axis]
-            nodes, crossed, numbers = broken_rule(tests, low, high, cut, free, self._count)
+            nodes, crossed, numbers = broken_rule(
+                tests, low, high, cut, free, self._count, len(tests) > 1
+            )
             rules.append(nodes.where(test(nodes.owners, nodes.points)))
             wall, inner = crossed.where(numbers == 0), crossed.where(numbers > 0)
             patches, feet, normals = self._identified(wall, low, high)
