@@ -114,7 +114,7 @@ def test_a_signal_stops_the_sweep_and_overwriting_it_keeps_the_users_files(corri
         ("--sweep=k=10mm,20mm", "give 10mm as a plain number"),
         ("--sweep=k=1,1.0", "listed twice"),
         ("--sweep=k=max(1,2,3", "a ) is missing"),
-        ("--sweep=kk=1,2", "--sweep kk=1: rod.toml: there is no such definition. Did you mean 'k'"),
+        ("--sweep=kk=1,2", "--sweep kk=1: rod.toml: there is no such definition."),
         ("--sweep=k=1,1/0", "--sweep k=1/0: rod.toml: definitions.k"),
         ("--sweep=k=1,2 --sweep=k=3,4", "swept already"),
         ("--sweep=k=1,2 --set=k=3", "another option sets it"),

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import attrs
 import numpy as np
 import sympy
+from numpy.lib.stride_tricks import sliding_window_view
 
 from pde_core.analysis.features import Features, with_expressions
 from pde_core.analysis.grading import AxisFeatures, Grading
@@ -30,9 +31,12 @@ _ALIASED = 0.03
 _SHORTEST = 1e-5
 """Of the whole time: no step is divided further."""
 
-_EARLY_SHARE = 0.1
-"""Errors are hard to tell at early times, so a value there must be within this share of the
-tolerance to be given. Early is within one step, and within this share of the way to a switch."""
+_EARLY_SHARE, _EARLY_FACTOR = 0.1, 4
+"""Early is within one step of the start or a switch, and within this share of the way to the next.
+Two solutions both miss the thinnest layers then, so their difference counts so many times."""
+
+_NEIGHBOURS = 8
+"""Two courses may cross by chance, so a time takes the largest error of so many on each side."""
 
 _QUADRATURE_STRIDE = 10
 """The error of the quadrature changes slowly, and is taken at one time in so many."""
@@ -71,6 +75,8 @@ def histories(
         misses = [factor * (other[name].values - course.values) for factor, other in others]
         error = np.linalg.norm(misses, axis=0) if others else np.full(len(times), math.nan)
         error += np.interp(times, times[some], abs(rough[name].values - course.values[some]))
+        error[late] = _widened(error[late], _NEIGHBOURS)
+        error[~late] = _EARLY_FACTOR * _widened(error, 1)[~late]
         error = np.maximum(error, LEAST_ERROR * abs(course.values))
         # An early value may be huge, and must not excuse the later ones.
         peak, gross = abs(course.values[late]).max(), float(course.gross[late].max())
@@ -78,11 +84,15 @@ def histories(
         excess = np.array(
             [Amount(s, gross).excess(e, problem.tolerance) for s, e in zip(sizes, error.tolist())]
         )
-        blank = ~late & ~(excess < _EARLY_SHARE) & bool(others)
+        blank = ~late & ~(excess < 1) & bool(others)
         values[name], errors[name] = (np.where(blank, np.nan, x) for x in (course.values, error))
         if others:
             doubts += _unresolved(name, times, course.values, error, np.where(late, excess, 0))
     return Histories(times, values, errors, tuple(doubts))
+
+
+def _widened(errors: Floats, reach: int) -> Floats:
+    return np.asarray(sliding_window_view(np.pad(errors, reach), 2 * reach + 1).max(1))
 
 
 def _is_early(times: Floats, time: AxisFeatures) -> Flags:
