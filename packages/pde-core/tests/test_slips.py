@@ -75,3 +75,19 @@ def test_a_faulty_table_is_told_its_own_fault(rows, message, monkeypatch):
             domain={"x": (0, 1), "t": (0, 1)},
             tables={"k": {"x": x, "t": t, "k": np.arange(len(rows))}},
         )
+
+
+@pytest.mark.parametrize(
+    ("line", "hint"),
+    [
+        ("a = 2*pi", "expression or a name needs quotes"),
+        ("a = [0, L]", "expression or a name needs quotes"),
+        ("x_min, x_max = 'u = 0'", "key with spaces or commas needs quotes"),
+        ("a =\u00a03", "no-break space"),
+        ("a = \u201cpi\u201d", "left double quotation mark"),
+        ("a = \u22121", "minus sign"),
+    ],
+)
+def test_a_fault_of_toml_shows_its_line_and_its_cause(line, hint):
+    with pytest.raises(ProblemError, match=f"line 16.*, in .[ax].*{hint}"):
+        read_problem(FILE + line + "\n")

@@ -13,9 +13,10 @@ from io_archive.numerals import marks
 _DELIMITERS = ("\t", ";", ",", "|", None)
 _LINES_SEARCHED = 200
 _TITLE = re.compile(
-    r"((?:re|im)\(\w+\)|.*?)\s*(?:\[([^\[\]]*)\]|\(((?:[^()]|\([^()]*\))*)\))?(?:\s*@.*=.*)?", re.S
+    r"((?i:re|im)\(\w+\)|.*?)\s*(?:\[([^\[\]]*)\]|\(((?:[^()]|\([^()]*\))*)\))?(?:\s*@.*=.*)?", re.S
 )
 """A name, its unit, and the time that COMSOL adds, as in `T (K) @ t=0`. `re(psi)` has no unit."""
+_PLAIN_BRACKETS = str.maketrans("（）［］", "()[]")
 _BETWEEN_TITLES = re.compile(r"(?<![@,])\t(?![(\[@]|[^(\[]*[)\]])")
 COMMENT_MARK = re.compile(r"^(?:[#%!$*]|//)+ *")
 # A spreadsheet's #N/A and #DIV/0! are bad values, not comments.
@@ -66,6 +67,7 @@ def is_units(cells: list[str]) -> bool:
 def _titles(cells: list[str], delimiter: str | None) -> list[tuple[str, str]]:
     """Each column's name and unit, without a comment mark in front."""
     cells = [COMMENT_MARK.sub("", cells[0]), *cells[1:]]
+    cells = [cell.translate(_PLAIN_BRACKETS) for cell in cells]
     cells = cells if delimiter else _BETWEEN_TITLES.split("\t".join(cells).strip())
     matches = filter(None, map(_TITLE.fullmatch, cells))
     return [(m[1].strip("# "), " ".join((m[2] or m[3] or "").split())) for m in matches]

@@ -51,7 +51,7 @@ def read_csv_with_units(
         raise faults[0]
     # COMSOL states the unit of the coordinates above the header.
     lengths = re.findall(r"(?m)^\W+Length unit\W+(\w+)", "".join(lines[: layout.skipped]))
-    units = {name: unit for unit in lengths for name in header if name.lower() in {*"xyz"}}
+    units = {name: unit for unit in lengths for name in header if name.lower() in {*"xyzr"}}
     return table, units | {name: unit for name, unit in zip(header, layout.units) if unit}
 
 

@@ -4,6 +4,7 @@ import copy
 import itertools
 import re
 import tomllib
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
@@ -20,6 +21,11 @@ VALUES = ("title", "fields", "complex", "equations", "tolerance", "units", "show
 UNIT_SYSTEMS = ("SI", "as written")
 _GREEK_KEY = re.compile(r"^([ \t]*)(?=\w{0,64}[^\x00-\x7f])(\w+)(?=[ \t]*=)", re.MULTILINE)
 """TOML wants quotes around a key such as ν, which nobody expects."""
+_PASTED = re.compile("[\u00a0\u2002-\u200b\u202f\u2013\u2212\u2018\u2019\u201c-\u201e]")
+"""The spaces, dashes and quotes that a word processor or a web page puts in."""
+_BARE_TEXT = re.compile(r"""\w+\s*=[^"']*(?:[*/^(]|(?<![\d.])[^\W\d])[^"']*""")
+_BARE_PLACE = re.compile(r"\w+[, ]+\w")
+_LONGEST_LINE = 80
 
 
 def read_document(text: str, overrides: Mapping[str, str]) -> dict[str, Any]:
@@ -29,10 +35,27 @@ def read_document(text: str, overrides: Mapping[str, str]) -> dict[str, Any]:
 def parse_document(text: str) -> dict[str, Any]:
     if len(text) > MAX_CHARACTERS:
         raise ProblemError(f"the file is over the limit of {MAX_CHARACTERS} characters")
+    if not (text := text.removeprefix("\ufeff")).strip():
+        raise ProblemError("the file is empty")
     try:
-        return tomllib.loads(_GREEK_KEY.sub(r'\1"\2"', text.removeprefix("\ufeff")))
+        return tomllib.loads(_GREEK_KEY.sub(r'\1"\2"', text))
     except (ValueError, RecursionError) as error:
-        raise ProblemError(f"not valid TOML: {error}") from None
+        raise ProblemError(f"not valid TOML: {error}{_on_line(text, str(error))}") from None
+
+
+def _on_line(text: str, error: str) -> str:
+    """The line that a TOML `error` points to, and its usual faults."""
+    if not (number := re.search(r"at line (\d+)", error)):
+        return ""
+    line = text.split("\n")[int(number[1]) - 1].strip(" \t\r")
+    hint = ""
+    if pasted := _PASTED.search(line):
+        hint = f" It has a {unicodedata.name(pasted[0]).lower()}; retype that as a plain character."
+    elif _BARE_TEXT.fullmatch(line.partition("#")[0]) and "overwrite" not in error:
+        hint = " An expression or a name needs quotes around it."
+    elif _BARE_PLACE.match(line):
+        hint = " A key with spaces or commas needs quotes around it."
+    return f", in {line[:_LONGEST_LINE]!r}.{hint}"
 
 
 def settled(stated: Mapping[str, Any], overrides: Mapping[str, str]) -> dict[str, Any]:

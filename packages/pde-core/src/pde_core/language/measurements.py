@@ -35,8 +35,10 @@ def read_measurements(
         raise ProblemError('[data] has one key, such as files = ["probes.csv"], and needs a loader')
     rows: dict[str, list[Tensor]] = {}
     for file in table["files"]:
+        with located("data.files"):
+            read = loader.table(file)
         with located(f"data.files: {file}"):
-            columns = named_columns(loader.table(file), [*domain.names.values(), *fields])
+            columns = named_columns(read, [*domain.names.values(), *fields])
             points = points_in(columns, domain)
             if not any(field in columns for field in fields):
                 raise ProblemError(f"no column is named for a field ({', '.join(fields)})")
@@ -50,10 +52,12 @@ def read_measurements(
 def read_points(file: object, domain: Domain, loader: Loader | None) -> Tensor | None:
     if file is None or file == "":
         return None
-    with located(f"training.points_file: {file}"):
+    with located("training.points_file"):
         if not isinstance(file, str) or loader is None:
             raise ProblemError("give the name of a CSV file, and a loader to read it")
-        return points_in(named_columns(loader.table(file), [*domain.names.values()]), domain)
+        read = loader.table(file)
+        with located(file):
+            return points_in(named_columns(read, [*domain.names.values()]), domain)
 
 
 def named_columns(
