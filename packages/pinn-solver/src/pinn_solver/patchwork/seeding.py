@@ -18,7 +18,7 @@ from pde_core.analysis.grading import Span
 from pde_core.analysis.integration import fixed_parts
 from pde_core.analysis.levels import outline
 from pde_core.analysis.locating import locate
-from pde_core.analysis.surfaces import curved_levels
+from pde_core.analysis.surfaces import curved_levels, taken_apart
 from pde_core.geometry.arrays import Flags, Floats, Indices, lengths
 from pde_core.geometry.landmarks import find_corners
 from pde_core.problem import Problem
@@ -297,7 +297,7 @@ def _owners(tree: BoxTree, points: Floats) -> Indices:
 
 def _given(problem: Problem) -> Iterator[tuple[str, sympy.Expr]]:
     """Each expression of the problem, with the piece on which it holds, or ""."""
-    yield from (("", equation.residual) for equation in problem.equations)
+    yield from (("", each) for e in problem.equations for each in taken_apart(e.residual, problem))
     yield from (("", each) for each in inner_expressions(problem))
     over_region = (each for each in problem.integrals if len(each.axes) > 1)
     yield from (("", part) for each in over_region for part in fixed_parts(each))
