@@ -42,10 +42,10 @@ def _lagged(task: Task) -> System:
     return system
 
 
-def picard(task: Task, tree: BoxTree) -> tuple[Function, float]:
+def picard(task: Task, tree: BoxTree, start: Function | None = None) -> tuple[Function, float]:
     """Fields near a steady state, and the effort that they took."""
     model = make_model(_lagged(task), tree, task.box_features(_DEGREE), task.units)
-    weights = model.projected(task.start)
+    weights = model.projected(start or task.start)
     for _ in range(_STEPS):
         try:
             step = model.linearise(weights, _RATE * task.rate).solve(model.residual(weights))[0]
