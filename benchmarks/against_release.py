@@ -5,9 +5,11 @@ python -m benchmarks.against_release [NAME...] [--commit COMMIT] [--repeats N]
 
 import argparse
 import compileall
+import contextlib
 import os
 import subprocess
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.harness.command import PROBLEMS, corrix, summary
@@ -49,6 +51,14 @@ def environment(tree: Path) -> dict[str, str]:
     return {"PYTHONPATH": os.pathsep.join(map(str, sources)), "OMP_NUM_THREADS": "1"}
 
 
+@contextlib.contextmanager
+def released(commit: str = RELEASE) -> Iterator[dict[str, str]]:
+    """The environment in which `corrix` runs that commit."""
+    with tempfile.TemporaryDirectory() as scratch:
+        export(commit, Path(scratch))
+        yield environment(Path(scratch))
+
+
 def timed(name: str, variables: dict[str, str]) -> tuple[float, str]:
     """Processor seconds, and the verdict."""
     with tempfile.TemporaryDirectory() as scratch:
@@ -67,9 +77,8 @@ def main() -> None:
     if unknown := set(options.names) - set(CASES):
         parser.error(f"no case {', '.join(sorted(unknown))}; known: {', '.join(CASES)}")
     card = Scorecard(f"Processor time against {options.commit}")
-    with tempfile.TemporaryDirectory() as scratch:
-        export(options.commit, Path(scratch))
-        sides = environment(Path(scratch)), environment(ROOT)
+    with released(options.commit) as earlier:
+        sides = earlier, environment(ROOT)
         for name in options.names:
             rounds = [[timed(name, side) for side in sides] for _ in range(options.repeats)]
             (before, was), (now, verdict) = map(min, zip(*rounds))

@@ -1,89 +1,78 @@
-"""`corrix solve` against the Scale-PINN paper: error, and time as a share of the paper's cost.
+"""`corrix solve` with no settings, against the Scale-PINN paper and the released commit.
 
-The JAX baseline is timed first, alone, on its best number of cores. Then commands run two at a
-time, each on one thread. The case `rivals` adds, for the problems chosen: no settings,
-`strength = 0`, DeepXDE, shorter and longer runs, and the plot in runs/error-against-time.png.
+Commands run two at a time, each on one thread, and count in processor seconds. Three more cases
+add, for the problems chosen:
+
+- `release`: the same command on the released commit, and the ratios to it.
+- `paper`: the time as a share of the paper's cost, from a JAX baseline that is timed first, alone.
+- `rivals`: shorter runs, the deep network, `strength = 0`, `simulate`, DeepXDE, and the plot in
+  runs/error-against-time.png.
 """
 
 import functools
 import statistics
-import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
 
 import attrs
 import numpy as np
 from matplotlib.figure import Figure
 
-from benchmarks.harness.command import corrix, summary
+from benchmarks.against_release import environment, released
+from benchmarks.harness.scoring import Result, scored, scored_warm
 from benchmarks.harness.tables import Scorecard, chosen_cases
 from benchmarks.harness.timing import ROOT, in_own_process
 from benchmarks.harness.truth import truth
 from benchmarks.peers.paper_cost import paper_cost
-from corrix.bundled import example
-from corrix.methods import solve as solving
-from pde_core.problem import read_problem
-
-TARGETS = {  # the error and share that are owed, then those that are aimed at
-    "gray-scott": (1.4e-3, 1 / 20, 1e-4, 1 / 20),
-    "cavity-20000": (1e-1, 1 / 10, 2.2e-2, 1 / 10),
-    "cavity-10000": (5e-2, 1 / 10, 1.3e-2, 1 / 10),
-    "cavity-7500": (4.9e-2, 1 / 6, 1.5e-2, 1 / 6),
-    "kuramoto-sivashinsky": (3.9e-2, 1 / 100, 1e-3, 1 / 60),
-    "kdv": (6.8e-4, 1 / 100, 3e-5, 1 / 60),
-    "allen-cahn": (7.5e-5, 1 / 200, 1.5e-6, 1 / 60),
-    "cavity-3200": (3e-2, 1 / 5, 8e-3, 1 / 4),
-    "cavity-400": (1.4e-2, 1 / 10, 3e-3, 1 / 10),
-}
-CLOCKED = ("gray-scott",)
-"""These get all the time that they are allowed, through `--time`."""
-LONGER = {"allen-cahn": 135}
-"""The effort of a further run, where the aim allows far more time than the example takes."""
-UNCORRECTED = ("allen-cahn", "cavity-3200")
-DEEPXDE = ("allen-cahn", "cavity-400")
-PLOTTED = ("allen-cahn", "kuramoto-sivashinsky", "cavity-400", "cavity-3200")
-LONG = 600
 
 
 @attrs.frozen
-class Result:
-    error: float
-    seconds: float
-    megabytes: float = 0.0
-    verdict: str = ""
+class Target:
+    """Pairs are what is owed and what is aimed at."""
 
-    def __str__(self) -> str:
-        return f"{self.error:.2g} in {self.seconds:.0f} s {self.verdict}"
+    paper: float
+    """The paper's error."""
+    speed: tuple[float, float]
+    """Over the release's."""
+    error: tuple[float, float] | None = None
+    """None for no more than the release's."""
+    trusted: bool = False
+
+
+TARGETS = {
+    "gray-scott": Target(1.4e-3, (3, 10), (1e-4, 1e-6)),
+    "cavity-20000": Target(4.4e-2, (1, 3)),
+    "cavity-10000": Target(2.7e-2, (1, 3)),
+    "cavity-7500": Target(4.9e-2, (1, 3)),
+    "kuramoto-sivashinsky": Target(3.9e-2, (5, 15), (1e-6, 1e-8)),
+    "kdv": Target(6.8e-4, (5, 15), (1e-6, 1e-8)),
+    "allen-cahn": Target(7.5e-5, (5, 15), (5e-7, 1e-8)),
+    "cavity-3200": Target(3.8e-2, (1, 3), trusted=True),
+    "cavity-400": Target(1.4e-2, (1, 3), trusted=True),
+}
+EXTRAS = ("release", "paper", "rivals")
+SHORTER = (0.5, 2)
+"""The efforts of the shorter runs."""
+UNCORRECTED = ("cavity-3200",)
+DEEPXDE = ("allen-cahn", "cavity-400")
+PLOTTED = ("allen-cahn", "kuramoto-sivashinsky", "cavity-400", "cavity-3200")
+
+
+@functools.cache
+def _ours() -> dict[str, str]:
+    return environment(ROOT)
 
 
 def run(command: str, name: str, *options: str) -> Result:
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch) / "run"
-        if command == "solve" and settings(name).get("compile"):  # warm the cache
-            warming = "--steps=1", "--set=training.compile=true", "--set=training.effort=0"
-            _warm(name, *(o for o in options if "strength" in o), *warming)
-        outcome = corrix(command, name, "--out", folder, *options)
-        error, verdict = truth(name).error_of(folder), summary(folder)["verdict"]
-        return Result(error, outcome.seconds, outcome.peak_megabytes, verdict)
+    return scored(truth(name), command, name, *options, environment=_ours())
 
 
-@functools.cache
-def _warm(*arguments: str) -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        corrix("solve", *arguments, "--out", Path(scratch) / "run")
+def seeds(name: str) -> list[Result]:
+    return [run("solve", name, f"--seed={seed}") for seed in range(3)]
 
 
-@functools.cache
-def settings(name: str) -> dict[str, float]:
-    return solving.expand(read_problem(example(name)), None)["training"]
-
-
-def seeds(name: str, *options: str) -> list[Result]:
-    """Three seeds, or one if that takes over ten minutes."""
-    results = [run("solve", name, *options)]
-    others = (1, 2) if results[0].seconds <= LONG else ()
-    return results + [run("solve", name, f"--seed={seed}", *options) for seed in others]
+def deep(name: str) -> Result:
+    return scored_warm(truth(name), "solve", name, "--set=network.kind=sine", environment=_ours())
 
 
 def median(results: Sequence[Result]) -> Result:
@@ -108,7 +97,13 @@ def deepxde(name: str, seconds: float) -> Result:
 
 def plot(curves: dict[str, dict[str, list[Result]]]) -> None:
     figure = Figure(figsize=(3.2 * len(curves), 3.2), layout="constrained")
-    styles = {"solve": "o-C0", "simulate": "sC2", "strength = 0": "vC1", "DeepXDE": "^C3"}
+    styles = {
+        "solve": "o-C0",
+        "deep": "DC4",
+        "simulate": "sC2",
+        "strength = 0": "vC1",
+        "DeepXDE": "^C3",
+    }
     for index, (name, series) in enumerate(curves.items(), 1):
         axes = figure.add_subplot(1, len(curves), index, title=name, xlabel="seconds", yscale="log")
         for label, results in series.items():
@@ -122,13 +117,11 @@ def plot(curves: dict[str, dict[str, list[Result]]]) -> None:
 def rivals(card: Scorecard, pool: ThreadPoolExecutor, ours: dict[str, Result]) -> None:
     jobs: dict[tuple[str, str], list[Future[Result]]] = {}
     for name in (name for name in PLOTTED if name in ours):
-        solve: Callable[[str], Future[Result]] = functools.partial(pool.submit, run, "solve", name)
-        efforts = (settings(name)["effort"] / part for part in (8, 3))
-        jobs[name, "solve"] = [solve(f"--set=training.effort={effort}") for effort in efforts]
+        solve = functools.partial(run, "solve", name)
+        jobs[name, "solve"] = [pool.submit(solve, f"--set=training.effort={e}") for e in SHORTER]
+        jobs[name, "deep"] = [pool.submit(deep, name)]
         if name in UNCORRECTED:
-            jobs[name, "strength = 0"] = [solve("--set=correction.strength=0")]
-        if "recipes.tuned" in example(name):
-            jobs[name, "no settings"] = [solve("--set=training.recipe=none")]
+            jobs[name, "strength = 0"] = [pool.submit(solve, "--set=correction.strength=0")]
     jobs |= {(n, "simulate"): [pool.submit(classical, n, found.error)] for n, found in ours.items()}
     results = {key: [job.result() for job in group] for key, group in jobs.items()}
     results |= {(n, "DeepXDE"): [deepxde(n, ours[n].seconds)] for n in DEEPXDE if n in ours}
@@ -137,40 +130,44 @@ def rivals(card: Scorecard, pool: ThreadPoolExecutor, ours: dict[str, Result]) -
         card.note(
             f"{name}: {'shorter runs' if label == 'solve' else label}", "; ".join(map(str, found))
         )
-        if name in PLOTTED and label != "no settings":
+        if name in PLOTTED:
             curves.setdefault(name, {})[label] = found + [ours[name]] * (label == "solve")
     if curves:
         plot(curves)
 
 
+def release(card: Scorecard, pool: ThreadPoolExecutor, ours: dict[str, Result]) -> None:
+    with released() as earlier:
+        theirs = pool.map(lambda n: scored_warm(truth(n), "solve", n, environment=earlier), ours)
+        for (name, now), before in zip(ours.items(), theirs, strict=True):
+            card.note(f"{name}: the release", str(before))
+            card.at_least(
+                f"{name}: times faster", before.seconds / now.seconds, *TARGETS[name].speed
+            )
+            if not TARGETS[name].error:
+                card.at_most(f"{name}: error over the release's", now.error / before.error, 1)
+
+
 def main() -> None:
-    card, cases = Scorecard("Against the paper"), chosen_cases([*TARGETS, "rivals"])
+    card, cases = Scorecard("Against the paper"), chosen_cases([*TARGETS, *EXTRAS])
     names = [name for name in cases if name in TARGETS] or list(TARGETS)
-    costs = {name: paper_cost(name) for name in names}
+    costs = {name: paper_cost(name) for name in names if "paper" in cases}
     ours = {}
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(truth, names))
-        clocks = {
-            n: [f"--time={0.98 * TARGETS[n][1] * costs[n]:.0f}"] for n in CLOCKED if n in names
-        }
-        usual = pool.map(lambda name: seeds(name, *clocks.get(name, [])), names)
-        longer = {
-            name: pool.submit(run, "solve", name, f"--set=training.effort={effort}")
-            for name, effort in LONGER.items()
-            if name in names and "rivals" in cases
-        }
-        for name, results in zip(names, usual, strict=True):
-            error, share, aimed_error, aimed_share = TARGETS[name]
+        for name, results in zip(names, pool.map(seeds, names), strict=True):
+            target = TARGETS[name]
             ours[name] = found = median(results)
-            card.note(f"{name}: the paper's cost, s", costs[name])
             card.note(f"{name}: seeds", "; ".join(map(str, results)))
-            card.at_most(f"{name}: error", found.error, error, aimed_error)
-            card.at_most(
-                f"{name}: seconds", found.seconds, share * costs[name], aimed_share * costs[name]
-            )
+            card.at_most(f"{name}: error", found.error, *(target.error or [target.paper]))
             card.at_most(f"{name}: peak memory, MB", found.megabytes, 4096)
-        for name, job in longer.items():
-            card.note(f"{name}: a longer run", str(job.result()))
+            if target.trusted:
+                card.holds(f"{name}: verdict", found.verdict, found.verdict == "trusted")
+            if costs:
+                card.note(f"{name}: the paper's cost, s", costs[name])
+                card.note(f"{name}: times faster than that", costs[name] / found.seconds)
+        if "release" in cases:
+            release(card, pool, ours)
         if "rivals" in cases:
             rivals(card, pool, ours)
     card.finish()
