@@ -48,9 +48,9 @@ and a companion of lower degree would say nothing of its error."""
 _BOXES, _BULK = 4, 0.9
 """The fewest boxes, and the share of the blame whose boxes are cut."""
 
-_WARM_STEPS, _FAST_STEPS = 5, 12
+_WARM_STEPS, _FAST_STEPS, _COARSE_FAILURES = 5, 7, 2
 """From the last round's answer, so many steps are tried without the correction; more in a fast
-flow, where pseudo-time is slow."""
+flow. Pseudo-time is slow there, and waits until so many rounds have failed."""
 
 _STEPS, _KICKS, _KICK, _FAILURES = 40, 3, 0.1, 5
 """Gauss-Newton's steps a fit. How often, and by what share of its size, a growing mode is followed.
@@ -94,7 +94,8 @@ class Refinement:
         )
         near = values_of(before.network) if before else None
         if self._is_fast and not before:
-            near, spent = picard(task, self.tree)
+            last = values_of(self.answer.network) if self.answer else task.start
+            near, spent = picard(task, self.tree, last)
             budget.effort += spent
         model.unknowns = before.unknowns[0] if before else model.unknowns
         fine, stable = self._fine(model, near)
@@ -160,7 +161,9 @@ class Refinement:
         model.smoothing = smoothing.STIFFEST
         if near and task.rate:
             fitted = fit(task, model, start, 0.0, _FAST_STEPS if self._is_fast else _WARM_STEPS)
-        if not (fitted and fitted.converged):
+        # Where a fast flow does not converge, the tree is mostly too coarse for it.
+        refines_first = self._is_fast and self.failures < _COARSE_FAILURES
+        if not (fitted and (fitted.converged or refines_first)):
             fitted = fit(task, model, start, task.rate, _STEPS)
         if fitted.unknowns:
             return unknowns.estimate(fitted), True
