@@ -71,6 +71,15 @@ class Rule:
     """`(n, space)`: the box that each point stands for, in a product rule."""
     gaps: Tensor | None = None
     """`(n, coordinates)`: on a surface inside the domain, the steps to the side ahead."""
+    is_sequence: bool = False
+    """Whether its points are quasi-random, so that the first of them make a rule too."""
+
+    def thinned(self, most: int) -> "Rule":
+        """With no more points than that, if it is a sequence."""
+        if not self.is_sequence:
+            return self
+        weights = self.weights[:most]
+        return Rule(self.points[:most], weights * self.weights.sum() / weights.sum())
 
     def values(
         self,
@@ -144,7 +153,8 @@ def interior_rule(
     if not domain.is_box and len(free) == len(domain.space):
         in_space = attrs.evolve(domain, bounds={axis: domain.bounds[axis] for axis in free})
         points, weights = scattered(in_space, features, _SCATTERED, Stream(int(rough)))
-        return Rule(points, weights * (domain.body.enclosed(1) if rough else domain.volume))
+        volume = domain.body.enclosed(1) if rough else domain.volume
+        return Rule(points, weights * volume, is_sequence=True)
     faces, order = _faces(features, free, len(free), rough)
     while order > 1 and math.prod(order * len(each) for each in faces.values()) > _MOST_NODES:
         order -= 1
