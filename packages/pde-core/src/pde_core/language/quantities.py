@@ -23,7 +23,7 @@ from pde_core.symbols import SPACE, coordinate, normal, partials
 
 KINDS = ("value", "integral", "mean", "max", "min")
 HISTORY_STEPS = 100
-"""A history has this many equal steps, and further times where it needs them."""
+"""A history is resolved from the first of this many equal steps on."""
 
 
 @attrs.frozen

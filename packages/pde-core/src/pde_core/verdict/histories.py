@@ -1,7 +1,8 @@
 """The course in time of each quantity with `history = true`, and its errors."""
 
+import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import attrs
 import numpy as np
@@ -17,9 +18,17 @@ from pde_core.statement import Problem
 from pde_core.verdict.digits import with_error
 from pde_core.verdict.quantities import LEAST_ERROR, Amount, Course, courses
 
-_MOST_TIMES = 2000
-_MOST_INTEGRALS = 400
-"""The limit where a quantity needs a whole plane or solid at each time."""
+
+@attrs.frozen
+class _Effort:
+    steps: int
+    """The equal ones, before times are added."""
+    most_times: int
+    stride: int
+    """The companions are read at one time in so many."""
+
+
+_CHEAP, _COSTLY = _Effort(HISTORY_STEPS, 2000, 1), _Effort(HISTORY_STEPS // 2, 400, 4)
 
 _BEND = 0.01
 """Times are added until a straight line between two of them is within this share of the range."""
@@ -38,8 +47,11 @@ Two solutions both miss the thinnest layers then, so their difference counts so 
 _NEIGHBOURS = 8
 """Two courses may cross by chance, so a time takes the largest error of so many on each side."""
 
-_QUADRATURE_STRIDE = 10
-"""The error of the quadrature changes slowly, and is taken at one time in so many."""
+_QUADRATURE_STRIDE = 16
+"""A rough quadrature serves at all times. The usual one corrects it at one time in so many."""
+
+_POINTS_BY_TOLERANCE = 40
+"""Over the tolerance, the quasi-random points of the rough one. Its error falls about as 1/n."""
 
 
 @attrs.frozen(eq=False)
@@ -65,18 +77,27 @@ def histories(
     variables = {symbol: sympy.Float(value) for symbol, value in variables_of(solution).items()}
     own = (q.expression.xreplace(variables) for q in asked.values() if q.kind != "derived")
     time = with_expressions(features, problem.domain, own)["t"]
-    times, found = _sampled(problem, solution, asked, time)
-    others = [(c.factor, courses(problem, c.solution, asked, times)) for c in companions]
-    some = np.unique([*range(1, len(times), _QUADRATURE_STRIDE), len(times) - 1])
-    rough = courses(problem, solution, asked, times[some], rough=True)
+    effort = _COSTLY if any(_is_costly(problem, each) for each in asked.values()) else _CHEAP
+
+    def quickly(of: Solution, times: Floats) -> dict[str, Course]:
+        points = math.ceil(_POINTS_BY_TOLERANCE / min(problem.tolerance, 0.01))
+        return courses(problem, of, asked, times, rough=True, most_points=points)
+
+    times, found = _sampled(functools.partial(quickly, solution), frames_of(solution), time, effort)
     late = ~_is_early(times, time)
+    compared = ~late | _every(effort.stride, late)
+    others = [(each.factor, quickly(each.solution, times[compared])) for each in companions]
+    anchors = _every(_QUADRATURE_STRIDE, late)
+    careful = courses(problem, solution, asked, times[anchors])
     values, errors, doubts = {}, {}, list[str]()
-    for name, course in found.items():
-        misses = [factor * (other[name].values - course.values) for factor, other in others]
-        error = np.linalg.norm(misses, axis=0) if others else np.full(len(times), math.nan)
-        error += np.interp(times, times[some], abs(rough[name].values - course.values[some]))
-        error[late] = _widened(error[late], _NEIGHBOURS)
+    for name, quick in found.items():
+        shift = np.interp(times, times[anchors], careful[name].values - quick.values[anchors])
+        course = Course(quick.values + shift, quick.gross)
+        misses = [f * (other[name].values - quick.values[compared]) for f, other in others]
+        error = abs(shift)
+        error[compared] += np.linalg.norm(misses, axis=0) if others else math.nan
         error[~late] = _EARLY_FACTOR * _widened(error, 1)[~late]
+        error[late] = _widened(error[late], _NEIGHBOURS)
         error = np.maximum(error, LEAST_ERROR * abs(course.values))
         # An early value may be huge, and must not excuse the later ones.
         peak, gross = abs(course.values[late]).max(), float(course.gross[late].max())
@@ -114,27 +135,39 @@ def _unresolved(
         )
 
 
+def _is_costly(problem: Problem, quantity: Quantity) -> bool:
+    """Whether it needs a whole plane or solid at each time."""
+    free = sum(axis not in quantity.at for axis in problem.domain.space)
+    return free - bool(quantity.over or quantity.inner) > 1
+
+
+def _every(stride: int, among: Flags) -> Flags:
+    """One in so many of the times `among`, with the first and the last."""
+    chosen, rows = np.zeros_like(among), np.flatnonzero(among)
+    chosen[rows[::stride]] = chosen[rows[-1]] = True
+    return chosen
+
+
 def _sampled(
-    problem: Problem, solution: Solution, asked: Mapping[str, Quantity], time: AxisFeatures
+    measure: Callable[[Floats], dict[str, Course]],
+    frames: Sequence[float],
+    time: AxisFeatures,
+    effort: _Effort,
 ) -> tuple[Floats, dict[str, Course]]:
     """At a grid's frames, or else at equal steps, at the pulses, and wherever a course bends."""
-    if len(frames := np.array(frames_of(solution))) > 1:
-        return frames, courses(problem, solution, asked, frames)
-    pointwise = len(problem.domain.space) < 2 or all(
-        each.kind in ("value", "derived") for each in asked.values()
-    )
-    most = _MOST_TIMES if pointwise else _MOST_INTEGRALS
-    times = _first_times(time, most // 4)
-    found = courses(problem, solution, asked, times)
+    if len(frames) > 1:
+        return np.array(frames), measure(np.array(frames))
+    times, most = _first_times(time, effort), effort.most_times
+    found = measure(times)
     spots = time.low + time.length * _SPOT_CHECKS
-    checks = courses(problem, solution, asked, spots)
+    checks = measure(spots)
     while len(times) < most:
         added = _bends(times, found, time)
         if any(_is_aliased(times, found[name], spots, checks[name]) for name in found):
             added = (times[:-1] + times[1:]) / 2
         if not len(added := added[: most - len(times)]):
             break
-        more = courses(problem, solution, asked, added)
+        more = measure(added)
         order = np.argsort(times := np.append(times, added))
         times = times[order]
         found = {name: course.joined(more[name], order) for name, course in found.items()}
@@ -148,12 +181,12 @@ def _is_aliased(times: Floats, course: Course, spots: Floats, checks: Course) ->
     return bool(np.median(misses) > _ALIASED * extent)
 
 
-def _first_times(time: AxisFeatures, most_extra: int) -> Floats:
-    even = np.linspace(time.low, time.high, HISTORY_STEPS + 1)
+def _first_times(time: AxisFeatures, effort: _Effort) -> Floats:
+    even, most_extra = np.linspace(time.low, time.high, effort.steps + 1), effort.most_times // 4
     grading = Grading(attrs.evolve(time, layers=()), least=1, growth=1.0)
     faces = grading.faces(min(grading.cells, most_extra))
     widths = np.diff(faces)
-    narrow = widths < time.length / HISTORY_STEPS
+    narrow = widths < time.length / effort.steps
     extra = np.array([*(faces[:-1] + widths / 2)[narrow], *time.edges[:most_extra]])
     return np.union1d(even, extra[~np.isclose(extra[:, None], even, 0, 1e-9 * time.length).any(1)])
 

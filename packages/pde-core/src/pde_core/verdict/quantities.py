@@ -96,8 +96,12 @@ def courses(
     quantities: Mapping[str, Quantity],
     times: Floats | None,
     rough: bool = False,
+    most_points: int | None = None,
 ) -> dict[str, Course]:
-    """`quantities` at `times`, or else each at its own one, in the order of the file."""
+    """`quantities` at `times`, or else each at its own one, in the order of the file.
+
+    `most_points` limits the rules that are made of quasi-random points.
+    """
     found: dict[str, Course] = {}
     solution = integrated(problem, solution, [q.expression for q in quantities.values()], rough)
     for name, quantity in quantities.items():
@@ -106,7 +110,7 @@ def courses(
             if quantity.kind == "derived":
                 found[name] = _derived(problem, solution, quantity, moments, found)
             else:
-                found[name] = _measured(problem, solution, quantity, moments, rough)
+                found[name] = _measured(problem, solution, quantity, moments, rough, most_points)
     return {name: found[name] for name in problem.quantities if name in found}
 
 
@@ -131,7 +135,12 @@ def _derived(
 
 
 def _measured(
-    problem: Problem, solution: Solution, quantity: Quantity, times: Floats, rough: bool
+    problem: Problem,
+    solution: Solution,
+    quantity: Quantity,
+    times: Floats,
+    rough: bool,
+    most_points: int | None,
 ) -> Course:
     domain, over = problem.domain, quantity.over
     variables = variables_of(solution)
@@ -142,6 +151,7 @@ def _measured(
     if domain.timed:
         times = np.array([_off_edges(features["t"], time, "t") for time in times.tolist()])
     rule = quantity_rule(problem, solution, quantity, features, at, rough)
+    rule = rule.thinned(most_points) if most_points else rule
 
     def values(of: Rule, moments: Floats) -> Iterator[Tensor]:
         """At the points of a rule, for one moment after another."""
