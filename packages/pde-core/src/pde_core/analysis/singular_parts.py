@@ -15,6 +15,7 @@ import attrs
 import sympy
 
 from pde_core.errors import ProblemError, located
+from pde_core.geometry import Domain
 from pde_core.inner import Source
 from pde_core.language.algebra import checked
 from pde_core.statement import Problem
@@ -25,6 +26,9 @@ ON_A_SOURCE = 1e-12
 
 _BESIDE = 1e-9
 """The share of an axis at which the material around a source is read."""
+
+_CLEARANCE = 40
+"""In units of what still counts as lying on a wall."""
 
 _NOT_TAKEN = (
     "a point or line source needs equations whose highest derivatives are those of diffusion, or of"
@@ -71,7 +75,11 @@ def reach(problem: Problem) -> float:
 
 def _of_source(problem: Problem, source: Source) -> Iterator[SingularPart]:
     at, domain = source.place.at, problem.domain
-    _check_clear(problem, at)
+    if not is_clear(domain, at):
+        raise ProblemError(
+            "delta(...) lies on a wall, where it is not clear how much of it counts. Write a flux"
+            " through a small part of the wall"
+        )
     there = {coordinate(axis): sympy.Float(position) for axis, position in at.items()}
     strength = checked(source.strength.xreplace(there))
     if partials(strength):
@@ -98,16 +106,11 @@ def _of_source(problem: Problem, source: Source) -> Iterator[SingularPart]:
             yield SingularPart(field, -strength / lead * formula, at, power)
 
 
-def _check_clear(problem: Problem, at: Mapping[str, float]) -> None:
-    """On a wall, only a part of the source would flow into the region."""
-    domain = problem.domain
-    steps = (1e-6 * domain.body.size + 10 * domain.body.slack) * 4
-    for signs in itertools.product((-1, 1), repeat=len(at)):
-        if not domain.meets({a: at[a] + sign * steps for a, sign in zip(at, signs, strict=True)}):
-            raise ProblemError(
-                "delta(...) lies on a wall, where it is not clear how much of it counts. Write a"
-                " flux through a small part of the wall"
-            )
+def is_clear(domain: Domain, at: Mapping[str, float]) -> bool:
+    """Whether a point or a line has the region all around it."""
+    step = _CLEARANCE * (1e-6 * domain.body.size + domain.body.slack)
+    corners = itertools.product(*((position - step, position + step) for position in at.values()))
+    return all(domain.meets(dict(zip(at, corner, strict=True))) for corner in corners)
 
 
 def _principal(

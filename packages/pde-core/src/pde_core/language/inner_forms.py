@@ -4,7 +4,6 @@ The equations lose their deltas, which become `Problem.sources`.
 """
 
 import re
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 import attrs
@@ -13,6 +12,7 @@ import sympy
 from pde_core.analysis.continuity import check_surfaces
 from pde_core.analysis.singular_parts import singular_parts
 from pde_core.analysis.steps import lost_steps
+from pde_core.analysis.supports import counted, with_reactions
 from pde_core.errors import ProblemError, located
 from pde_core.forms import Form
 from pde_core.geometry import Domain
@@ -51,7 +51,7 @@ def with_inner(problem: Problem, table: Mapping[str, Sequence[str]]) -> Problem:
         with located(f"conditions.{key}"):
             inner += _conditions(problem, key, texts)
     problem = attrs.evolve(problem, equations=tuple(equations), sources=tuple(sources))
-    problem = attrs.evolve(problem, inner=tuple(_counted(problem, inner)))
+    problem = with_reactions(attrs.evolve(problem, inner=tuple(counted(problem, inner))))
     check_surfaces(problem)
     singular_parts(problem)
     used = {
@@ -172,37 +172,3 @@ def _conditions(problem: Problem, key: str, texts: Sequence[str]) -> Iterator[In
                 if not partials(residual):
                     raise ProblemError(f"{text!r} says nothing about any field")
                 yield InnerCondition(text, residual, place)
-
-
-def _counted(problem: Problem, inner: list[InnerCondition]) -> list[InnerCondition]:
-    """Mark those that the equations have no room for unless a continuity is given up."""
-    plain = [
-        each
-        for each in inner
-        if each.place.level is not None and each.place.axis != "t" and not each.residual.has(Jump)
-    ]
-    releasing = _surplus(problem, plain) if len(problem.domain.space) == 1 else plain
-    return [attrs.evolve(each, releases=each in releasing) for each in inner]
-
-
-def _surplus(problem: Problem, plain: list[InnerCondition]) -> list[InnerCondition]:
-    """On a line. What an end lacks, the conditions nearest to it make up for."""
-    domain, orders = problem.domain, Counter[str]()
-    for symbol in partials(*(equation.residual for equation in problem.equations)):
-        orders[symbol.field] = max(orders[symbol.field], len(symbol.axes.rstrip("t")))
-    (axis,), constants = domain.space, orders.total()
-    at_ends = Counter(piece for each in problem.conditions for piece in each.place.pieces)
-    low, high = at_ends[f"{axis}_min"], sum(at_ends.values()) - at_ends[f"{axis}_min"]
-    if domain.periodic:
-        return plain
-    if domain.axisymmetric and domain.bounds[axis][0] == 0:
-        low = max(low, constants // 2)
-    # A spare condition can fix an unknown, but not an eigenvalue, where zero is a solution.
-    stated = [*problem.residuals, *(each.residual for each in plain)]
-    driven = any(r.xreplace(dict.fromkeys(partials(r), sympy.S.Zero)) != 0 for r in stated)
-    free = len(problem.unknowns) - len(problem.constraints)
-    free = max(free, 0) if driven and not problem.data else 0
-    ordered = sorted(plain, key=lambda each: each.place.at[axis])
-    room = min(max(constants + free - low - high, 0), len(plain))
-    first = min(room, max(constants // 2 - low, 0))
-    return ordered[first : len(plain) - room + first]

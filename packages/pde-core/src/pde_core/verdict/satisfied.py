@@ -66,7 +66,7 @@ class Audit:
     def inner_misfits(self) -> Iterator[tuple[str, float]]:
         """The same for what is said of places inside the domain, each with its name."""
         problem = self.problem
-        owed = [(f"'{c.text}' on {c.place.name}", c.residual, c.place) for c in problem.inner]
+        owed = [(f"'{c.text}' ({c.place.name})", c.residual, c.place) for c in problem.inner]
         for surface in surfaces_of(problem):
             across = Across(problem, surface.place.axis)
             left = residuals_across(across, surface.stated, surface.sources)
@@ -77,8 +77,11 @@ class Audit:
             rule = inner_rule(place, problem.domain, self.features, True, self._levels)
             if not len(rule.points):
                 yield f"{name}, which has no points,", math.inf
-            else:
-                yield name, self._misfit(with_bends(residual, place), rule, place.at.get("t"))
+                continue
+            misfit = self._misfit(with_bends(residual, place), rule, place.at.get("t"))
+            if len(set(place.at) - {"t"}) > 1:
+                name += ", where a point can fix a free level but bear no load,"
+            yield name, misfit
 
     def _misfit(self, stated: sympy.Expr, rule: Rule, moment: float | None) -> float:
         problem, (times, shares) = self.problem, self._moments

@@ -25,6 +25,10 @@ _WALLS = 3.0
 _START = 0.25
 """That of the start of a window. From about 1 on, waves grow from window to window."""
 
+_POINT = 3e-3
+"""That of a condition at a point, over its box's. It can fix what the equations leave free, and is
+too weak to bend them."""
+
 Kind = Literal["equation", "wall", "start", "point", "data", "gauge", "curvature"]
 Reader = Callable[[Sampled], Tensor]
 """Gives the values `(g, relations, q)` of some formulas."""
@@ -57,7 +61,9 @@ class Group:
         elif self.kind == "point":
             self._units = weighing.on_surface(sampled, slopes[sampled])
             self._balances = self._balances[:, :0]
-            weight = weighing.stiffness[boxes] * (2 * sampled.half).prod(1) / sampled.measure
+            weight = (
+                _POINT**2 * weighing.stiffness[boxes] * (2 * sampled.half).prod(1) / sampled.measure
+            )
         else:
             sizes = weighing.sizes[boxes] if self.kind == "gauge" else weighing.units
             self._units = (1 / sizes[..., sampled.relations.term_fields]).expand(len(boxes), -1)
