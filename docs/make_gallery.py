@@ -1,8 +1,10 @@
 """Draws the pictures of gallery.md from real runs, and writes that page.
 
-python docs/make_gallery.py
+python docs/make_gallery.py [NAME...]
 """
 
+import re
+import sys
 import warnings
 from pathlib import Path
 
@@ -11,7 +13,8 @@ import attrs
 import corrix
 
 DOCS = Path(__file__).parent
-SPEED = "hypot(u, v)"
+PAGE = DOCS / "gallery.md"
+SPEED = "|velocity|"
 BRIEFLY = {"simulate.effort": "5"}
 """A long run would go on to refine its steps, which a picture does not show."""
 
@@ -21,9 +24,9 @@ INTRODUCTION = """\
 The examples that come with Corrix. `corrix examples NAME` prints one as a file to start from, and
 every command takes its name in place of a file.
 
-Each picture is from the command above it. Most ask for a coarse grid so as to take seconds, and so
-their [verdict](verdict.md) is often `doubtful`. Without the options a run refines by itself.
-`python docs/make_gallery.py` draws the pictures and writes this page.
+Each picture is from the command above it. Most flows ask for a coarse grid so as to take seconds,
+and so their [verdict](verdict.md) is often `doubtful`. Without the options a run refines by itself.
+`python docs/make_gallery.py [NAME...]` draws the pictures, or those named, and writes this page.
 """
 
 
@@ -31,29 +34,55 @@ their [verdict](verdict.md) is often `doubtful`. Without the options a run refin
 class Exhibit:
     example: str
     caption: str
-    shown: str
-    """The expression in the picture."""
+    shown: str | tuple[str, ...]
+    """What `Result.plot` takes. With none, the picture is `fields.png`."""
     cells: str | None = None
     changes: dict[str, str] = attrs.field(factory=dict)
+    method: str = "simulate"
 
     @property
     def command(self) -> str:
         cells = [f"--cells {self.cells}"] if self.cells else []
         changes = [f"--set '{key}={value}'" for key, value in self.changes.items()]
-        return " ".join(["corrix simulate", self.example, *cells, *changes])
+        return " ".join(["corrix", self.method, self.example, *cells, *changes])
+
+    @property
+    def picture(self) -> str:
+        return f"gallery/{self.example}.png"
 
     def draw(self) -> str:
-        """Saves the picture, and returns its part of the page."""
-        result = corrix.simulate(self.example, False, cells=self.cells, overrides=self.changes)
-        picture = f"gallery/{self.example}.png"
-        result.plot(self.shown).savefig(DOCS / picture, bbox_inches="tight")
+        """Saves the picture, and returns the verdict."""
+        cells = {"cells": self.cells} if self.cells else {}
+        result = getattr(corrix, self.method)(self.example, False, overrides=self.changes, **cells)
+        shown = [self.shown] if isinstance(self.shown, str) else self.shown
+        result.plot(*shown).savefig(DOCS / self.picture, bbox_inches="tight")
+        return str(result.verdict)
+
+    def verdict_in(self, page: str) -> str | None:
+        found = re.search(rf"`{re.escape(self.command)}` \((\w+)\)", page)
+        return found[1] if found else None
+
+    def text(self, verdict: str) -> str:
         return (
-            f"### {self.example}\n\n{self.caption}\n\n`{self.command}` ({result.verdict})\n\n"
-            f"![{self.shown} of {self.example}]({picture})\n"
+            f"### {self.example}\n\n{self.caption}\n\n`{self.command}` ({verdict})\n\n"
+            f"![The result of {self.example}]({self.picture})\n"
         )
 
 
+def solved(example: str, caption: str, *shown: str) -> Exhibit:
+    return Exhibit(example, caption, shown, method="solve")
+
+
 SECTIONS = {
+    "From the trades": [
+        solved("plate-with-hole", "Solid mechanics: a stress from the displacements.", "von_mises"),
+        solved("loaded-beam", "Structures: a point load, and the bending moment."),
+        solved("contact-resistance", "Heat transfer: the temperature jumps at a contact."),
+        solved("fibre", "Materials: a shape that conducts better draws the flux in."),
+        solved("duct", "Hydraulics: a constraint on the flow rate finds the pressure gradient."),
+        solved("drum", "Acoustics: five modes, of which four come in pairs."),
+        solved("optimal-control", "Control: a value function, from its last time backwards."),
+    ],
     "Patterns and waves": [
         Exhibit("allen-cahn", "Two phases separate, with sharp fronts between them.", "u"),
         Exhibit("kdv", "Korteweg-de Vries: a cosine steepens and breaks into solitons.", "u"),
@@ -108,10 +137,13 @@ that `corrix hybrid train channel` adds, in a run of
 
 def main() -> None:
     warnings.filterwarnings("ignore", "The result is doubtful")  # the page says so
-    parts = [INTRODUCTION]
+    parts, named, page = [INTRODUCTION], sys.argv[1:], PAGE.read_text(encoding="utf-8")
     for heading, exhibits in SECTIONS.items():
-        parts += [f"## {heading}\n", *(exhibit.draw() for exhibit in exhibits)]
-    (DOCS / "gallery.md").write_text("\n".join([*parts, CONCLUSION]), encoding="utf-8")
+        parts.append(f"## {heading}\n")
+        for exhibit in exhibits:
+            kept = exhibit.verdict_in(page) if named and exhibit.example not in named else None
+            parts.append(exhibit.text(kept or exhibit.draw()))
+    PAGE.write_text("\n".join([*parts, CONCLUSION]), encoding="utf-8")
 
 
 if __name__ == "__main__":

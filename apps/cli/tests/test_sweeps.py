@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import math
+import re
 import signal
 import subprocess
 import sys
@@ -14,7 +15,7 @@ from hypothesis import strategies as st
 
 import corrix as api
 from corrix.commands.sweep_option import read_sweeps
-from corrix.runs import side_by_side
+from corrix.runs import side_by_side, sweeps
 from pde_core import ProblemError
 
 GROWTH = """
@@ -30,7 +31,6 @@ import os, sys, time
 sys.path.insert(0, {str(Path(__file__).parent)!r})
 import scripted_method
 from corrix.commands.cli import run
-from corrix.runs import side_by_side
 sys.modules["corrix.methods.solve"] = scripted_method
 sys.modules["corrix.report.page"] = type(sys)("page")
 sys.modules["corrix.report.page"].write_report = lambda job, _: (job.folder / "report.html").touch()
@@ -46,8 +46,8 @@ os._exit(0)
 
 
 @pytest.fixture
-def sweep(scripted, monkeypatch):
-    """The scripted method in one worker, which runs the file `mishap` amid the run with k = 2."""
+def worker(monkeypatch):
+    """One that draws nothing. Its `solve` is scripted, and runs the file `mishap` where k = 2."""
     popen = subprocess.Popen
 
     def start(line, **options):
@@ -55,6 +55,10 @@ def sweep(scripted, monkeypatch):
 
     monkeypatch.setattr(side_by_side.subprocess, "Popen", start)
     monkeypatch.setattr(side_by_side, "cores", lambda: 1)
+
+
+@pytest.fixture
+def sweep(scripted, worker):
     quantity = '--set=quantities.last={ value = "u", at = { x = 0.5 } }'
     return lambda *more, **keys: scripted(quantity, "--sweep=k=1,2,3", *more, **keys)
 
@@ -64,7 +68,7 @@ def table(folder="run"):
         return list(csv.DictReader(file))
 
 
-def test_a_sweep_gives_the_closed_form_and_goes_on_past_a_run_that_blows_up(corrix):
+def test_a_sweep_gives_the_closed_form_and_goes_on_past_a_run_that_blows_up(corrix, worker):
     Path("growth.toml").write_text(GROWTH)
     with pytest.warns(match="k=2, u0=1:"):
         found = api.sweep("growth.toml", {"k": [0.5, 2], "u0": [1, "-1/2"]}, method="simulate")
@@ -152,3 +156,13 @@ values = st.recursive(
 @given(st.lists(values, min_size=2, max_size=4))
 def test_values_keep_their_own_commas(listed):
     assert read_sweeps([f"domain.x={','.join(listed)}"]) == {"domain.x": listed}
+
+
+def test_the_manual_s_sweeps_get_as_far_as_their_runs(corrix, worker, monkeypatch):
+    page = (Path(__file__).parents[3] / "docs/outputs.md").read_text(encoding="utf-8")
+    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL))
+    Path("quench.toml").write_text(blocks["toml"], encoding="utf-8")
+    exec(blocks["python"], {})
+    monkeypatch.setattr(sweeps, "finish_all", lambda _, runs, *__: dict.fromkeys(runs, "Skipped."))
+    corrix(*blocks["sh"].split()[1:], code=3)
+    assert [row["a"] for row in table("holes")] == ["0.005", "0.01", "0.02"]

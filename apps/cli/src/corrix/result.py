@@ -81,14 +81,20 @@ class Result(Confined):
             return super().forward(given).cpu().numpy()
 
     def plot(self, *expressions: str, path: str | Path | None = None) -> "Figure":
-        """The figure of `fields.png`, or one of `expressions` such as "v_x". `path` saves it."""
+        """The figure of `fields.png`, or one of `expressions` or of its panels' titles.
+
+        "v_x - u_y" is an expression, and "|velocity|" has a flow's streamlines. `path` saves it.
+        """
         from corrix.report.canvas import style
-        from corrix.report.pictures import draw_fields, scalars, usual_subjects
+        from corrix.report.pictures import Subject, draw_fields, usual_subjects
 
         problem, solution = self.computation.pinned()
         with located("plot"), style():
-            asked = scalars({text: problem.parse(text) for text in expressions})
-            figure = draw_fields(problem, solution, asked or usual_subjects(problem))
+            usual = {subject.name: subject for subject in usual_subjects(problem)}
+            asked = [
+                usual.get(text) or Subject(text, (problem.parse(text),)) for text in expressions
+            ]
+            figure = draw_fields(problem, solution, asked or [*usual.values()])
             if path is not None:
                 figure.savefig(path)
         return figure
