@@ -120,9 +120,10 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _cause(error: Exception) -> str:
-    """The compiler's first complaint, or else the first line of the error."""
+    """The compiler's or linker's first complaint, or else the first line of the error."""
     lines = str(error).strip().splitlines() or [type(error).__name__]
     for cause in _chain(error):
         if isinstance(cause, subprocess.CalledProcessError) and cause.output:
             lines = os.fsdecode(cause.output).strip().splitlines() or lines
-    return next((line for line in lines if "error:" in line), lines[0])[:_CAUSE_CHARACTERS]
+    complaints = (line for line in lines if "error:" in line or ": cannot " in line)
+    return next(complaints, lines[0])[:_CAUSE_CHARACTERS]
