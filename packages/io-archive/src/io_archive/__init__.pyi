@@ -5,7 +5,10 @@ from .atomic import write_file as write_file
 from .errors import FormatError as FormatError
 from .paraview import Frame as Frame
 from .paraview import read_series as read_series
+from .paraview import write_region_series as write_region_series
 from .paraview import write_series as write_series
+from .regions import CutLattice as CutLattice
+from .regions import cut_lattice as cut_lattice
 from .stl import read_stl as read_stl
 from .stl import stl_text as stl_text
 from .tables import csv_header as csv_header
