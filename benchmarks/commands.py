@@ -1,4 +1,4 @@
-"""The promises of whole commands: a quick `--help`, `--time` kept, and little memory."""
+"""The promises of whole commands: a quick start, `--time` kept, and little memory."""
 
 import statistics
 import tempfile
@@ -10,10 +10,27 @@ from benchmarks.harness.command import corrix
 from benchmarks.harness.tables import Scorecard, chosen_cases
 from io_archive.tables import csv_header, csv_rows
 
+_SMALL = """
+fields = ["u"]
+equations = ["-lap(u) = 2*pi^2*sin(pi*x)*sin(pi*y)"]
+domain = { x = [0, 1], y = [0, 1] }
+conditions = { boundary = "u = 0" }
+"""
+
 
 def starting(card: Scorecard, scratch: Path) -> None:
     seconds = statistics.median(corrix("--help").seconds for _ in range(7))
     card.at_most("`--help`, s", seconds, 0.3)
+    (file := scratch / "small.toml").write_text(_SMALL, encoding="utf-8")
+    for method in ("solve", "simulate"):
+        out = scratch / f"small-{method}"
+        seconds = _median(method, file, "--out", out, "--overwrite")
+        card.at_most(f"A small `{method}`, with start-up and pictures, processor s", seconds, 2)
+    card.at_most("`show`, processor s", _median("show", out), 0.3)
+
+
+def _median(*arguments: object) -> float:
+    return statistics.median(corrix(*arguments).processor_seconds for _ in range(3))
 
 
 def budget(card: Scorecard, scratch: Path) -> None:

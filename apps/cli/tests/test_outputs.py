@@ -53,7 +53,7 @@ def test_an_export_has_what_is_shown_and_warns_of_cells_that_miss_the_region(cor
 
 def test_an_outline_lies_on_the_boundary_and_the_scale_reaches_its_values(plate):
     problem, solution = plate.computation.pinned()
-    (view,) = views(problem.domain, solution, 400)
+    (view,) = views(problem, solution, 400)
     np.testing.assert_allclose(np.hypot(*np.concatenate(view.outside).T), 0.45, atol=1e-4)
     values = view.values(problem, solution, [problem.parse("T")])
     assert np.nanmin(values) == pytest.approx(0.45**2, abs=1e-4)

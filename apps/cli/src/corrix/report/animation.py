@@ -29,7 +29,7 @@ def frames(problem: Problem, solution: Solution, subjects: Sequence[Subject]) ->
     shown = {each.name: each.parts[0] for each in subjects if len(each.parts) == 1}
     fields = [name for name in shown if name in problem.fields][:_MOST]
     names = fields + [name for name in shown if name not in problem.fields][:_MOST]
-    last = views(domain, solution, _POINTS * (3 if len(domain.space) == 1 else 1))[0]
+    last = views(problem, solution, _POINTS * (3 if len(domain.space) == 1 else 1))[0]
     space = {axis: ticks for axis, ticks in last.free.items() if axis != "t"}
     cut = {axis: at for axis, at in last.fixed.items() if axis != "t"}
     times = frame_times(domain, solution, FRAMES if len(space) > 1 else 51)

@@ -119,7 +119,7 @@ def _tree(job: Job) -> str:
     problem, solution = job.pinned()
     if not isinstance(solution, InBoxes):
         return ""
-    return "<h2>The tree</h2>" + _kept(job, TREE_PICTURE, draw_tree(problem.domain, solution))
+    return "<h2>The tree</h2>" + _kept(job, TREE_PICTURE, draw_tree(problem, solution))
 
 
 def _history(job: Job) -> str:

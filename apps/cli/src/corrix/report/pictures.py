@@ -1,12 +1,15 @@
 """Fields as lines, colour maps and surfaces, for any number of dimensions."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import attrs
 import numpy as np
 import sympy
+from contourpy import contour_generator
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
+from matplotlib.collections import LineCollection
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 from matplotlib.image import NonUniformImage
@@ -17,8 +20,11 @@ from matplotlib.ticker import MaxNLocator, NullLocator
 from corrix.report.canvas import LARGEST, panels
 from corrix.report.surface import EYES, Surface
 from corrix.report.views import View, views
-from pde_core import Domain, Problem, Solution, partial
+from pde_core import Domain, Problem, Solution, partial, variable
+from pde_core.analysis.surfaces import curved_levels
+from pde_core.language.modes import of_mode
 from pde_core.language.shown import read_shown
+from pde_core.running import variables_of
 from pde_core.runtime.lattices import values_at
 
 FIELD_POINTS = 200**2
@@ -76,15 +82,17 @@ def draw_fields(
     A solid is also shown by its surface, except in the `logarithmic` maps of errors.
     """
     domain = problem.domain
-    cuts = views(domain, like or solution, points)
+    cuts = views(problem, like or solution, points)
     solid = len(domain.space) == 3 and not logarithmic
     surfaces = [Surface.of(domain, eye) for eye in EYES] if solid else []
     parts = list(dict.fromkeys(part for subject in subjects for part in subject.parts))
     last = cuts[0].fixed.get("t", 0.0)
     read = [values_at(problem, solution, parts, each.points, last)[:, 0].T for each in surfaces]
     read += [view.values(problem, solution, parts) for view in cuts]
+    interfaces = [_interfaces(problem, solution, view) for view in cuts]
     figure, axes = _panels(domain, cuts, len(subjects), len(read))
     for row, subject in enumerate(subjects):
+        title = ", ".join([subject.name, *_eigenvalue(problem, like or solution, subject.name)])
         own = axes[row * len(read) : (row + 1) * len(read)]
         found = [each[[*map(parts.index, subject.parts)]].clip(-LARGEST, LARGEST) for each in read]
         sizes = [each[0] if len(each) == 1 else np.linalg.norm(each, axis=0) for each in found]
@@ -94,10 +102,12 @@ def draw_fields(
         colours = ScalarMappable(scale, "magma" if logarithmic else "viridis")
         for panel, surface, size, side in zip(own, surfaces, sizes, ("above", "below")):
             surface.draw(panel, size, colours)
-            panel.set_title(f"{subject.name}, from {side}")
+            panel.set_title(f"{title}, from {side}")
         for index, view in enumerate(cuts, len(surfaces)):
-            own[index].set_title(", ".join([subject.name, *view.where]))
+            own[index].set_title(", ".join([title, *view.where]))
             _draw(own[index], view, sizes[index], colours)
+            if lines := interfaces[index - len(surfaces)]:
+                own[index].add_collection(LineCollection(lines, color="0.25", lw=0.6), False)
             if len(subject.parts) > 1:
                 _draw_streamlines(own[index], view, found[index])
         if len(cuts[0].free) > 1:
@@ -113,6 +123,25 @@ def colour_scale(values: np.ndarray, logarithmic: bool = False) -> Normalize:
     if low == high:
         low, high = low - (abs(low) or 1) / 10, high + (abs(high) or 1) / 10
     return Normalize(*np.clip([low, high], -LARGEST, LARGEST))
+
+
+def _interfaces(problem: Problem, solution: Solution, view: View) -> list[Any]:
+    """The lines in which a plane meets the curved surfaces between materials."""
+    if not (view.is_plane and (levels := curved_levels(problem))):
+        return []
+    across, up = view.free.values()
+    heights = view.values(problem, solution, levels)
+    return [line for z in heights for line in contour_generator(across, up, z.T).lines(0)]
+
+
+def _eigenvalue(problem: Problem, solution: Solution, name: str) -> list[str]:
+    """That of the mode which `name` belongs to."""
+    if not (eigen := problem.eigen):
+        return []
+    found, numbers = variables_of(solution), range(1, eigen.count + 1)
+    own = (n for n in numbers if name.strip("|").endswith(of_mode("", n)))
+    symbols = (variable(of_mode(eigen.value, number)) for number in own)
+    return [f"{eigen.value} = {found[symbol]:.6g}" for symbol in symbols if symbol in found]
 
 
 def _without_spikes(values: np.ndarray) -> np.ndarray:

@@ -6,13 +6,13 @@ from matplotlib.figure import Figure
 
 from corrix.report.canvas import panels
 from corrix.report.views import View, views
-from pde_core import Domain
+from pde_core import Domain, Problem
 from pde_core.running import InBoxes, Solution
 
 
-def draw_tree(domain: Domain, solution: Solution) -> Figure:
+def draw_tree(problem: Problem, solution: Solution) -> Figure:
     assert isinstance(solution, InBoxes)
-    cuts = views(domain, solution, 400)
+    domain, cuts = problem.domain, views(problem, solution, 400)
     figure, axes = panels(len(cuts), 3, 4.2 if len(cuts) == 1 else 3.0, 3.0)
     for panel, view in zip(axes, cuts, strict=True):
         (low, high), names = _met(domain, solution.boxes.numpy(), view), list(view.free)

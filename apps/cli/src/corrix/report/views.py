@@ -9,7 +9,7 @@ import numpy as np
 import sympy
 import torch
 
-from pde_core import Domain, Problem, Solution, Stream
+from pde_core import Domain, Problem, Solution, Stream, runs_backwards
 from pde_core.runtime.lattices import crossings, frame_times, nodes, ticks, values_at
 
 _NEIGHBOURS = (1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (1, -1), (-1, 1), (-1, -1)
@@ -95,13 +95,15 @@ class View:
         return points.reshape(self._flat), known.ravel()
 
 
-def views(domain: Domain, solution: Solution, points: int) -> list[View]:
-    """All of a domain of up to two coordinates. Else its last instant, in three cuts if solid."""
+def views(problem: Problem, solution: Solution, points: int) -> list[View]:
+    """All of a domain of up to two coordinates. Else the instant that the run ends at, in cuts."""
+    domain = problem.domain
     if domain.timed and len(domain.space) < 2:
         space = ticks(domain, domain.space, points // 100)
         times = frame_times(domain, solution, 101 if space else 1001)
         return [View(domain, space | {"t": times})]
-    last = {"t": frame_times(domain, solution, 2)[-1]} if domain.timed else {}
+    end = 0 if runs_backwards(problem) else -1
+    last = {"t": frame_times(domain, solution, 2)[end]} if domain.timed else {}
     if len(domain.space) < 3:
         return [View(domain, ticks(domain, domain.space, points), last)]
     middle = [sum(domain.bounds[axis]) / 2 for axis in domain.space]
