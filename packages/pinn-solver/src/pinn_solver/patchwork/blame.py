@@ -75,7 +75,11 @@ class Blame:
             )
         order = np.argsort(-totals, kind="stable")
         before = totals[order].cumsum() - totals[order]
-        added = (2 ** wanted[order].sum(axis=1) - 1).cumsum()
+        # A cut halves every network of its box, so the first of them to be marked counts for all.
+        boxes, counts = sites.boxes[order], np.zeros(len(order), int)
+        firsts = np.unique(boxes, return_index=True)[1]
+        counts[firsts] = np.bincount(boxes)[boxes[firsts]]
+        added = (counts * (2 ** sites.by_box(wanted)[boxes].sum(axis=1) - 1)).cumsum()
         wanted[order[(before >= bulk * totals.sum()) | (added > most)]] = False
         return sites.by_box(wanted)
 
