@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from pde_core import compiling
 from pde_core.problem import read_problem
+from pde_solvers.flow import stepper as flow_stepper
 from pde_solvers.flow.family import FlowFamily
 from pde_solvers.flow.modes import LONGEST_WHOLE
 from pde_solvers.flow.staggering import volumes
@@ -238,7 +239,11 @@ def test_restriction_keeps_the_heat_and_leaves_no_divergence(device, fine, coars
 
 
 @pytest.mark.skipif(not compiling.available(), reason="no C++ compiler")
-def test_compiled_steps_and_gradients_are_the_eager_ones():
+@pytest.mark.parametrize("build", ["succeeds", "fails"])
+def test_compiled_steps_and_gradients_are_the_eager_ones(monkeypatch, build):
+    if build == "fails":
+        monkeypatch.setattr(compiling, "compiled", lambda function, *_: function)
+        monkeypatch.setattr(flow_stepper, "_loop", flow_stepper._loop.__wrapped__)
     stepper, state = prepared("channel", (8, 8), "cpu", order=1, batch=2)
     inputs = [state.requires_grad_(), noise(state).requires_grad_()]
     ends = [advance(each, state, 0.1, 2, inputs[1]) for each in (stepper, stepper.compiled())]
