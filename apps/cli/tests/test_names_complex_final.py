@@ -11,6 +11,8 @@ from scipy.special import jv, ndtr
 from corrix import simulate, solve
 from corrix.runs.sources import Source
 from io_archive import read_csv
+from pde_core import ProblemError, Stream, evaluate
+from pde_core.terms import substituted
 
 DOCS = Path(__file__).parents[3] / "docs"
 
@@ -50,9 +52,16 @@ def test_the_manual_s_eddy_currents_are_those_of_bessel_functions(tmp_path, meth
     assert result.quantities == pytest.approx(true, rel=1e-3)
 
 
-def test_simulate_refuses_the_manual_s_ten_dimensions_by_name(corrix):
-    Path("ten.toml").write_text(examples("coordinates.md")[1])
-    assert "more than three space dimensions" in corrix("simulate", "ten.toml", code=2).err
+def test_the_manual_s_ten_dimensions_have_their_exact_solution():
+    problem = Source(examples("coordinates.md")[1]).read({})
+    residual = substituted(problem.equations[0].residual, problem.exact)
+    assert evaluate(problem, [residual], problem.domain.interior(8, Stream(0))).abs().max() < 1e-12
+
+
+def test_simulate_refuses_four_dimensions_by_name():
+    keys = {"fields": "u", "equations": "lap(u) = 1", "conditions": {"boundary": "u = 0"}}
+    with pytest.raises(ProblemError, match=r"more than three space dimensions.*corrix solve"):
+        simulate(keys, domain=dict.fromkeys("abcd", (0, 1)))
 
 
 def test_five_dimensions_are_exported_as_a_slice(corrix, scripted, no_pictures):

@@ -5,10 +5,10 @@ import itertools
 import re
 import tomllib
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from pde_core.errors import ProblemError, refuse_unknown, suggestion
+from pde_core.errors import ProblemError, located, refuse_unknown, suggestion
 from pde_core.language.syntax import part_names
 
 MAX_CHARACTERS = 200_000
@@ -138,3 +138,20 @@ def _merged(under: dict[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
         nested = isinstance(value, dict) and isinstance(under.get(key), dict)
         under[key] = _merged(under[key], value) if nested else value
     return under
+
+
+def texts_of(value: object, key: str) -> list[str]:
+    texts: list[Any] = value if isinstance(value, list) else [value]
+    if not texts or not all(isinstance(text, str) for text in texts):
+        raise ProblemError(f"{key}: give a text in quotes, or a list of them")
+    return texts
+
+
+def read_entries(
+    document: Mapping[str, Any], table: str, read: Callable[[str, Any], Any]
+) -> dict[str, Any]:
+    entries = {}
+    for name, value in document.get(table, {}).items():
+        with located(f"{table}.{name}"):
+            entries[name] = read(name, value)
+    return entries
