@@ -100,9 +100,7 @@ def _leading(across: Across, expressions: Sequence[sympy.Expr]) -> list[_Key]:
 
 
 def _continuities(across: Across, sources: Sequence[Source]) -> dict[_Key, sympy.Expr]:
-    problem, orders = across.problem, across.orders.copy()
-    for field in problem.unknown_fields:  # their curvature is penalised
-        orders[field] = max(orders[field], 2)
+    problem, orders = across.problem, across.orders
     kept = {
         (field, order): Jump(across.derivative(partial(field), order))
         for field, top in orders.items()

@@ -29,7 +29,7 @@ _POINT = 3e-3
 """That of a condition at a point, over its box's. It can fix what the equations leave free, and is
 too weak to bend them."""
 
-Kind = Literal["equation", "wall", "start", "point", "data", "gauge", "curvature"]
+Kind = Literal["equation", "wall", "start", "point", "data", "gauge"]
 Reader = Callable[[Sampled], Tensor]
 """Gives the values `(g, relations, q)` of some formulas."""
 
@@ -39,15 +39,20 @@ Slopes = Mapping[Sampled, Tensor]
 class Group:
     """Its rows are the residuals at its points, and then their balances."""
 
-    def __init__(self, kind: Kind, sampled: Sampled) -> None:
+    def __init__(self, kind: Kind, sampled: Sampled, balance: float = BALANCE) -> None:
         self.kind, self.sampled, self._moments = kind, sampled, sampled.moments()
+        self._balance = balance
         self.signs: Tensor | None = None
         """Those that its guards must keep, or 0."""
+
+    def count_more(self, moments: Tensor) -> None:
+        """Add rows for `moments` `(g, k, q)`, which hold their weights."""
+        self._moments = torch.cat([self._moments, moments / self._balance], 1)
 
     def weigh(self, weighing: Weighing, slopes: Slopes, emphasis: float = 1.0) -> None:
         """`emphasis` is the weight of a group that is no equation or condition."""
         sampled, boxes = self.sampled, self.sampled.boxes
-        self._balances = BALANCE * self._moments
+        self._balances = self._balance * self._moments
         if self.kind == "equation":
             self._units, weight = weighing.equations[boxes], weighing.stiffness[boxes]
             self._balances[:, 0] *= weighing.leakiness[boxes, None].sqrt()
@@ -109,6 +114,7 @@ class Join:
         features: BoxFeatures,
         unit: Tensor,
         count: int,
+        balance: float = BALANCE,
     ) -> None:
         """`unit` `(g or 1, q, d − 1)` are the points in the unit square of each face."""
         self.axis, self.sides, self._count = axis, sides, count
@@ -118,7 +124,7 @@ class Join:
         tests = torch.linalg.qr(basis * roots[: len(basis)]).Q * roots
         self._tests = pad(tests, (0, features.width - tests.shape[2])).mT
         self._balances = roots.new_ones(features.width)
-        self._balances[: 1 + unit.shape[2]] = BALANCE
+        self._balances[: 1 + unit.shape[2]] = balance
 
     def weigh(self, weighing: Weighing, slopes: Slopes) -> None:
         below, above = (weighing.on_surface(side, slopes[side]) for side in self.sides)

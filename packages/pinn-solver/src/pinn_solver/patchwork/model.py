@@ -16,7 +16,7 @@ from pde_core.formulas import Formulas
 from pde_core.geometry.cut_boxes import unit_rule
 from pde_core.symbols import partial, variable
 from pinn_solver.deep.solution import gauge_point
-from pinn_solver.patchwork import effort
+from pinn_solver.patchwork import effort, solids
 from pinn_solver.patchwork.budget import MOST_NUMBERS
 from pinn_solver.patchwork.groups import Group, Join, Kind, Reader, Slopes
 from pinn_solver.patchwork.point_sources import known_values
@@ -32,9 +32,8 @@ Function = Callable[[Tensor], Tensor]
 _OVERDRAFT = 1.3
 """Refinement plans to stay within the limit on memory, and may miss it by this factor."""
 
-DATA, _DATA_FOR_FIELDS = 1e-2, 3.0
-"""The weight of all measurements: too little to bend the equations towards their noise. Unknown
-fields are fitted in the same factorisation, and would drown in its round-off at the first."""
+DATA = 1e-2
+"""The weight of all measurements: too little to bend the equations towards their noise."""
 
 _JUST_BEFORE = 1e-9
 """As a share of a window."""
@@ -61,14 +60,14 @@ class Model:
         for vector in (system.velocity, system.displacement):
             self._given_units[vector] = self._given_units[vector].norm()
         self.unknowns = list(problem.unknowns.values())
-        self.smoothing = 0.0
-        """The weight of the unknown fields' curvature, over that of the data."""
         # With a point to spare, the residual shows a source that the features cannot follow.
         count = features.degree + (2 if len(domain.bounds) < 3 else 1)
         self.sites = sites = Sites(domain, tree, list(system.conditions), count, system.materials)
         self.shape = (len(sites.low), len(problem.fields), features.width)
-        self.groups = [Group(*placed) for placed in self._placed(continues)]
+        self.groups = [Group(*placed, solids.balance(system)) for placed in self._placed(continues)]
         self.inside = [group.sampled for group in self.groups if group.kind == "equation"]
+        for group in (g for g in self.groups if g.kind == "equation" and solids.is_solid(system)):
+            group.count_more(solids.graded_moments(group.sampled, features.degree))
         self._joins = list(self._joined())
         self._parts: list[Group | Join] = [*self.groups, *self._joins]
         self._sampled = [g.sampled for g in self.groups] + [s for j in self._joins for s in j.sides]
@@ -92,8 +91,6 @@ class Model:
             yield from ((kind, self._at(relations, site)) for site in sites.spot(spot))
         for site in sites.start() if continues and system.handed else ():
             yield "start", self._at(system.pinning(*system.handed), site)
-        if curvatures := system.curvatures:
-            yield from (("curvature", self._at(curvatures, site)) for site in sites.inside)
         for measured in system.problem.data:
             yield "data", self._pinned(measured.field, measured.points, measured.values)
         for field in system.floating:
@@ -121,12 +118,13 @@ class Model:
         return sampled
 
     def _joined(self) -> Iterator[Join]:
-        joins, degree = self.system.joins, self.features.degree
+        joins, degree = self.system.joins, solids.face_degree(self.system, self.features.degree)
         features = BoxFeatures(len(joins) - 1, degree, self.features.frequency)
         present = [(faces, sides) for faces in self.sites.faces if (sides := self._sides(faces))]
         count = max((sides[0].relations.count for _, sides in present), default=0)
         for faces, sides in present:
-            yield Join(faces.axis, sides, features, torch.from_numpy(faces.unit), count)
+            unit = torch.from_numpy(faces.unit)
+            yield Join(faces.axis, sides, features, unit, count, solids.balance(self.system))
 
     def _sides(self, faces: Faces) -> tuple[Sampled, Sampled] | None:
         """None if nothing joins them."""
@@ -179,8 +177,8 @@ class Model:
         return network
 
     def projected(self, function: Function) -> Tensor:
-        """The weights that come nearest to `function`."""
-        weights = self._given_units.new_zeros(self.shape)
+        """The weights that come nearest to `function`, which may have any number of outputs."""
+        parts = []
         for each in self.inside:
             values = function(each.points.flatten(0, 1).cpu()).to(self.device)
             values = values.view(*each.weights.shape, -1)
@@ -190,8 +188,10 @@ class Model:
             gram.diagonal(dim1=1, dim2=2).add_(_RIDGE)
             found = gram[0].inverse() @ right if len(gram) == 1 else torch.linalg.solve(gram, right)
             found[:, :1] += means
-            weights[each.boxes] = found.mT
+            parts.append(found.mT)
             self._effort += effort.of_reading(each.weights.numel(), self.shape[2])
+        weights = parts[0].new_zeros(self.shape[0], *parts[0].shape[1:])
+        weights[torch.cat([each.boxes for each in self.inside])] = torch.cat(parts)
         return weights.flatten(1)
 
     def reader(
@@ -218,11 +218,16 @@ class Model:
             for parts in [[j.jacobian(slopes, self.shape[1:], side) for j in self._joins] or [none]]
         )
         positions = torch.from_numpy(self.sites.tree.low[self.sites.boxes])
-        self.jacobian = SparseJacobian(positions, rows, (below, above))
+        self.jacobian = self._sparse(positions, rows, (below, above))
         if self.jacobian.held > _OVERDRAFT * MOST_NUMBERS:
             raise Diverged('This patchwork would take over 4 GB. Try network.kind = "sine".')
         self._effort += effort.of_factors(self.jacobian, self.sites.cut.mean())
         return self.jacobian
+
+    def _sparse(
+        self, positions: Tensor, rows: list[Rows], links: tuple[Rows, Rows]
+    ) -> SparseJacobian:
+        return SparseJacobian(positions, rows, links)
 
     def _guards(self, weights: Tensor) -> Reader:
         return self.reader(weights, lambda relations: relations.guards)
@@ -240,10 +245,8 @@ class Model:
         )
         self.units = weighing.units
         """`(F,)`: the sizes by which the fields are measured."""
-        data = _DATA_FOR_FIELDS if self.system.curvatures else DATA
-        emphases = {"data": data, "curvature": data * self.smoothing / float(extent.prod()) ** 0.5}
         for group in self.groups:
-            group.weigh(weighing, slopes, emphases.get(group.kind, 1.0))
+            group.weigh(weighing, slopes, DATA if group.kind == "data" else 1.0)
         for join in self._joins:
             join.weigh(weighing, slopes)
 

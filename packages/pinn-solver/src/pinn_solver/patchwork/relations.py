@@ -1,6 +1,5 @@
 """What a patchwork must satisfy, as formulas: in its boxes, on walls, and from box to box."""
 
-import itertools
 from collections.abc import Mapping, Sequence
 
 import attrs
@@ -90,8 +89,6 @@ class System:
             place: Relations(problem, [c.residual for c in problem.conditions if c.place is place])
             for place in dict.fromkeys(condition.place for condition in problem.conditions)
         }
-        curvatures = _curvatures(problem)
-        self.curvatures = Relations(problem, curvatures) if curvatures else None
         joins = [continuous_across(problem, axis) for axis in problem.coordinates]
         self.joins = [Relations(problem, each) if each else None for each in joins]
         self.handed: list[Partial] = joins[-1] if problem.domain.timed else []
@@ -111,7 +108,7 @@ class System:
         parts = [self.equations, *self.conditions.values(), *filter(None, self.joins)]
         parts += self.spots.values()
         parts += [r for p in self.materials.places for r in self.at(Meeting(p.axis, ((p, 1),)))]
-        self.linear = not curvatures and problem.is_linear and all(part.linear for part in parts)
+        self.linear = problem.is_linear and all(part.linear for part in parts)
         self.autonomous = all(part.autonomous for part in parts)
 
     def at(self, meeting: Meeting) -> tuple[Relations, Relations]:
@@ -139,21 +136,9 @@ class System:
         return Relations(self.problem, [s - given(number) for number, s in enumerate(symbols)])
 
 
-def _curvatures(problem: Problem) -> list[sympy.Expr]:
-    """The second derivatives of the unknown fields, in units of the domain's extent."""
-    extent = {axis: high - low for axis, (low, high) in problem.domain.bounds.items()}
-    return [
-        extent[one] * extent[other] * partial(field, one + other)
-        for field in problem.unknown_fields
-        for one, other in itertools.combinations_with_replacement(extent, 2)
-    ]
-
-
 def continuous_across(problem: Problem, axis: str) -> list[sympy.Expr]:
     """The derivatives below the equations' highest, with a written flux in place of a slope."""
-    symbols = partials(
-        *(equation.residual for equation in problem.equations), *_curvatures(problem)
-    )
+    symbols = partials(*(equation.residual for equation in problem.equations))
     joins: dict[Partial, sympy.Expr] = {}
     for symbol in symbols:
         lower = (partial(symbol.field, axis * order) for order in range(symbol.axes.count(axis)))
