@@ -9,7 +9,8 @@ import itertools
 import os
 import platform
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +45,7 @@ def fingerprint(function: Callable[..., Any], inputs: Sequence[Tensor], tiny: bo
     with _Fingerprint(inputs, tiny) as found:
         outputs = function(*inputs)
     found.record("outputs", outputs)
-    return found.digest.hexdigest()
+    return str(found.digest.hexdigest())
 
 
 def build(
@@ -57,10 +58,7 @@ def build(
         "aot_inductor.allow_stack_allocation": tiny,
         "aot_inductor.output_path": str(scratch / "library.so"),
     }
-    with (
-        mock.patch.dict(os.environ, TORCHINDUCTOR_CACHE_DIR=str(scratch)),
-        warnings.catch_warnings(),
-    ):
+    with _inductor_files_in(scratch), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Inductor's notes on its own internals
         from torch._inductor import aot_compile, ir, lowering, mkldnn_ir
 
@@ -87,6 +85,19 @@ def load(library: Path, inputs: Sequence[Tensor]) -> Callable[..., Sequence[Tens
 
     run(*inputs)
     return run
+
+
+@contextmanager
+def _inductor_files_in(folder: Path) -> Iterator[None]:
+    name = "TORCHINDUCTOR_CACHE_DIR"
+    before, os.environ[name] = os.environ.get(name), str(folder)
+    try:
+        yield
+    finally:
+        if before is None:
+            del os.environ[name]
+        else:
+            os.environ[name] = before
 
 
 def _traced(function: Callable[..., Any], inputs: Sequence[Tensor]) -> torch.fx.GraphModule:
