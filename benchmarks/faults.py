@@ -1,87 +1,178 @@
-"""Stop runs at random moments, resume them, and compare them with runs that were left alone."""
+"""Stop runs at random moments, resume them, and compare them with runs that were left alone.
+
+Each sitting is forked from this process, which has imported everything, so that the moments fall
+in a command's work and not in its start. It saves after every step, so that many fall in a write.
+"""
 
 import itertools
+import math
 import os
 import random
 import signal
-import subprocess
 import sys
 import tempfile
+import time
+import traceback
 from collections.abc import Sequence
+from contextlib import chdir, redirect_stderr
 from pathlib import Path
+from typing import NoReturn
 
-import numpy as np
+import attrs
+import psutil
+import torch
 
-from benchmarks.harness.command import corrix, fields_at, summary
+import corrix
+from benchmarks.harness.command import summary
 from benchmarks.harness.tables import Scorecard, chosen_cases
+from corrix.__main__ import main as corrix_main
+from corrix.commands import cli
+from corrix.runs import driver
+from corrix.runs.record import Record
 from io_archive.tables import read_csv
 
 STOPS = 100
-EARLIEST = 0.1
-"""Seconds. Before that Python is still starting, and answers Ctrl-C with its own traceback."""
+MOST_SECONDS = 3.0
+"""From a signal to the exit."""
+_POLL_SECONDS = 0.003
+_FIRST_SHARE, _GROWTH = 0.15, 1.15
+"""Of an unbroken run: how long a first sitting may be. Each later one may be so much longer."""
+
+_BURGERS = """
+fields = ["u"]
+equations = ["u_t + u*u_x = u_xx/20"]
+domain = { x = [0, 1], t = [0, 1], periodic = ["x"] }
+conditions = { initial = "u = sin(2*pi*x)" }
+"""
+_PLATE = """
+fields = ["u"]
+equations = ["-lap(u) = 10 - u^3"]
+domain = { x = [0, 1], y = [0, 1] }
+conditions = { boundary = "u = 0" }
+"""
+_COOLING_PLATE = """
+fields = ["u"]
+equations = ["u_t = lap(u)/20 - u^3"]
+domain = { x = [0, 1], y = [0, 1], t = [0, 1] }
+conditions = { initial = "u = sin(pi*x)*sin(pi*y)", boundary = "u = 0" }
+"""
+_PATCHWORK = "solve --set=network.kind=patchwork"
 CASES = {
-    "solve": ["solve", "allen-cahn", "--steps=25"],
-    "simulate": ["simulate", "allen-cahn", "--cells=256", "--dt=0.0005"],
-    "implicit": ["simulate", "allen-cahn", "--set=simulate.solver=volumes"],
-    "hybrid": ["hybrid", "train", "burgers-forced", "--steps=30", "--set=domain.t=[0, 3]"],
+    "deep": (_BURGERS, "solve --steps=8 --set=network.features=6 --set=network.hidden=[6]"),
+    "patchwork": (_PLATE, f"{_PATCHWORK} --steps=4"),
+    "patchwork-windows": (_BURGERS, f"{_PATCHWORK} --set=training.target=1e-4"),
+    "patchwork-implicit": (_COOLING_PLATE, f"{_PATCHWORK} --set=training.target=1e-3"),
+    "simulate": (_BURGERS, "simulate --cells=32 --dt=0.01"),
+    "simulate-implicit": (_BURGERS, "simulate --set=simulate.solver=volumes --cells=32"),
+    "hybrid": (
+        _BURGERS + "hybrid = { cells = 16, fine_cells = 32, dt = 0.025, trajectories = 2 }",
+        "hybrid train --steps=10 --set=hybrid.width=4 --set=hybrid.unroll=2",
+    ),
 }
-POINTS = np.random.default_rng(0).random((200, 2))
+
+
+@attrs.frozen
+class Sitting:
+    processor_seconds: float
+    seconds_to_stop: float | None
+    """On the wall clock, or None if the command ended by itself."""
 
 
 def result(folder: Path) -> object:
     """Everything about a run that should not depend on how often it was stopped."""
-    history = read_csv((folder / "history.csv").read_bytes())
+    history, fields = read_csv((folder / "history.csv").read_bytes()), corrix.load(folder)
+    points = torch.rand(200, len(fields.coordinates), generator=torch.Generator().manual_seed(0))
     return (
         {name: column.tobytes() for name, column in history.items() if name != "seconds"},
         {key: value for key, value in summary(folder).items() if key != "seconds"},
-        fields_at(folder, ["x", "t"], POINTS).tobytes(),
+        fields(points.double()).numpy(force=True).tobytes(),
         sorted(path.relative_to(folder) for path in folder.rglob("*")),
     )
 
 
-def stopped(arguments: Sequence[object], delay: float, number: int) -> bool:
-    """Whether the command was still running after `delay`. Any ending but a clean one raises."""
-    line = [sys.executable, "-m", "corrix", *map(str, arguments)]
-    with subprocess.Popen(line, stderr=subprocess.PIPE, text=True, process_group=0) as process:
-        try:
-            messages = process.communicate(timeout=delay)[1]
-        except subprocess.TimeoutExpired:
-            # To the whole group, as a terminal or a job scheduler sends it.
-            os.killpg(process.pid, number)
-            messages = process.communicate()[1]
-    if process.returncode not in (0, -number, 128 + number) or "Traceback" in messages:
-        raise RuntimeError(f"{arguments} exited with {process.returncode}:\n{messages}")
-    return process.returncode != 0
+def sitting(arguments: Sequence[str], work: float = math.inf, number: int = 0) -> Sitting:
+    """Signal the command after `work` processor seconds. Any ending but a clean one raises."""
+    with tempfile.TemporaryFile("w+") as log:
+        if not (child := os.fork()):
+            _be_the_command(arguments, log.fileno())
+        process, signalled = psutil.Process(child), None
+        while not (ended := os.wait4(child, os.WNOHANG))[0]:
+            if signalled is None and sum(process.cpu_times()[:2]) > work:
+                os.killpg(child, number)  # to the group, as a terminal or a scheduler sends it
+                signalled = time.monotonic()
+            time.sleep(_POLL_SECONDS)
+        waited = None if signalled is None else time.monotonic() - signalled
+        log.seek(0)
+        messages, code = log.read(), os.waitstatus_to_exitcode(ended[1])
+    if code not in (0, -number, 128 + number) or "Traceback" in messages:
+        raise RuntimeError(f"{arguments} exited with {code}:\n{messages}")
+    return Sitting(ended[2].ru_utime + ended[2].ru_stime, waited if code else None)
 
 
-def measure(card: Scorecard, name: str, scratch: Path) -> None:
-    seconds = corrix(*CASES[name], "--out", scratch / "unbroken").seconds
-    expected = result(scratch / "unbroken")
-    moments = random.Random(0)
+def _be_the_command(arguments: Sequence[str], log: int) -> NoReturn:
+    status = 1
+    try:
+        os.setpgid(0, 0)
+        os.dup2(log, sys.stderr.fileno())
+        sys.argv[1:] = arguments
+        corrix_main()
+    except SystemExit as ending:
+        status = int(ending.code or 0)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(status)
+
+
+def saved_rows(folder: Path) -> int:
+    archive = folder / "run.archive"
+    return Record.load(archive).history.count if archive.exists() else 0
+
+
+def measure(card: Scorecard, name: str) -> None:
+    problem, line = CASES[name]
+    Path("problem.toml").write_text(problem, encoding="utf-8")
+
+    def command(folder: Path) -> list[str]:
+        if (folder / "run.archive").exists():
+            return ["resume", str(folder)]
+        return [*line.split(), "problem.toml", f"--out={folder}"]
+
+    with Path(os.devnull).open("w", encoding="utf-8") as nowhere, redirect_stderr(nowhere):
+        cli.run(command(Path("imports")))
+    whole = sitting(command(unbroken := Path("unbroken"))).processor_seconds
+    expected, rows, moments = result(unbroken), saved_rows(unbroken), random.Random(0)
     signals = itertools.cycle([signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
-    stops = midway = runs = different = 0
-    while stops < STOPS:
+    waits: list[float] = []
+    midway = runs = different = 0
+    while len(waits) < STOPS:
         runs += 1
-        folder = scratch / f"run-{runs}"
-        # Each sitting may last a little longer than the one before, so that every run ends.
-        for limit in (0.6 * seconds * 1.1**sitting for sitting in itertools.count()):
-            begun = (folder / "run.archive").exists()
-            arguments = ["resume", folder] if begun else [*CASES[name], "--out", folder]
-            if not stopped(arguments, moments.uniform(EARLIEST, limit), next(signals)):
+        folder = Path(f"run-{runs}")
+        # Sittings grow until the steps are done. One more stop is for the verdict and pictures.
+        for count in itertools.count():
+            is_last = saved_rows(folder) == rows
+            limit = whole if is_last else _FIRST_SHARE * whole * _GROWTH**count
+            ended = sitting(command(folder), moments.uniform(0, limit), next(signals))
+            if ended.seconds_to_stop is not None:
+                waits.append(ended.seconds_to_stop)
+                midway += 0 < saved_rows(folder) < rows
+            if is_last or ended.seconds_to_stop is None:
                 break
-            stops += 1
-            midway += (folder / "run.archive").exists() and not (folder / "summary.json").exists()
+        sitting(command(folder))
         different += result(folder) != expected
-    card.at_least(f"`{name}`: stops by SIGKILL, SIGINT and SIGTERM", stops, STOPS)
-    card.note(f"`{name}`: stops that left a run begun and unfinished", midway)
+    card.at_least(f"`{name}`: stops by SIGKILL, SIGINT and SIGTERM", len(waits), STOPS)
+    card.note(f"`{name}`: those between the first step and the last", midway)
+    card.at_most(f"`{name}`: seconds that the slowest took", max(waits), MOST_SECONDS)
     card.at_most(f"`{name}`: of {runs} runs, those that ended differently", different, 0)
 
 
 def main() -> None:
     card = Scorecard("Stopped at random")
+    torch.set_num_threads(1)  # a pool of threads would not survive a fork
+    driver.CHECKPOINT_SECONDS, driver.CHECKPOINT_SHARE = 0.0, math.inf
     for name in chosen_cases(CASES):
-        with tempfile.TemporaryDirectory() as scratch:
-            measure(card, name, Path(scratch))
+        with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+            measure(card, name)
     card.finish()
 
 
