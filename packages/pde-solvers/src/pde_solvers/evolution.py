@@ -6,6 +6,7 @@ import attrs
 import sympy
 
 from pde_core import Partial, Problem, partial, partials
+from pde_core.analysis.elimination import eliminate
 from pde_core.language.operators import Slope, expanded
 from pde_core.structure import time_orders
 from pde_core.terms import substituted
@@ -28,7 +29,7 @@ class Evolution:
     orders: Mapping[str, int]
     """The order in time of each field."""
     residuals: tuple[sympy.Expr, ...] = ()
-    """The equations that the rates were solved from, in terms of the channels."""
+    """The equations that the rates were solved from. They may name `defined` fields."""
 
     def rewritten(self, expression: sympy.Expr) -> sympy.Expr:
         """`expression` in terms of channels and slaved fields."""
@@ -54,7 +55,7 @@ def read_evolution(problem: Problem) -> Evolution:
     ]
     constraints = [expanded(each) for each in residuals if not _has_rate(each)]
     still = [field for field in orders if not orders[field]]
-    defined = _eliminate(still, constraints)
+    defined = eliminate(still, constraints)
     rates = solved(moving, [partial(channel, "t") for channel in channels], "the equations")
     return Evolution(
         channels=tuple(channels),
@@ -64,7 +65,7 @@ def read_evolution(problem: Problem) -> Evolution:
         slaved=tuple(field for field in still if field not in defined),
         constraints=tuple(constraints),
         orders=orders,
-        residuals=tuple(substituted(each, defined) for each in moving),
+        residuals=tuple(moving),
     )
 
 
@@ -82,22 +83,6 @@ def _first_order(expression: sympy.Expr, orders: Mapping[str, int]) -> sympy.Exp
         return partial(_channel(symbol.field, absorbed), symbol.axes.replace("t", "", absorbed))
 
     return expression.xreplace({symbol: renamed(symbol) for symbol in partials(expression)})
-
-
-def _eliminate(fields: Sequence[str], constraints: list[sympy.Expr]) -> dict[str, sympy.Expr]:
-    """Take out of `constraints` each one that gives one of `fields` outright."""
-    defined: dict[str, sympy.Expr] = {}
-    for field in fields:
-        value = partial(field)
-        for index, constraint in enumerate(constraints):
-            own = [symbol for symbol in partials(constraint) if symbol.field == field]
-            if own == [value] and not partials(slope := constraint.diff(value)):
-                new = {field: -constraint.xreplace({value: sympy.S.Zero}) / slope}
-                del constraints[index]
-                constraints[:] = [substituted(each, new) for each in constraints]
-                defined = {name: substituted(each, new) for name, each in defined.items()} | new
-                break
-    return defined
 
 
 def _starts(

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from pde_core import ProblemError, Solution
-from pde_core.geometry.arrays import Floats
 from pde_solvers.grids.grid import Grid
 
 Cells = tuple[int, ...]
@@ -155,30 +154,6 @@ class Examining(Protocol):
 
     def softest(self, state: Tensor, options: Options) -> float | None:
         """About the least size of an eigenvalue at `state`, unless none can be zero."""
-
-
-@runtime_checkable
-class Implicit(Protocol):
-    """A family whose cells are graded, and whose right-hand side is for an implicit integrator."""
-
-    dispersive: bool
-    """Whether its stiff modes oscillate, and do not decay."""
-
-    @property
-    def sizes(self) -> Floats:
-        """About how far each channel will move."""
-
-    def short_of_poles(self, start: Tensor, time: float, options: Options, bands: Floats) -> Rate:
-        """uₜ on the grid of `start`. It is NaN where a pole lies between a state and that one.
-
-        A switch in a field acts over the channel's entry of `bands`.
-        """
-
-    def extrapolated(self, fine: Tensor, coarse: Tensor, options: Options) -> Solution:
-        """From the steady states of two grids, without the error of second order."""
-
-    def step_cost(self, cells: Cells) -> float:
-        """The nominal seconds of one step, with its share of the factorisations."""
 
 
 def finite_start(state: Tensor) -> Tensor:

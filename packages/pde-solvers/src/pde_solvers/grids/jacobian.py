@@ -55,12 +55,12 @@ def cell_jacobian(
         output = function(state := state.detach().requires_grad_())
     if not output.requires_grad:
         return scipy.sparse.csr_array((state.numel(),) * 2)
-    matrix = coloured(output, state, _in_each_channel(state, _across_faces(grid.cells)))
+    matrix = coloured(output, state, _in_each_channel(state, across_faces(grid.cells)))
     probe = np.random.default_rng(0).uniform(1, 2, state.numel())
     missed = _pulled_back(output, state, torch.from_numpy(probe)).numpy() - probe @ matrix
     if (abs(missed) <= 1e-10 * (probe @ abs(matrix))).all():
         return matrix
-    return coloured(output, state, _in_each_channel(state, _within_two_cells(grid)))
+    return coloured(output, state, _in_each_channel(state, within_reach(grid, 2)))
 
 
 def _pulled_back(output: Tensor, unknowns: Tensor, seed: Tensor) -> Tensor:
@@ -80,7 +80,7 @@ def _in_each_channel(state: Tensor, shades: Iterable[_Shade]) -> Iterator[Colour
         yield members.flatten().nonzero()[:, 0] + channel * size, readers.__getitem__
 
 
-def _across_faces(cells: tuple[int, ...]) -> Iterator[_Shade]:
+def across_faces(cells: tuple[int, ...]) -> Iterator[_Shade]:
     """With the colour i + 2j + 3k modulo 2d + 1, a cell and its 2d neighbours all differ."""
     count, numbers = 2 * len(cells) + 1, torch.arange(math.prod(cells))
     strides = [math.prod(cells[axis + 1 :]) for axis in range(len(cells))]
@@ -93,8 +93,8 @@ def _across_faces(cells: tuple[int, ...]) -> Iterator[_Shade]:
         yield colour % count == shade, near.clamp(0, len(numbers) - 1)
 
 
-def _within_two_cells(grid: Grid) -> Iterator[_Shade]:
-    lines = [colouring(a.cells, a.cells if a.periodic else None, reach=2) for a in grid.axes]
+def within_reach(grid: Grid, reach: int) -> Iterator[_Shade]:
+    lines = [colouring(a.cells, a.cells if a.periodic else None, reach) for a in grid.axes]
     numbers = torch.arange(math.prod(grid.cells)).view(grid.cells)
     for shades in itertools.product(*(range(len(near)) for _, near in lines)):
         members, owners = torch.ones(grid.cells, dtype=torch.bool), []

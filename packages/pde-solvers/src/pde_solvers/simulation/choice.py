@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable
 
 from pde_core import Features, Problem, ProblemError
+from pde_core.analysis.fronts import diffuses_to_a_front
 from pde_core.language.operators import interfaces
 from pde_solvers.fourier.family import FourierFamily
 from pde_solvers.simulation.settings import Solver
@@ -12,6 +13,7 @@ from pde_solvers.stepping import Family, Unfit
 from pde_solvers.volumes.conservation import expects_shocks
 from pde_solvers.volumes.discretisation import LEAST_CELLS
 from pde_solvers.volumes.family import VolumeFamily
+from pde_solvers.volumes.fronts import FrontFamily
 from pde_solvers.volumes.graded import GradedFamily, Travelling
 from pde_solvers.volumes.riemann import RiemannFamily
 from pde_solvers.volumes.shocks import ShockFamily
@@ -39,9 +41,12 @@ def choose_family(
         return FlowFamily(problem, stretch=stretch, graded=features is not None)
 
     def volumes(problem: Problem) -> Family:
-        if features is not None and not explicit and _gains_by_grading(problem, features):
+        if features is not None and not explicit:
             with contextlib.suppress(Travelling):
-                return GradedFamily(problem, features)
+                if diffuses_to_a_front(problem):
+                    return FrontFamily(problem, features)
+                if _gains_by_grading(problem, features):
+                    return GradedFamily(problem, features)
         return VolumeFamily(problem)
 
     families: dict[str, Callable[[Problem], Family]] = {

@@ -3,7 +3,7 @@
 import bisect
 import math
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any
 
 import attrs
 import numpy as np
@@ -15,17 +15,9 @@ from pde_core.analysis.grading import COINCIDENT, AxisFeatures
 from pde_core.geometry.arrays import Floats
 from pde_solvers.simulation.levels import Level, Stored
 from pde_solvers.simulation.trajectory import Knots, Trajectory, knot
-from pde_solvers.stepping import Family, Implicit, Options, finite_start
-from pde_solvers.volumes.implicit import Integrator, Ranges
-
-_TOLERANCE, _TIGHTENING = 1e-4, 2.5
-"""Of a first level, and the power of the resolution by which it falls. Space has 2."""
-
-_TOLERANCE_OF_ODES, _TIGHTENING_OF_ODES, _TIGHTEST = 1e-5, 5 / 3, 1e-12
-"""Tenfold from level to level."""
-
-_BAND = 30
-"""A switch acts over this many times the tolerance, and so sharpens from level to level."""
+from pde_solvers.stepping import Options, finite_start
+from pde_solvers.volumes.graded import GradedFamily
+from pde_solvers.volumes.implicit import Integrator, Ranges, Steps, Stretch
 
 _BETWEEN_KNOTS = 3
 """How many times the tolerance a cubic may miss a step by."""
@@ -43,10 +35,6 @@ _USUAL_STEPS, _MORE_STEPS = 150, 1.4
 """Of a first level, and the factor from each level to the next."""
 
 
-class ImplicitFamily(Family, Implicit, Protocol):
-    """Both at once."""
-
-
 @attrs.define
 class _Progress:
     """Since the last stored frame. A resumed run repeats it, and so needs none of it."""
@@ -55,7 +43,7 @@ class _Progress:
     state: Tensor
     ranges: Ranges
     knots: Knots = attrs.field(factory=Knots)
-    integrator: Integrator | None = None
+    integrator: Steps | None = None
     steps: int = 0
 
 
@@ -63,7 +51,7 @@ class ImplicitMarch:
     """A `Procedure`. `effort` is the cost in nominal seconds past which a level is given up."""
 
     def __init__(
-        self, family: ImplicitFamily, time: AxisFeatures, options: Options, effort: float
+        self, family: GradedFamily, time: AxisFeatures, options: Options, effort: float
     ) -> None:
         self._family, self._time, self._options, self._effort = family, time, options, effort
         self._stops, self._sizes = _stops(time)
@@ -118,7 +106,7 @@ class ImplicitMarch:
             if level.ends:
                 return frames[number]
             start = self._family.initial(level.cells, self._options).flatten().numpy()
-            return torch.from_numpy(knot(bounds[0], start, 0 * start)).expand(2, -1)
+            return torch.from_numpy(knot(bounds[0], start, start[:0])).expand(2, -1)
 
         return Trajectory(
             bounds,
@@ -151,8 +139,8 @@ class ImplicitMarch:
         ranges = Ranges.at(state, self._family.sizes)
         if earlier:
             knots = earlier[1][len(earlier[0].ends) - 1].numpy()
-            states = knots[:, 1:].reshape(len(knots), 2, state.shape[1], -1)[:, 0]
             volumes = self._family.grid(earlier[0].cells).volumes
+            states = knots[:, 1:].reshape(len(knots), -1, state.shape[1], volumes.numel())[:, 0]
             ranges = ranges.informed_by(states, volumes.flatten().numpy())
         return _Progress(self._time.low, state, ranges)
 
@@ -164,12 +152,14 @@ class ImplicitMarch:
         before = integrator.values
         integrator.step()
         progress.steps += 1
-        slope = integrator.slope()
+        time = stop if integrator.done else min(progress.time + integrator.time, stop)
+        slope, allowed = np.zeros(0), None
+        if isinstance(integrator, Integrator):
+            slope = integrator.slope()
+            allowed = _BETWEEN_KNOTS * integrator.allowed(integrator.values)
         if starting:
             knots.kept.append(knot(progress.time, before, slope))
-        time = stop if integrator.done else min(progress.time + integrator.time, stop)
-        allowed = _BETWEEN_KNOTS * integrator.allowed(integrator.values)
-        if time > knots.kept[-1][0]:
+        if time > knots.latest:
             knots.add(knot(time, integrator.values, slope), allowed)
         progress.state, progress.ranges = integrator.state, integrator.ranges
         if integrator.done:
@@ -177,26 +167,12 @@ class ImplicitMarch:
             progress.time, progress.integrator = stop, None
         return integrator.done
 
-    def _begun(self, level: Level, progress: _Progress, stop: float) -> Integrator:
-        grid, start = self._family.grid(level.cells), progress.time
+    def _begun(self, level: Level, progress: _Progress, stop: float) -> Steps:
+        start = progress.time
         margin = min(self._margin, (stop - start) / 4)
-
-        def rate(state: Tensor, elapsed: float) -> Tensor:
-            """On an edge itself, a test of the time could go either way."""
-            time = min(max(start + elapsed, start + margin), stop - margin)
-            return unclamped(state, time)
-
-        tolerance = max(_TOLERANCE_OF_ODES / level.resolution**_TIGHTENING_OF_ODES, _TIGHTEST)
-        if level.cells:
-            tolerance = _TOLERANCE / max(level.resolution, 0.5) ** _TIGHTENING
-        bands = _BAND * tolerance * progress.ranges.expected
-        unclamped = self._family.short_of_poles(
-            progress.state, start + margin, self._options, bands
-        )
-        first = self._sizes.get(start, math.inf) / 8
-        ranges, dispersive = progress.ranges, self._family.dispersive
-        return Integrator(
-            rate, grid, progress.state, ranges, tolerance, stop - start, first, dispersive
+        stretch = Stretch(start, stop, margin, self._sizes.get(start, math.inf) / 8)
+        return self._family.integrator(
+            progress.state, progress.ranges, stretch, level.resolution, self._options
         )
 
     def _store(self, running: Stored, progress: _Progress) -> float:

@@ -23,7 +23,9 @@ from pde_solvers.simulation.refinement import Ladder
 from pde_solvers.simulation.schedule import Schedule
 from pde_solvers.simulation.settings import MAX_CELLS, SimulateSettings, read_cells
 from pde_solvers.simulation.settling import SteadySolve
-from pde_solvers.stepping import Capturing, Cells, Implicit, Options, Spectral
+from pde_solvers.stepping import Capturing, Cells, Options, Spectral
+from pde_solvers.volumes.fronts import FrontFamily
+from pde_solvers.volumes.graded import GradedFamily
 
 _RETRIES, _ENOUGH_TO_TELL = 4, 3
 _FRAMES = (100, 100, 50, 20)
@@ -57,13 +59,13 @@ class Simulation:
         self._options = Options(given.order, draws, device=given.device if domain.timed else "cpu")
         self._frames = given.frames or _FRAMES[len(domain.space)]
         self._procedure = self._chosen_procedure()
-        graded = isinstance(self.family, Implicit)
+        graded = isinstance(self.family, GradedFamily)
         self._ladder = Ladder(
             fixed_cells=given.cells is not None,
             fixed_dt=given.dt is not None or graded or not domain.timed,
             spectral=isinstance(self.family, Spectral),
             graded=graded,
-            fronts=isinstance(self.family, Capturing),
+            fronts=isinstance(self.family, Capturing | FrontFamily),
             target=given.target or min(self.family.target, problem.tolerance / 2),
             tolerance=problem.tolerance,
             effort=given.effort,
@@ -189,7 +191,7 @@ class Simulation:
         if not self.problem.domain.timed:
             return SteadySolve(family, options)
         time = self._features["t"]
-        if isinstance(family, Implicit):
+        if isinstance(family, GradedFamily):
             return ImplicitMarch(family, time, options, given.effort)
         if given.graded and given.dt is None:
             schedule = Schedule.following(time, self._frames)

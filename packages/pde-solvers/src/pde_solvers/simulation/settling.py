@@ -9,7 +9,8 @@ from torch import Tensor
 
 from pde_core import Partial, Solution
 from pde_solvers.simulation.levels import Frames, Level, Stored
-from pde_solvers.stepping import Cells, Examining, Family, Implicit, Options
+from pde_solvers.stepping import Cells, Examining, Family, Options
+from pde_solvers.volumes.graded import GradedFamily
 
 
 @attrs.frozen
@@ -54,7 +55,7 @@ class SteadySolve:
             earlier
             and level.role == "result"
             and len(level.cells) == 3
-            and isinstance(family, Implicit)
+            and isinstance(family, GradedFamily)
         ):
             level.builds_on = earlier[1].number
         self.within = 1.0
@@ -62,7 +63,7 @@ class SteadySolve:
 
     def solution(self, stored: Stored) -> Solution:
         level, frames = stored
-        if level.builds_on is not None and isinstance(self._family, Implicit):
+        if level.builds_on is not None and isinstance(self._family, GradedFamily):
             coarse = Frames(frames.store, level.builds_on)[0]
             base = self._family.extrapolated(frames[0], coarse, self._options)
         else:

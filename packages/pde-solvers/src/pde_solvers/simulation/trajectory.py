@@ -1,6 +1,7 @@
 """A solution in space and time from implicit steps: cubics between states and their slopes."""
 
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 
 import attrs
@@ -27,8 +28,11 @@ def knot(time: float, values: Floats, slopes: Floats) -> Floats:
     return np.concatenate([[time], values, slopes])
 
 
-def between(first: Floats, second: Floats, time: float) -> Floats:
-    """Hermite's cubic through two knots."""
+def between(first: Floats, second: Floats, time: float, straight: bool = False) -> Floats:
+    """Hermite's cubic through two knots, or a `straight` line through two that have no slopes."""
+    if straight:
+        share = (time - first[0]) / (second[0] - first[0] or math.inf)
+        return np.asarray(first[1:] + share * (second[1:] - first[1:]))
     length, (values, slopes), (later, later_slopes) = (
         second[0] - first[0],
         *(row[1:].reshape(2, -1) for row in (first, second)),
@@ -45,8 +49,13 @@ class Knots:
         self.kept: list[Floats] = []
         self._skipped: list[Floats] = []
 
-    def add(self, row: Floats, allowed: Floats) -> None:
-        if self._skipped and not self._reaches(row, allowed):
+    @property
+    def latest(self) -> float:
+        return float((self._skipped or self.kept)[-1][0])
+
+    def add(self, row: Floats, allowed: Floats | None) -> None:
+        """With no error `allowed`, every step is kept."""
+        if self._skipped and (allowed is None or not self._reaches(row, allowed)):
             self.close()
         self._skipped.append(row)
 
@@ -72,7 +81,7 @@ class Knots:
 class Trajectory:
     bounds: tuple[float, float]
     ends: Sequence[float]
-    """The time that each frame reaches. A frame is `(knots, 1 + 2 · state)`."""
+    """The time that each frame reaches. A frame is `(knots, 1 + 2 · state)`, or has no slopes."""
     cells: Cells
     frame: Callable[[int], Tensor]
     in_space: Callable[[Floats, float], Solution]
@@ -120,7 +129,9 @@ class Trajectory:
         spatial = list(dict.fromkeys(asked for asked, _ in parts.values()))
 
         def at(time: float) -> dict[Partial, Tensor]:
-            return self.in_space(between(pair[0], pair[1], time), time).partials(places, spatial)
+            straight = len(pair[0]) == 1 + len(self.channels) * math.prod(self.cells)
+            state = between(pair[0], pair[1], time, straight)
+            return self.in_space(state, time).partials(places, spatial)
 
         if not np.ptp(times) and not any(order for _, order in parts.values()):
             now = at(float(times[0]))

@@ -1,8 +1,6 @@
 """The right-hand sides of equations of second order in space, in conservative form."""
 
 import functools
-import itertools
-import math
 from collections.abc import Callable, Mapping, Sequence
 
 import sympy
@@ -10,13 +8,15 @@ import torch
 from torch import Tensor
 
 from pde_core.analysis.blurring import band, blurred, softened
+from pde_core.analysis.fronts import thresholds
 from pde_core.language.operators import Slope, interfaces
-from pde_core.symbols import Partial, Where, coordinate, partial, partials
+from pde_core.symbols import Partial, coordinate, partial, partials
 from pde_core.terms import summands
 from pde_solvers.grids.grid import Grid
 from pde_solvers.grids.pointwise import Evaluation, Pointwise, stacked
 from pde_solvers.stepping import Cells, Options, Unfit
 from pde_solvers.volumes.differences import Differences, Line
+from pde_solvers.volumes.phases import Parts, Phases
 from pde_solvers.volumes.sources import Sources
 from pde_solvers.volumes.walls import Rule, Side, Wall
 
@@ -29,46 +29,43 @@ FaceValues = Callable[[Differences], Tensor]
 class Flux:
     """What one `Slope` differentiates, evaluated on the faces across its axis."""
 
-    def __init__(self, slope: Slope, conserving: bool = False) -> None:
+    def __init__(self, slope: Slope, conserving: bool, fronts: Mapping[str, float]) -> None:
         inner, self.axis = slope.args[0], slope.args[1].name
         self._symbols = partials(inner)
         self._normal = [symbol for symbol in self._symbols if symbol.axes == self.axis]
         self._jumps = bool(interfaces(inner))
+        self.phases: Phases | None = None
         parts = [inner]
-        self._thresholds: list[float] = []
-        if conserving and self._normal and not self._jumps:
-            self._thresholds = _thresholds(inner, partial(self._normal[0].field))
-        if (self._jumps or self._thresholds) and self._normal:
-            parts = [inner.xreplace({self._normal[0]: sympy.S.Zero}), inner.diff(self._normal[0])]
-            if any(part.has(*self._normal) for part in parts):
+        if self._normal:
+            split = [inner.xreplace({self._normal[0]: sympy.S.Zero}), inner.diff(self._normal[0])]
+            linear, value = (
+                not any(p.has(*self._normal) for p in split),
+                partial(self._normal[0].field),
+            )
+            if self._jumps and not linear:
                 raise Unfit("a flux that jumps must be linear in one normal derivative")
+            if conserving and linear and inner.has(value) and (fronts or thresholds(inner, value)):
+                self.phases = Phases(inner, self._normal[0], fronts.get(value.field, 0))
+            parts = split if self._jumps else parts
         self._parts = Pointwise(parts)
 
     def on(self, grid: Grid, line: Line, options: Options) -> FaceValues:
         def at(along: Tensor) -> Evaluation:
-            positions = [along if axis is line.axis else axis.centres for axis in grid.axes]
-            return self._parts.on(grid, positions, options)
+            return self._parts.on(grid, _across(grid, line, along), options)
 
         def inputs(state: Differences) -> dict[sympy.Symbol, Tensor]:
             return {symbol: state.on_faces(symbol, self.axis) for symbol in self._symbols}
 
-        axis = line.axis
+        if self.phases:
+            return self._by_phases(grid, line, options)
         if not self._jumps:
-            evaluation = at(axis.faces)
-            if self._thresholds:
-                return lambda state: self._by_phases(evaluation, inputs(state), state, line)
+            evaluation = at(line.axis.faces)
             return lambda state: evaluation(inputs(state), state.time)[0]
         # Between two centres the materials are resistances in series: the flux F = G + K uₓ is the
         # same in each, and their drops (F − G) / K add up to the difference between the centres.
         samples = []
         for nodes, share in ((line.nodes[:-1], line.share), (line.nodes[1:], 1 - line.share)):
-            for depth in (0.25, 0.75):
-                along = torch.lerp(axis.faces, nodes, depth)
-                if axis.periodic:
-                    along = axis.faces[0] + (along - axis.faces[0]) % axis.length
-                margin = float(axis.widths.min()) / 16
-                along = along.clamp(axis.faces[0] + margin, axis.faces[-1] - margin)
-                samples.append((at(along), share / 2))
+            samples += [(at(_beside(line, nodes, depth)), share / 2) for depth in (0.25, 0.75)]
 
         def in_series(state: Differences) -> Tensor:
             values = inputs(state)
@@ -85,26 +82,51 @@ class Flux:
 
         return in_series
 
-    def _by_phases(
-        self, parts: Evaluation, values: dict[sympy.Symbol, Tensor], state: Differences, line: Line
-    ) -> Tensor:
-        """G + K(u) uₓ, where K jumps at values of u: each phase carries its share of the drop."""
-        field = self._normal[0].field
-        flux, extended = parts(values, state.time)[0], state.extended(field, self.axis)
-        for low, high in itertools.pairwise([-math.inf, *self._thresholds, math.inf]):
-            within = extended.clamp(low, high)
-            conductance = parts(values | {partial(field): line.on_faces(within)}, state.time)[1]
-            flux = flux + conductance * within.diff(dim=line.dim) * line.per_gap
+    def _by_phases(self, grid: Grid, line: Line, options: Options) -> FaceValues:
+        """G + K(u) uₓ, where each phase carries its share of the drop."""
+        assert self.phases is not None
+        value, axis = self.phases.value, line.axis
+        others = [symbol for symbol in self._symbols if symbol not in (value, *self._normal)]
+        positions = [_beside(line, nodes, 0.5) for nodes in (line.nodes[:-1], line.nodes[1:])]
+        sides = [
+            self.phases.on(grid, _across(grid, line, along), options, line.per_gap)
+            for along in (positions if self._jumps else [axis.faces])
+        ]
+        drifts, on_walls = self.phases.offset != 0, (line.share == 0) | (line.share == 1)
+
+        def flux(state: Differences) -> Tensor:
+            extended = state.extended(value.field, self.axis)
+            a, b = (line.end(extended, sign, axis.cells + 1) for sign in (-1, 1))
+            given = {symbol: state.on_faces(symbol, self.axis) for symbol in others}
+            found = [between(a, b, given, state.time) for between in sides]
+            parts = found[0] if len(found) == 1 else _in_series(found[0], found[1], line.share)
+            if not drifts:
+                return parts.diffused
+            at_walls = parts.before.lerp(parts.after, line.share)
+            return at_walls.where(on_walls, parts.carried) + parts.diffused
+
         return flux
 
 
-def _thresholds(flux: sympy.Expr, value: Partial) -> list[float]:
-    """The values of a field at which a flux changes branch."""
-    levels = [branch.args[0] for branch in flux.atoms(Where)]
-    straight = [
-        each for each in levels if each.free_symbols == {value} and each.diff(value).is_number
-    ]
-    return sorted({float(-each.subs(value, 0) / each.diff(value)) for each in straight})
+def _across(grid: Grid, line: Line, along: Tensor) -> list[Tensor]:
+    return [along if axis is line.axis else axis.centres for axis in grid.axes]
+
+
+def _beside(line: Line, nodes: Tensor, depth: float) -> Tensor:
+    """Places on the way from each face to its node, all within the box."""
+    axis = line.axis
+    along = torch.lerp(axis.faces, nodes, depth)
+    if axis.periodic:
+        along = axis.faces[0] + (along - axis.faces[0]) % axis.length
+    margin = float(axis.widths.min()) / 16
+    return along.clamp(axis.faces[0] + margin, axis.faces[-1] - margin)
+
+
+def _in_series(below: Parts, above: Parts, share: Tensor) -> Parts:
+    """From the flux in the material on either side of each face, that through both."""
+    whole = share * above.diffused + (1 - share) * below.diffused
+    weight = torch.where(whole != 0, (1 - share) * below.diffused / whole, 1 - share)
+    return Parts(*(low.lerp(high, weight) for low, high in zip(below, above, strict=True)))
 
 
 class Balance:
@@ -116,12 +138,16 @@ class Balance:
         channels: Sequence[str],
         rules: Mapping[Side, Sequence[Rule]],
         conserving: bool = False,
+        fronts: Mapping[str, float] | None = None,
     ) -> None:
+        """With `fronts`, which gives each channel's size, conductivities may be steep."""
         self.channels, self.rules, self._conserving = channels, rules, conserving
         slopes = {slope for each in expressions for slope in each.atoms(Slope)}
         ordered = sorted(slopes, key=sympy.default_sort_key)
         names = {slope: partial(f"flux {number}") for number, slope in enumerate(ordered)}
-        self.fluxes = {name: Flux(slope, conserving) for slope, name in names.items()}
+        self.fluxes = {name: Flux(slope, conserving, fronts or {}) for slope, name in names.items()}
+        self.drifts = [flux.phases.offset for flux in self.fluxes.values() if flux.phases]
+        """The parts of the fluxes that need no slope, such as gravity's."""
         local, given = ([sympy.S.Zero] * len(expressions) for _ in range(2))
         for row, expression in enumerate(expressions):
             for factor, body in summands(expression.xreplace(names)):

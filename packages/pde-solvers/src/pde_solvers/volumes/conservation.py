@@ -118,7 +118,7 @@ def _stored(evolution: Evolution, values: list[Partial]) -> tuple[list[sympy.Exp
     """Q, its inverse and its rates, if each equation's time derivatives are those of a product."""
     conserved, rates = [], []
     for residual in evolution.residuals:
-        product, rest = split_flux(residual, "t")
+        product, rest = split_flux(substituted(residual, evolution.defined), "t")
         if any("t" in symbol.axes for symbol in partials(rest)):
             raise Unfit("a time derivative is of no polynomial in the fields")
         conserved.append(product)

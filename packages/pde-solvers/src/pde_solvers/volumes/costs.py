@@ -31,5 +31,8 @@ GRADED = Growth(1e-5), Growth(1e-5), Growth(3e-7, 1.3), Growth(4e-5)
 SEPARATED, SEPARATED_STEP = Growth(5e-6), Growth(4e-7)
 """A steady solve and an implicit step, where the Jacobian is a sum over the axes."""
 
+FRONT_STEP, FRONT = 2e-3, (Growth(0), Growth(3e-6), Growth(2e-6, 1.15), Growth(1e-6, 1.6))
+"""A step across a front: its overhead along each axis, and by dimensions its factorisations."""
+
 EVALUATION, NONLINEAR_EVALUATIONS, STEPS_PER_SOLVE = 4e-4, 3, 8
 """An implicit step: a rate's overhead, the rates that it needs, and how many cost one solve."""

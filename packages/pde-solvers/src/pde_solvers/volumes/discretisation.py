@@ -41,21 +41,27 @@ LEAST_CELLS = (0, 32, 16, 8)
 class Discretisation:
     conserving = False
     """Whether cells balance exactly also where data jump along curves, and around an axis."""
+    fronts = False
+    """Whether a conductivity may change by orders of magnitude from one cell to the next."""
 
     def __init__(self, problem: Problem) -> None:
         if not problem.domain.is_box:
             raise Unfit("its region is not a box, and only incompressible flow may have obstacles")
         self.problem, self.evolution = problem, _evolution(problem)
-        self.channels, rates = self.evolution.channels, self.evolution.rates
-        self._expanded = [expanded(rate) for rate in rates]
+        self.channels = self.evolution.channels
+        self._expanded = [expanded(rate) for rate in self.evolution.rates]
+        rates = self.written_rates()
+        fronts = dict(zip(self.channels, self.sizes.tolist())) if self.fronts else None
         for symbol in partials(*self._expanded):
             if len(symbol.axes) > 2 or "t" in symbol.axes:
                 term = label(symbol, problem.domain.names)
                 raise Unfit(f"finite volumes stop at second order in space, and it has {term}")
-        self.rules = read_rules(problem, self.channels, self.evolution.rewritten, self.conserving)
+        self.rules = read_rules(
+            problem, self.channels, self.evolution.rewritten, self.conserving, fronts
+        )
         if self.conserving and problem.domain.axisymmetric:
             rates = tuple(map(through_rings, rates))
-        self.balance = Balance(rates, self.channels, self.rules, self.conserving)
+        self.balance = Balance(rates, self.channels, self.rules, self.conserving, fronts)
         self.breaks = find_breaks(problem)
         self.linearisation = Linearisation(self._expanded, self.channels)
         second = [(r, c) for r, c, symbol in self.linearisation.entries if len(symbol.axes) == 2]
@@ -71,6 +77,10 @@ class Discretisation:
         """As Schrödinger's equation is. An explicit step shrinks with the square of the cells."""
         self._kept: dict[object, tuple[Rates, Options]] = {}
         self._refuse_bare_walls()
+
+    def written_rates(self) -> tuple[sympy.Expr, ...]:
+        """What the cells balance."""
+        return self.evolution.rates
 
     def first_cells(self) -> Cells:
         features, cells = find_features(self.problem), []
@@ -112,14 +122,17 @@ class Discretisation:
     def short_of_poles(
         self, start: Tensor, time: float, options: Options, bands: Floats | None = None
     ) -> Rate:
-        """The right-hand side, but NaN once a denominator has another sign than at `start`."""
+        """The right-hand side, but NaN once a denominator has another sign than at `start`.
+
+        A switch in a field acts over the channel's entry of `bands`.
+        """
         rates = self.rates_for(start, options)
         plain: Rate = (
             rates
             if bands is None
             else functools.partial(rates.softened, bands=torch.from_numpy(bands))
         )
-        if not self._denominators:
+        if self.fronts or not self._denominators:
             return plain
         evaluation = Pointwise(self._denominators).on(rates.grid, rates.grid.centres, options)
 

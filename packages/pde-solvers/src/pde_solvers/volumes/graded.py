@@ -15,10 +15,21 @@ from pde_solvers.stepping import Cells, Options, Unfit
 from pde_solvers.volumes import costs
 from pde_solvers.volumes.discretisation import LEAST_CELLS, MAX_UNKNOWNS
 from pde_solvers.volumes.family import VolumeFamily
+from pde_solvers.volumes.implicit import Integrator, Ranges, Steps, Stretch
 from pde_solvers.volumes.solution import Extrapolated, VolumeSolution
 
 _GROWTH = (1, 0.25, 0.5, 0.9)
 """Of the first grid, by the number of dimensions. Each refinement divides it."""
+
+
+_TOLERANCE, _TIGHTENING = 1e-4, 2.5
+"""Of a first level, and the power of the resolution by which it falls. Space has 2."""
+
+_TOLERANCE_OF_ODES, _TIGHTENING_OF_ODES, _TIGHTEST = 1e-5, 5 / 3, 1e-12
+"""Tenfold from level to level."""
+
+_BAND = 30
+"""A switch acts over this many times the tolerance, and so sharpens from level to level."""
 
 
 class Travelling(Unfit):
@@ -53,7 +64,22 @@ class GradedFamily(VolumeFamily):
     def grid(self, cells: Cells) -> Grid:
         return self._grid(tuple(cells))
 
+    def integrator(
+        self, start: Tensor, ranges: Ranges, stretch: Stretch, resolution: float, options: Options
+    ) -> Steps:
+        grid = self.grid(tuple(start.shape[2:]))
+        tolerance = max(_TOLERANCE_OF_ODES / resolution**_TIGHTENING_OF_ODES, _TIGHTEST)
+        if grid.axes:
+            tolerance = _TOLERANCE / max(resolution, 0.5) ** _TIGHTENING
+        bands = _BAND * tolerance * ranges.expected
+        rate = stretch.within(self.short_of_poles(start, stretch.first, options, bands))
+        first = stretch.longest_first
+        return Integrator(
+            rate, grid, start, ranges, tolerance, stretch.duration, first, self.dispersive
+        )
+
     def step_cost(self, cells: Cells) -> float:
+        """The nominal seconds of one implicit step, with its share of the factorisations."""
         size = math.prod(cells) * len(self.channels)
         overhead = costs.EVALUATION * (1 + len(cells) * len(self.channels))
         if not self.problem.is_linear:
@@ -76,6 +102,7 @@ class GradedFamily(VolumeFamily):
         return WithDefinitions(base, self.evolution.defined, self.problem, time, options)
 
     def extrapolated(self, fine: Tensor, coarse: Tensor, options: Options) -> Solution:
+        """From the steady states of two grids, without the error of second order."""
         first, second = (
             VolumeSolution(self.rates_for(state, options).differences(state, 0.0))
             for state in (fine, coarse)

@@ -4,7 +4,7 @@ Above order 2 those amplify undamped oscillations, so dispersive waves take its 
 """
 
 import math
-from collections.abc import Callable
+from typing import Protocol
 
 import attrs
 import numpy as np
@@ -16,6 +16,7 @@ from pde_core import Diverged
 from pde_core.geometry.arrays import Floats
 from pde_solvers.grids.grid import Grid
 from pde_solvers.grids.jacobian import cell_jacobian
+from pde_solvers.stepping import Rate
 from pde_solvers.volumes.linear import Inverse, Jacobian
 
 _ROUND_OFF = 100 * np.finfo(float).eps
@@ -75,12 +76,58 @@ class Ranges:
         return np.minimum(whole[:, None], own)
 
 
+@attrs.frozen
+class Stretch:
+    """The time between two stops."""
+
+    start: float
+    stop: float
+    margin: float
+    """On an edge itself, a test of the time could go either way, so rates keep this far off."""
+    longest_first: float
+
+    @property
+    def duration(self) -> float:
+        return self.stop - self.start
+
+    @property
+    def first(self) -> float:
+        return self.start + self.margin
+
+    def within(self, rate: Rate) -> Rate:
+        """`rate`, of the time since the start."""
+        last = self.stop - self.margin
+        return lambda state, elapsed: rate(state, min(max(self.start + elapsed, self.first), last))
+
+
+class Steps(Protocol):
+    """Implicit steps through a `Stretch`."""
+
+    ranges: Ranges
+
+    @property
+    def time(self) -> float:
+        """Since its start."""
+
+    @property
+    def done(self) -> bool: ...
+
+    @property
+    def values(self) -> Floats:
+        """The state, flattened."""
+
+    @property
+    def state(self) -> Tensor: ...
+
+    def step(self) -> None: ...
+
+
 class Integrator:
     """Solves uₜ = rate(u, t) for states `(1, channels, *cells)`, from t = 0 to `duration`."""
 
     def __init__(
         self,
-        rate: Callable[[Tensor, float], Tensor],
+        rate: Rate,
         grid: Grid,
         start: Tensor,
         ranges: Ranges,

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import attrs
 import torch
@@ -22,6 +22,8 @@ class VolumeSolution:
     So the flux through a wall is the one that balances the cells, which is of second order.
     """
 
+    width = _CUBIC
+
     def __init__(self, state: Differences) -> None:
         self._state, self._lines = state, list(state.lines.values())
         self._table = functools.cache(self._new_table)
@@ -32,7 +34,7 @@ class VolumeSolution:
         found = {}
         for symbol in wanted:
             nodes, table = self._table(symbol.field, symbol.axes[:1])
-            values = interpolate(nodes, table, points, symbol.axes[1:], _CUBIC)
+            values = interpolate(nodes, table, points, symbol.axes[1:], self.width)
             found[symbol] = values if symbol.axes else values.clamp(*self.limits(symbol.field))
         return found
 
@@ -73,15 +75,39 @@ class VolumeSolution:
             padded.append(line)
         return nodes, values[0]
 
+    def _on_faces(self, field: str, line: Line) -> Tensor:
+        return self._state.on_faces(partial(field, line.axis.name), line.axis.name)
+
     def _slopes(self, field: str, line: Line) -> _Table:
         axis = line.axis
-        slopes = self._state.on_faces(partial(field, axis.name), axis.name)[0]
+        slopes = self._on_faces(field, line)[0]
         # Across an edge the slope may jump, and a periodic axis has its first face twice.
         kept = ~torch.isin(axis.faces, axis.faces.new_tensor(axis.breaks))
         kept[-1] = not axis.periodic or bool(axis.breaks)
         nodes = [each.axis.nodes(each.axis.centres) for each in self._lines]
         nodes[line.index] = attrs.evolve(nodes[line.index], positions=axis.faces[kept])
         return nodes, slopes.index_select(line.dim, kept.nonzero()[:, 0])
+
+
+class FrontSolution(VolumeSolution):
+    """Straight between the centres, since a cubic would overshoot at a front."""
+
+    width = 2
+
+    def __init__(self, state: Differences, thresholds: Mapping[str, Sequence[float]]) -> None:
+        super().__init__(state)
+        self._thresholds = thresholds
+
+    def _on_faces(self, field: str, line: Line) -> Tensor:
+        """The slope at a wall is that of the wall's own phase, whatever the first cell holds."""
+        slopes = super()._on_faces(field, line)
+        for side in () if line.axis.periodic else (-1, 1):
+            wall = line.end(self._state.extended(field, line.axis.name), side)
+            inner = line.end(self._state.fields[field], side)
+            for mark in self._thresholds[field]:
+                inner = inner.masked_fill((wall - mark) * (inner - mark) < 0, mark)
+            line.end(slopes, side).copy_((wall - inner) * side / line.depth[side])
+        return slopes
 
 
 @attrs.frozen

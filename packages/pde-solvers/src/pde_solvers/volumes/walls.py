@@ -10,10 +10,12 @@ from torch import Tensor
 
 from pde_core import Partial, Place, Problem, Stream, normal, partial, partials
 from pde_core.analysis.blurring import blurred
+from pde_core.analysis.fronts import thresholds
 from pde_core.analysis.given import on_piece
 from pde_solvers.grids.grid import Grid
 from pde_solvers.grids.pointwise import Evaluation, Pointwise
 from pde_solvers.stepping import Options, Unfit
+from pde_solvers.volumes.phases import Between, Phases
 
 Side = tuple[int, int]
 """The number of an axis, and −1 or 1 for its lower or upper end."""
@@ -41,6 +43,8 @@ class Rule:
     """The residual, and its derivatives with respect to `value` and `slope`."""
     conserving: bool
     """Whether a face that its place cuts obeys it in proportion."""
+    phases: Phases | None
+    """Of a nonlinear condition beside a front, which then agrees with the flux through the wall."""
 
 
 def side_name(space: Sequence[str], side: Side) -> str:
@@ -52,6 +56,7 @@ def read_rules(
     channels: Sequence[str],
     rewritten: Callable[[sympy.Expr], sympy.Expr],
     conserving: bool = False,
+    fronts: Mapping[str, float] | None = None,
 ) -> dict[Side, list[Rule]]:
     space = problem.domain.space
     rules: dict[Side, list[Rule]] = {
@@ -79,6 +84,10 @@ def read_rules(
                     f"'{condition.text}' on {problem.domain.pieces_text(piece)} is not one"
                     " condition on one field and its normal derivative"
                 )
+            phased = conserving and (fronts or thresholds(rule.residual, rule.value))
+            if phased and not (rule.linear or residual.diff(rule.slope).has(rule.slope)):
+                size = fronts[rule.value.field] if fronts else 0
+                rule = attrs.evolve(rule, phases=Phases(residual, rule.slope, size))
             rules[index, sign].append(rule)
     return rules
 
@@ -92,11 +101,14 @@ def _rule(
     if not owners or steep not in ([], [partial(owners[0], axis)]):
         return None
     value, slope = partial(owners[0]), partial(owners[0], axis)
+    if conserving and steep and residual.xreplace({slope: sympy.S.Zero}) == 0:
+        residual = slope if residual.diff(slope).has(value) else residual  # K(u) uₙ = 0
+        symbols = partials(residual)
     derivatives = [residual.diff(value), residual.diff(slope)]
     others = tuple(symbol for symbol in symbols if symbol.field != value.field)
     linear = not any(each.has(value, slope) for each in derivatives)
     terms = Pointwise([residual, *derivatives])
-    return Rule(text, place, residual, value, slope, others, linear, terms, conserving)
+    return Rule(text, place, residual, value, slope, others, linear, terms, conserving, None)
 
 
 class Wall:
@@ -112,6 +124,7 @@ class Wall:
         self.reach = self.sign / depth
         """From a difference between the wall and those values, to the slope."""
         self._fixed: dict[Rule, tuple[Tensor, Tensor]] = {}
+        self._between: dict[Rule, Between] = {}
         positions = grid.centres
         positions[index] = grid.axes[index].faces[[0 if self.sign < 0 else -1]]
         widths = [axis.widths for axis in grid.axes]
@@ -135,6 +148,8 @@ class Wall:
                 offset, by_value, by_slope = terms({rule.value: zero, rule.slope: zero}, 0.0)
                 whole = by_value + by_slope * self.reach
                 self._fixed[rule] = -offset / whole, by_slope * self.reach / whole
+            if rule.phases:
+                self._between[rule] = rule.phases.on(grid, positions, options, self.reach)
             share = mask.double()
             if rule.conserving and len(positions) == 3 and rule.place.masks[name]:
                 share = self._share(rule.place, name, points, widths)
@@ -178,6 +193,12 @@ class Wall:
     def _solved(
         self, rule: Rule, terms: Evaluation, given: _Values, inner: Tensor, time: float | Tensor
     ) -> Tensor:
+        def phased(trials: Tensor) -> Tensor:
+            parts = self._between[rule](inner, trials, given, time)
+            return parts.after + parts.diffused
+
+        if rule.phases:
+            return rule.phases.root(phased, inner)
         wall = inner
         for _ in range(1 if rule.linear else _NEWTON_STEPS):
             trial = {**given, rule.value: wall, rule.slope: (wall - inner) * self.reach}
