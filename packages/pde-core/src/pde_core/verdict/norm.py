@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from pde_core.analysis.features import Features
+from pde_core.analysis.fronts import diffuses_to_a_front
 from pde_core.geometry import Domain, Stream
 from pde_core.running import Solution
 from pde_core.statement import Problem
@@ -161,7 +162,8 @@ def carries_shocks(problem: Problem) -> bool:
         return False
     if higher := [symbol for symbol in symbols if len(symbol.axes) > 1]:
         branches = sympy.Matrix(residuals).jacobian(higher).atoms(Where)
-        return any(partials(each.args[0]) and 0 in each.args[1:] for each in branches)
+        stops = any(partials(each.args[0]) and 0 in each.args[1:] for each in branches)
+        return stops or diffuses_to_a_front(problem)
     speeds = sympy.Matrix(residuals).jacobian(slopes)
     return bool(partials(*speeds)) or any(c.residual.has(Where) for c in problem.conditions)
 
