@@ -85,7 +85,10 @@ class SparseJacobian:
     @property
     def held(self) -> float:
         """About the most numbers that are in memory at once."""
-        return self.plan.kept + 3 * self.plan.largest + 3 * self.entries
+        ends, size = 2 * self.links[0].slopes.numel(), self.links[0].slopes.shape[2]
+        bases = len(self.positions) * size**2
+        # The Gram matrices of the whitening are gone before the fronts are made.
+        return self.entries + ends + bases + max(self.plan.kept + 3 * self.plan.largest, 4 * bases)
 
     def image(self, step: Tensor) -> Tensor:
         """J step."""
@@ -165,28 +168,30 @@ class SparseJacobian:
         A second Cholesky factorisation makes that of a poor block as accurate as one by QR.
         """
         first, second = (part.slopes for part in self.links)
-        ends = Rows(self._pairs.flatten(), torch.stack([first, -second], 1).flatten(0, 1))
+        ends = Rows(self._pairs.flatten(), torch.stack([first, second], 1).flatten(0, 1))
+        ends.slopes[1::2].neg_()
         gram = first.new_zeros(len(self.positions), first.shape[2], first.shape[2])
         for part in (*self.rows, ends):
-            _accumulate(gram, part, 2 if part is ends else 1)
+            for blocks, slopes in _chunks(part):
+                gram.index_add_(0, blocks, slopes.mT @ slopes, alpha=2 if part is ends else 1)
         diagonal = gram.diagonal(dim1=1, dim2=2)
         squares = torch.where(diagonal > 0, diagonal, 1.0)
         diagonal += 10 * shift * _ROUND_OFF * squares
         basis = _inverse_root(gram)
-        ends = _turned(ends, basis)
+        for blocks, slopes in _chunks(ends):
+            slopes.copy_(slopes @ basis[blocks])
         poor = (basis.square().sum(2) * squares).amax(1) * 10 * shift * _ROUND_OFF > _POOR
         if poor.any():
             rough, numbers = basis[poor], poor.cumsum(0) - 1
-
-            def chosen(part: Rows) -> Rows:
-                return Rows(numbers[part.blocks[poor[part.blocks]]], part.slopes[poor[part.blocks]])
-
             gram = rough.mT @ (shift * _DAMPING * squares[poor, :, None] * rough)
-            for part in self.rows:
-                _accumulate(gram, _turned(chosen(part), rough), 1)
-            _accumulate(gram, chosen(ends), 2)
+            for part in (*self.rows, ends):
+                for blocks, slopes in _chunks(part):
+                    own, chosen = numbers[blocks[poor[blocks]]], slopes[poor[blocks]]
+                    chosen = chosen if part is ends else chosen @ rough[own]
+                    gram.index_add_(0, own, chosen.mT @ chosen, alpha=2 if part is ends else 1)
             fine = _inverse_root(gram)
-            ends.slopes[poor[ends.blocks]] = _turned(chosen(ends), fine).slopes
+            for blocks, slopes in _chunks(ends):
+                slopes[poor[blocks]] = slopes[poor[blocks]] @ fine[numbers[blocks[poor[blocks]]]]
             basis[poor] = rough @ fine
         return basis, ends.slopes
 
@@ -208,15 +213,6 @@ def _chunks(part: Rows) -> list[tuple[Tensor, Tensor]]:
     _, count, size = part.slopes.shape
     groups = 1 + _CHUNK // (size * max(count, size))
     return list(zip(part.blocks.split(groups), part.slopes.split(groups), strict=True))
-
-
-def _turned(part: Rows, basis: Tensor) -> Rows:
-    return Rows(part.blocks, torch.cat([each @ basis[blocks] for blocks, each in _chunks(part)]))
-
-
-def _accumulate(gram: Tensor, part: Rows, weight: int) -> None:
-    for blocks, slopes in _chunks(part):
-        gram.index_add_(0, blocks, slopes.mT @ slopes, alpha=weight)
 
 
 def _inverse_root(gram: Tensor) -> Tensor:

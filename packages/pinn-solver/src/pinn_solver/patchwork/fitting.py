@@ -31,7 +31,12 @@ class Fit:
     @property
     def room(self) -> float:
         """How many times more memory a fit may take."""
-        return MOST_NUMBERS / self.model.jacobian.held if self.model.jacobian else 1.0
+        sampled = (group.sampled for group in self.model.groups)
+        # In a box that a wall cuts, the features outweigh the rows.
+        features = sum(
+            s.features.numel() * (1 + len({*s.relations.orders.values()})) for s in sampled
+        )
+        return MOST_NUMBERS / (self.model.jacobian.held + features) if self.model.jacobian else 1.0
 
     def more_boxes(self, dearer: float = math.inf) -> float:
         """How many boxes may be added, for a fit that is at most so many times `dearer`."""
