@@ -5,7 +5,7 @@ Their difference is the companion's error. The ratio of their residuals scales i
 
 import contextlib
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -18,6 +18,7 @@ from pde_core.running import Companion
 from pde_core.verdict.judgement import companion_errors
 from pde_core.verdict.quantities import amounts
 from pde_core.verdict.singularities import infinite_quantities
+from pinn_solver.patchwork.fitting import Fit
 from pinn_solver.patchwork.solution import network_state, restored_network
 from pinn_solver.patchwork.task import Task
 
@@ -54,6 +55,8 @@ class Answer:
     deviations: list[float] = attrs.field(factory=list)
     """The standard errors of the unknowns."""
     doubts: list[str] = attrs.field(factory=list)
+    draws: list[Patchwork] = attrs.field(factory=list)
+    """Other answers that the data's noise would allow. Their unknowns follow the first two."""
 
     @property
     def factor(self) -> float:
@@ -65,22 +68,31 @@ class Answer:
         return max(*self.errors, self.excess * tolerance)
 
     def companions(self, task: Task) -> tuple[Companion, ...]:
-        return (Companion(task.solution(self.companion, self.unknowns[1]), self.factor),)
+        draws = (
+            Companion(task.solution(network, unknowns), len(self.draws) ** -0.5)
+            for network, unknowns in zip(self.draws, self.unknowns[2:], strict=True)
+        )
+        return Companion(task.solution(self.companion, self.unknowns[1]), self.factor), *draws
+
+    def with_draws(self, draws: Sequence[Fit]) -> "Answer":
+        unknowns = [*self.unknowns, *(each.unknowns for each in draws)]
+        return attrs.evolve(self, draws=[each.network for each in draws], unknowns=unknowns)
 
     def with_errors(self, task: Task) -> "Answer":
         fields, norm = task.problem.fields, task.norm
-        ours, theirs = (
-            norm.probes.read(task.solution(network, unknowns), fields)
-            for network, unknowns in zip((self.network, self.companion), self.unknowns)
-        )
+        ours = norm.probes.read(task.solution(self.network, self.unknowns[0]), fields)
+        others = [(c.factor, norm.probes.read(c.solution, fields)) for c in self.companions(task)]
         errors, units = [], norm.units(ours)
         for field in fields:
-            error = self.factor * norm.size(field, ours[field] - theirs[field])
+            parts = (
+                each * norm.size(field, ours[field] - theirs[field]) for each, theirs in others
+            )
+            error = math.hypot(*parts)
             expected = task.scales.sizes[field]
             if not units[field] > min(_NOISE * expected, 100 * error):
                 units[field] = expected
             errors.append(error / units[field] if math.isfinite(error) else math.inf)
-        shares = (abs(other / own - 1) for own, other in zip(*self.unknowns) if own)
+        shares = (abs(other / own - 1) for own, other in zip(*self.unknowns[:2]) if own)
         excess = self.factor * max(shares, default=0.0) / task.problem.tolerance
         return attrs.evolve(self, errors=errors, units=[units[f] for f in fields], excess=excess)
 
@@ -89,7 +101,8 @@ class Answer:
         if not problem.quantities:
             return self
         # A quantity may hang on a singular point, and converge far more slowly than the residual.
-        companions = [attrs.evolve(c, factor=max(c.factor, 1.0)) for c in self.companions(task)]
+        coarse, *draws = self.companions(task)
+        companions = [attrs.evolve(coarse, factor=max(coarse.factor, 1.0)), *draws]
         with contextlib.suppress(ProblemError):  # the verdict says why they cannot be measured
             solution = task.solution(self.network, self.unknowns[0])
             found = amounts(problem, solution)
@@ -102,14 +115,16 @@ class Answer:
 
     def as_state(self) -> dict[str, Any]:
         networks = {name: network_state(getattr(self, name)) for name in ("network", "companion")}
-        return attrs.asdict(self, recurse=False) | networks
+        draws = [*map(network_state, self.draws)]
+        return attrs.asdict(self, recurse=False) | networks | {"draws": draws}
 
     @classmethod
     def restored(cls, state: Mapping[str, Any], task: Task) -> "Answer":
         networks = {
             name: restored_network(state[name], task.problem) for name in ("network", "companion")
         }
-        return cls(**{**state, **networks})
+        draws = [restored_network(each, task.problem) for each in state.get("draws", ())]
+        return cls(**{**state, **networks, "draws": draws})
 
     def sizes(self) -> Tensor:
         return torch.tensor(self.units, dtype=torch.float64)

@@ -19,6 +19,7 @@ from pde_core.language.integrals import SKETCH
 from pde_core.symbols import variable
 from pinn_solver.deep.solution import gauge_point
 from pinn_solver.patchwork.groups import Reader, Slopes
+from pinn_solver.patchwork.held_model import HeldModel
 from pinn_solver.patchwork.integrals import Integrals
 from pinn_solver.patchwork.model import Model
 from pinn_solver.patchwork.relations import RATE, Relations, System
@@ -42,7 +43,11 @@ def make_model(
     system: System, tree: BoxTree, features: BoxFeatures, units: Tensor, continues: bool = False
 ) -> Model:
     """The one that the problem needs."""
-    kind = NonlocalModel if system.problem.integrals or system.problem.constraints else Model
+    problem, kind = system.problem, Model
+    if problem.unknown_fields:
+        kind = HeldModel
+    elif problem.integrals or problem.constraints:
+        kind = NonlocalModel
     return kind(system, tree, features, units, continues)
 
 

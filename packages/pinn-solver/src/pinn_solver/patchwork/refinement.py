@@ -8,12 +8,13 @@ import attrs
 import numpy as np
 import torch
 
-from pinn_solver.patchwork import determinacy, effort, smoothing, unknowns
+from pinn_solver.patchwork import determinacy, effort, smoothing
 from pinn_solver.patchwork.answer import COMPANION, WHOLE_GAIN, Answer
 from pinn_solver.patchwork.blame import Blame
 from pinn_solver.patchwork.budget import Budget
 from pinn_solver.patchwork.fitting import Fit, fit, settle, values_of
 from pinn_solver.patchwork.flow_layers import FlowLayers
+from pinn_solver.patchwork.inversion import Inversion
 from pinn_solver.patchwork.model import Function, Model
 from pinn_solver.patchwork.nonlocal_model import make_model
 from pinn_solver.patchwork.picard import picard
@@ -56,9 +57,6 @@ _STEPS, _KICKS, _KICK, _FAILURES = 40, 3, 0.1, 5
 """Gauss-Newton's steps a fit. How often, and by what share of its size, a growing mode is followed.
 The rounds in a row that may fail to converge."""
 
-_UNDER_NOISE = 0.3
-"""Unknown fields need no finer tree once the residual is this share of every field's error."""
-
 _LEAST_CUTS = 0.15
 """A round is worth taking if it can afford this share of the cuts that it should make."""
 
@@ -76,7 +74,8 @@ class Refinement:
         self.task, problem = task, task.problem
         self._flow = flow = FlowLayers.of(task)
         seeds = Seeds(problem, task.features, task.scales.variables, problem.coordinates, flow=flow)
-        self.tree, self.sees_all = seeds.first(_BOXES, task.share), seeds.complete
+        boxes = smoothing.BOXES[len(problem.coordinates) - 1] if problem.unknown_fields else _BOXES
+        self.tree, self.sees_all = seeds.first(boxes, task.share), seeds.complete
         self._recipe = _RECIPES[len(problem.coordinates)]
         usual = self._recipe.degrees[0]
         self._is_fast = bool(flow and flow.are_thin and task.has_pairs and task.rate)
@@ -84,6 +83,7 @@ class Refinement:
         self.degree = task.degree(min(usual, _FLOW_DEGREE) if is_slow else usual)
         self.answer: Answer | None = None
         self.done, self.failures = False, 0
+        self._inversion = Inversion(task)
 
     def advance(self, budget: Budget) -> dict[str, float]:
         task, before = self.task, None if self.failures else self.answer
@@ -99,34 +99,28 @@ class Refinement:
             budget.effort += spent
         model.unknowns = before.unknowns[0] if before else model.unknowns
         fine, stable = self._fine(model, near)
-        lower.unknowns, lower.smoothing = fine.unknowns, smoothing.stiffer(model.smoothing)
-        coarse = fit(task, lower, fine, 0.0, _WARM_STEPS if fine.converged else 1)
-        coarse = unknowns.estimate(coarse) if fine.unknowns and fine.converged else coarse
+
+        def companion(of: Fit) -> Fit:
+            lower.unknowns = of.unknowns
+            return fit(task, lower, of, 0.0, _WARM_STEPS if of.converged else 1)
+
+        fine, coarse, left_open = self._inversion.found(fine, companion, budget)
         blame = Blame(fine, self._recipe.exponent, self._flow)
         residual, gain = blame.total, 1.0
         if coarse.converged:
             gain = residual / max(Blame(coarse, self._recipe.exponent, self._flow).total, 1e-300)
-        noisy = bool(task.problem.unknown_fields) and fine.converged and coarse.converged
-        if noisy:
-            coarse, gain = smoothing.shaken(coarse, fine), WHOLE_GAIN
+            # A companion's unknown fields have fewer modes, of which its residual says nothing.
+            gain = WHOLE_GAIN if task.problem.unknown_fields else gain
         found = [fine.unknowns, coarse.unknowns]
         answer = Answer(fine.network, coarse.network, found, gain, blame.worst()).with_errors(task)
+        answer, is_drowned = self._inversion.weighed(answer, left_open, residual)
         cost = model.spent() + lower.spent() + effort.of_probes(model.shape[2])
         budget.effort += cost
-        noise = 0.0
-        if fine.unknowns and fine.converged and not task.problem.data:
-            doubts = unknowns.unfixed(fine, coarse)
-            answer = attrs.evolve(answer, deviations=[0.0] * len(fine.unknowns), doubts=doubts)
-        elif fine.unknowns and fine.converged:
-            deviations, doubts = unknowns.standard_errors(fine)
-            answer = attrs.evolve(answer, deviations=deviations, doubts=doubts)
-            noise = min(
-                abs(bar / value) if value else 0 for bar, value in zip(deviations, found[0])
-            )
+        shares = (abs(bar / v) if v else 0 for bar, v in zip(answer.deviations, fine.unknowns))
+        noise = min(shares, default=0.0)
         self.failures = 0 if fine.converged else self.failures + 1
 
-        hopeless = task.system.linear and determinacy.has_free_mode(fine)
-        hopeless |= noisy and residual < _UNDER_NOISE * min(answer.errors)
+        hopeless = is_drowned or (task.system.linear and determinacy.has_free_mode(fine))
 
         def goes_on() -> bool:
             if hopeless or self.failures == _FAILURES:
@@ -151,6 +145,8 @@ class Refinement:
             budget.effort += examined.model.spent()
             if going := settled is not examined:
                 answer, budget.record = attrs.evolve(answer, network=settled.network), []
+        if not going:
+            answer = self._inversion.closed(answer, left_open)
         self.answer = answer if going else self._examined(answer, fine, coarse, stable)
         self.done = not going
         return {"error": error, "residual": residual, "boxes": model.shape[0]}
@@ -158,17 +154,14 @@ class Refinement:
     def _fine(self, model: Model, near: Function | None) -> tuple[Fit, bool]:
         """The fit of full degree, and whether time would stay there."""
         task, fitted, start = self.task, None, near or self.task.start
-        model.smoothing = smoothing.STIFFEST
         if near and task.rate:
             fitted = fit(task, model, start, 0.0, _FAST_STEPS if self._is_fast else _WARM_STEPS)
         # Where a fast flow does not converge, the tree is mostly too coarse for it.
         refines_first = self._is_fast and self.failures < _COARSE_FAILURES
         if not (fitted and (fitted.converged or refines_first)):
             fitted = fit(task, model, start, task.rate, _STEPS)
-        if fitted.unknowns:
-            return unknowns.estimate(fitted), True
-        if task.problem.unknown_fields:
-            return smoothing.smoothed(fitted), True
+        if fitted.unknowns or task.problem.unknown_fields:
+            return fitted, True
         if fitted.converged and task.has_pairs and task.system.pressure is None:
             return self._settled(fitted, _KICKS)
         return fitted, True
@@ -222,8 +215,10 @@ class Refinement:
         return attrs.evolve(answer, doubts=doubts)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"tree": tree_state(self.tree), "degree": self.degree, "failures": self.failures}
+        state = {"tree": tree_state(self.tree), "degree": self.degree, "failures": self.failures}
+        return state | {"coefficients": self._inversion.coefficients}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.tree = restored_tree(state["tree"])
         self.degree, self.failures = state["degree"], state["failures"]
+        self._inversion.coefficients = [*state.get("coefficients", ())]

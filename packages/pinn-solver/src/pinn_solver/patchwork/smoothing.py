@@ -1,69 +1,203 @@
-"""Unknown fields: their curvature is penalised, by an amount that cross-validation chooses."""
+"""Unknown fields, and any unknown numbers beside them, from measurements.
 
+The other fields are fitted for each trial, and so drop out. What is left is a small dense
+regression, which `evidence` solves with a smoothing that the data choose.
+"""
+
+import functools
+import itertools
 import math
+from collections.abc import Iterator, Sequence
 
 import attrs
 import torch
 from torch import Tensor
 
+from pinn_solver.patchwork import unknowns
+from pinn_solver.patchwork.evidence import Posterior, Regression, posterior
+from pinn_solver.patchwork.field_modes import MOST_HALF_WAVES, FieldModes
 from pinn_solver.patchwork.fitting import Fit, settle
-from pinn_solver.patchwork.model import Model
+from pinn_solver.patchwork.groups import Kind
+from pinn_solver.patchwork.scatter import DRAWS, Scatter
+from pinn_solver.patchwork.task import Task
 
-STIFFEST, _SOFTEST, _RUNG = 0.1, 1e-8, 1.6
-"""The amounts that are tried, from the first down."""
+BOXES = (16, 16, 8, 16)
+"""The fewest, by the number of coordinates."""
 
-_WORSE = 1.02
-"""The search ends at this multiple of the best score. Stiff fits all score about the same."""
+_SMOOTHNESSES, _LENGTHS = (1.0, 2.5, 8.0), (0.06, 0.15, 0.4, 1.0)
+"""Of Matérn's fields: how often they can be differentiated, and their scale over the extent."""
 
-_STEPS, _PROBES = 12, 4
+_AMPLITUDES = (0.02, 1.0)
+"""The usual range of a field's variation, over its size."""
+
+_DEGREES_PER_HALF_WAVE, _COMPANION_WAVES = 2.6, 0.7
+"""A tree takes the modes that it resolves, and a companion this share of them."""
+
+_ROUNDS, _STEPS, _LENGTHS_TRIED = 25, 12, (1.0, 0.4, 0.1)
+_ANNEALING = 0.15
+"""Far from the answer a linear model misleads, so it must leave this share of the misfit."""
+
+_SETTLED, _WORSE = 1.0, 2.0
+"""The change of the misfits, in units of one datum's noise, at which a search ends; and the
+multiple of the misfit past which a step is shortened."""
+
+_CAUTION = 1.3
+"""On the fields' standard errors, since no true field is a random one."""
+
+_STATED: tuple[Kind, ...] = ("wall", "start", "point")
+
+_QR, _SVD = 1e-10, 8
+"""The effort of a regression, for each row times columns squared; and of a spectrum, in those."""
+
+_SIDES = 1 << 24
+"""About so many numbers of residuals are solved for at once."""
 
 
-def smoothed(first: Fit) -> Fit:
-    """From `first`, whose model holds the amount to start from. It then holds the chosen one."""
-    model, best, least = first.model, first, math.inf
-    fitted, chosen = first, model.smoothing
-    while fitted.converged and (score := _score(fitted)) < _WORSE * least:
-        if score < least:
-            best, least, chosen = fitted, score, model.smoothing
-        if model.smoothing < _SOFTEST:
+@attrs.frozen(eq=False)
+class Smoothed:
+    fit: Fit
+    coefficients: list[Tensor]
+    """Those of each unknown field's modes."""
+    effort: float
+    uncertainty: unknowns.Uncertainty = attrs.field(factory=unknowns.Uncertainty)
+
+
+def smoothed(task: Task, first: Fit, before: Sequence[Tensor], is_companion: bool) -> Smoothed:
+    """From the coefficients `before`, which are none at the start."""
+    search = _Search(task, first, _COMPANION_WAVES if is_companion else 1.0)
+    parts = [torch.zeros(len(modes), dtype=torch.float64) for modes in search.modes]
+    for part, earlier in zip(parts, before):
+        part[: len(earlier)] = earlier[: len(part)]
+    values = torch.cat([*parts, parts[0].new_zeros(len(first.unknowns))])
+    fitted = search.trial(values, first.weights)
+    for _ in range(_ROUNDS if fitted.converged else 0):
+        regression, emphasis = search.linearised(fitted, values)
+        found = posterior(regression)
+        reach = search.reach(found.step)
+        for length in _LENGTHS_TRIED:
+            moved = values + length * found.step / max(reach, 1.0)
+            other = search.trial(moved, fitted.weights)
+            misfit = (search.model.residual(other.weights) * emphasis).norm()
+            if other.converged and misfit < _WORSE * regression.misfits.norm():
+                break
+        else:
             break
-        model.smoothing /= _RUNG
-        fitted = settle(model, fitted.weights, 0.0, _STEPS)
-    model.smoothing = chosen
-    model.linearise(best.weights)
-    return best
+        values, fitted = moved, other
+        change = float((regression.slopes @ found.step).norm())
+        if change < _SETTLED * found.noise and length == 1 and reach < 1:
+            return search.result(fitted, values, None if is_companion else found)
+    return search.result(attrs.evolve(fitted, converged=False), values, None)
 
 
-def _signs(model: Model, weights: Tensor, seed: int) -> Tensor:
-    """A residual of ±1 in each measurement's row."""
-    data = model.of_kind("data", weights)
-    signs = torch.randint(2, data.shape, generator=torch.Generator().manual_seed(seed))
-    return data * (2 * signs - 1).to(weights)
+class _Search:
+    """Its values are the coefficients of each field, and then the steps of the numbers."""
 
+    def __init__(self, task: Task, first: Fit, share: float) -> None:
+        problem, self.model = task.problem, first.model
+        tree, degree = self.model.sites.tree, self.model.features.degree
+        boxes = (tree.highs[0] - tree.lows[0]) / (tree.high - tree.low).max(axis=0)
+        self.modes: list[FieldModes] = []
+        for field in problem.unknown_fields:
+            modes = FieldModes.of(problem, field, task.scales.sizes[field])
+            resolved = boxes[modes.columns].min() * degree / _DEGREES_PER_HALF_WAVE
+            self.modes.append(
+                modes.up_to(min(resolved, share * MOST_HALF_WAVES[len(modes.columns) - 1]))
+            )
+        self._numbers = unknowns.Steps.of(first)
+        self._sizes = [*map(len, self.modes), len(first.unknowns)]
+        self._probes = task.norm.probes.points
+        self._first = len(problem.fields) - len(self.modes)
+        self._effort = 0.0
 
-def _misfit(fitted: Fit) -> tuple[float, float, int]:
-    """The data's squared misfit, the degrees of freedom that went into it, and their number."""
-    model, weights = fitted.model, fitted.weights
-    assert model.jacobian
-    probes = [_signs(model, weights, seed) for seed in range(_PROBES)]
-    left = sum(float(probe @ model.jacobian.solve(probe)[1]) for probe in probes) / _PROBES
-    count = int(probes[0].count_nonzero())
-    return float((model.residual(weights) * probes[0]).square().sum()), count - left, count
+    def trial(self, values: Tensor, weights: Tensor) -> Fit:
+        """The fit of the other fields to these `values`, from `weights`."""
+        model, (*parts, steps) = self.model, values.split(self._sizes)
+        model.unknowns = self._numbers.values(steps.numpy())
+        weights = weights.view(model.shape).clone()
+        for column, (modes, part) in enumerate(zip(self.modes, parts, strict=True), self._first):
+            weights[:, column] = model.projected(lambda p: modes.values(part, p)[:, None])  # noqa: B023
+        return settle(model, weights.flatten(1), 0.0, _STEPS)
 
+    def reach(self, step: Tensor) -> float:
+        """The largest change of a logarithm."""
+        *parts, steps = step.split(self._sizes)
+        changes = [
+            (modes.values(part, self._probes) / modes.problem.unknown_fields[modes.field]).log()
+            for modes, part in zip(self.modes, parts, strict=True)
+            if modes.signed
+        ]
+        changes.append(steps[torch.from_numpy(self._numbers.signed)])
+        return float(torch.cat([step.new_zeros(1), *changes]).abs().max())
 
-def _score(fitted: Fit) -> float:
-    """Generalised cross-validation, with the trace from random signs."""
-    misfit, used, count = _misfit(fitted)
-    return misfit / max(count - used, 1e-3) ** 2
+    def _changes(self, values: Tensor) -> Iterator[Tensor]:
+        """`(some modes, boxes, F · M)`: how the unknown fields' weights move with each mode."""
+        model, parts = self.model, values.split(self._sizes)
+        assert model.jacobian
+        size = 1 + _SIDES // max(model.jacobian.entries // model.shape[2], math.prod(model.shape))
+        for column, (modes, part) in enumerate(zip(self.modes, parts), self._first):
+            slopes = model.projected(functools.partial(modes.slopes, part))
+            for some in slopes.view(model.shape[0], len(modes), -1).transpose(0, 1).split(size):
+                change = some.new_zeros(len(some), *model.shape)
+                change[:, :, column] = some
+                yield change.flatten(2)
 
+    def linearised(self, fitted: Fit, values: Tensor) -> tuple[Regression, Tensor]:
+        """Also the factor on each row of the model."""
+        model, weights = self.model, fitted.weights
+        jacobian, residual = model.jacobian, model.residual(weights)
+        assert jacobian
+        scatter = Scatter.of(fitted)
+        stated = torch.stack([model.of_kind(kind, weights) for kind in _STATED]).any(0)
+        moved = torch.ones(model.shape, dtype=weights.dtype, device=weights.device).cumsum(2).sin()
+        moved[:, self._first :] = 0
+        exact = stated & (jacobian.image(moved.flatten(1)) == 0)
+        # The equations' own residual would call every mode wrong that the tree resolves poorly.
+        emphasis = scatter.emphasis * (scatter.data | (stated & ~exact))
+        emphasis = emphasis * math.sqrt(scatter.count) / scatter.misfit
+        kept = (emphasis > 0) | exact
+        columns = [jacobian.solve(jacobian.image(c))[1][:, kept] for c in self._changes(values)]
+        if fitted.unknowns:
+            rates = residual.new_tensor(self._numbers.rates(fitted.unknowns))
+            columns.append(unknowns.responses(fitted)[1][:, kept] * rates[:, None])
+        rows = torch.cat([*columns, residual[None, kept]]).T
+        noisy, given = (rows * emphasis[kept, None])[~exact[kept]].cpu(), rows[exact[kept]].cpu()
+        spectra = [
+            torch.cat([*(m.deviations(*choice) for m in self.modes), torch.zeros(self._sizes[-1])])
+            for choice in itertools.product(_SMOOTHNESSES, _LENGTHS)
+        ]
+        self._effort += len(values) ** 2 * (len(noisy) + _SVD * len(spectra) * len(values)) * _QR
+        # A guess says nothing about the size of a field that may change its sign.
+        parts = [part for part, m in zip(values.split(self._sizes), self.modes) if not m.signed]
+        size = max([1.0, *(float(part.norm()) for part in parts)])
+        most = math.inf if not all(part.any() for part in parts) else size * _AMPLITUDES[1]
+        amplitudes = size * _AMPLITUDES[0], most
+        regression = Regression(
+            noisy[:, :-1],
+            noisy[:, -1],
+            scatter.freedom(),
+            given[given[:, :-1].any(1)],
+            values,
+            spectra,
+            amplitudes,
+            _ANNEALING,
+        )
+        return regression, emphasis
 
-def shaken(coarse: Fit, fine: Fit) -> Fit:
-    """`coarse`, as fresh noise would move it. With its stiffer smoothing, it shows every error."""
-    misfit, used, count = _misfit(fine)
-    noise = math.sqrt(misfit / max(count - used, 1)) * _signs(coarse.model, coarse.weights, _PROBES)
-    assert coarse.model.jacobian
-    return attrs.evolve(coarse, weights=coarse.weights + coarse.model.jacobian.solve(noise)[0])
-
-
-def stiffer(amount: float) -> float:
-    return _RUNG * amount
+    def result(self, fitted: Fit, values: Tensor, found: Posterior | None) -> Smoothed:
+        model, parts = self.model, [*values.split(self._sizes)[:-1]]
+        if found is None:
+            return Smoothed(fitted, parts, self._effort)
+        assert model.jacobian
+        errors = _CAUTION * found.errors[:DRAWS].to(fitted.weights)
+        rates = errors.new_tensor(self._numbers.rates(fitted.unknowns))
+        changes = errors.new_zeros(len(errors), *fitted.weights.shape)
+        first = 0
+        for change in self._changes(values):
+            changes += torch.tensordot(errors[:, first : first + len(change)], change, 1)
+            first += len(change)
+        changes += model.jacobian.solve(model.jacobian.image(changes))[0]
+        draws = unknowns.shaken(fitted, Scatter.of(fitted), errors[:, first:] * rates, changes)
+        deviations = (found.errors[:, first:].square().mean(0).sqrt() * rates.abs().cpu()).tolist()
+        doubts = [*unknowns.too_noisy(model.system.problem, fitted.unknowns, deviations)]
+        left_open = unknowns.Uncertainty(deviations, draws, doubts, True)
+        return Smoothed(fitted, parts, self._effort, left_open)
