@@ -76,6 +76,19 @@ def test_five_dimensions_are_exported_as_a_slice(corrix, scripted, no_pictures):
     assert table["u"] == pytest.approx(1 + table["c"] / 2)
 
 
+def test_a_part_of_a_quantity_may_be_a_zero_beside_the_other():
+    result = simulate(
+        fields="p",
+        complex="p",
+        equations="p_xx + pi^2*(1 + i/10)*p = sin(pi*x)",
+        domain={"x": (0, 1)},
+        conditions={"boundary": "p = 0"},
+        quantities={"top": {"value": "p", "at": [0.5]}},
+    )
+    assert result.verdict == "trusted"
+    assert result.quantities == pytest.approx({"re(top)": 0, "im(top)": -10 / np.pi**2}, abs=1e-3)
+
+
 def test_a_wave_between_walls_is_stepped_implicitly():
     mode = "sin(pi*s)*exp(-i*pi^2*t)"
     result = simulate(

@@ -12,6 +12,8 @@ from pde_core.errors import Diverged
 from pde_core.running import Assessment, InBoxes, OnGrid, Run, Solution, variables_of
 from pde_core.symbols import Partial
 
+_TIMES = ("time", "window")
+"""The columns of a history that hold a time."""
 _MOMENT = re.compile(r"(?<=\bt = )(-?)([\d.]+(?:e[-+]\d+)?)")
 
 
@@ -95,7 +97,7 @@ class ReversedRun:
             row = self.run.step(spent)
         except Diverged as failure:
             raise Diverged(f"Going backwards in time: {mirrored_text(str(failure))}") from None
-        return {key: 0.0 - value if key == "time" else value for key, value in row.items()}
+        return {key: 0.0 - value if key in _TIMES else value for key, value in row.items()}
 
     def state_dict(self) -> dict[str, Any]:
         return self.run.state_dict()
