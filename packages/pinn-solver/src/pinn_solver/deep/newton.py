@@ -43,12 +43,14 @@ class Newton(Stage):
 
     @property
     def points(self) -> int:
-        equations = self.objective.equations.count
+        # Where the walls have most of the rows, the interior needs only half as many.
+        equations = self.objective.equations.count * (2 if self.formulation.wall_ratio else 1)
         return self.phase.points or math.ceil(self.oversampling * len(self.weights) / equations)
 
     @property
     def rows(self) -> int:
-        return round(_ALL_ROWS * self.points * self.objective.equations.count)
+        factor = max(_ALL_ROWS, 1 + self.formulation.wall_ratio)
+        return round(factor * self.points * self.objective.equations.count)
 
     def cost(self) -> float:
         short, long = sorted((self.rows, len(self.weights)))
