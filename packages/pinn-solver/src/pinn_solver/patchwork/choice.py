@@ -16,10 +16,13 @@ from pde_core.verdict.norm import carries_shocks
 from pinn_solver.forms import DEEP_FORMS, PATCHWORK_FORMS
 from pinn_solver.patchwork.budget import EFFORT, TARGET
 from pinn_solver.patchwork.settings import SHARED_KEYS, PatchworkSettings
+from pinn_solver.patchwork.stepping import takes_steps
 from pinn_solver.patchwork.task import Task
 from pinn_solver.settings import CorrectionSettings, TrainingSettings
 
 _WHILE_FUTILE = 1 / 30
+_NONLINEAR_IN_TIME, _FLOW_IN_TIME = 180.0, 500.0
+"""The limits on the effort in a plane or a solid, where such problems take thousands of steps."""
 
 
 def obstacles(problem: Problem) -> Iterator[str]:
@@ -60,10 +63,10 @@ def _measures_better(problem: Problem) -> bool:
         return False
     if problem.data:
         return len(problem.coordinates) < 3 and not (problem.flow or problem.unknown_fields)
-    if problem.flow:
-        return not domain.timed and len(domain.space) < 3
+    if problem.flow and len(domain.space) > 2:
+        return False
     if domain.timed and len(domain.space) > 1:
-        return len(problem.fields) == 1 and problem.is_linear
+        return takes_steps(problem) or (len(problem.fields) == 1 and problem.is_linear)
     return True
 
 
@@ -84,7 +87,8 @@ def make_task(problem: Problem, seconds: float | None = None) -> Task:
     # What a linear problem lacks does not depend on its solution, and no effort makes up for it.
     futile = problem.is_linear and not (problem.flow or problem.random or problem.unknowns)
     futile = futile and bool(missing_conditions(problem, None, find_features(problem)))
-    training = filled(
-        training, effort=_WHILE_FUTILE * EFFORT if futile else EFFORT, target=TARGET, threads=1
-    )
+    effort = _WHILE_FUTILE * EFFORT if futile else EFFORT
+    if problem.domain.timed and len(problem.domain.space) > 1 and not problem.is_linear:
+        effort = _FLOW_IN_TIME if problem.flow else _NONLINEAR_IN_TIME
+    training = filled(training, effort=effort, target=TARGET, threads=1)
     return Task(problem, network, correction, training, find_scales(problem, training.seed))

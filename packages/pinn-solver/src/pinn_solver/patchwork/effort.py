@@ -45,6 +45,17 @@ def of_solves(jacobian: SparseJacobian, sites: int) -> float:
     return sum(jacobian.solves) * sweep + len(jacobian.solves) * sites * _SITE / 2
 
 
+def of_correction(jacobian: SparseJacobian, sites: int) -> float:
+    """One residual, and one back-substitution."""
+    calls = _FRONT * (len(jacobian.plan.fronts) + len(jacobian.rows) + 4) + sites * _SITE / 3
+    return calls + (jacobian.entries + jacobian.plan.kept) * _NUMBER
+
+
+def of_passing(numbers: int) -> float:
+    """A few sweeps over so many numbers."""
+    return 3 * _SITE + 8 * numbers * _NUMBER
+
+
 def of_probes(width: int) -> float:
     return 2 * of_reading(_PROBES, width)
 

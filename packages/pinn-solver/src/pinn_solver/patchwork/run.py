@@ -7,17 +7,27 @@ from typing import Any
 import attrs
 import torch
 
-from affine_fourier import Patchwork
+from affine_fourier import BoxTree, Patchwork
 from pde_core.running import Assessment
 from pinn_solver.patchwork.answer import Answer
 from pinn_solver.patchwork.budget import Budget
 from pinn_solver.patchwork.eigen.search import ModeSearch
 from pinn_solver.patchwork.marching import Marching
+from pinn_solver.patchwork.passes import Passes
 from pinn_solver.patchwork.refinement import Refinement
 from pinn_solver.patchwork.solution import PatchworkSolution
+from pinn_solver.patchwork.stepping import Stepping, takes_steps
 from pinn_solver.patchwork.task import Task
 from pinn_solver.planning.description import gauge_choice
 from pinn_solver.settings import CorrectionSettings
+
+
+def _strategy(task: Task) -> Passes | Refinement:
+    if task.problem.eigen:
+        return ModeSearch(task, task.problem.eigen)
+    if not task.marches:
+        return Refinement(task)
+    return Stepping(task) if takes_steps(task.problem) else Marching(task)
 
 
 class PatchworkRun:
@@ -28,9 +38,7 @@ class PatchworkRun:
         self.budget = Budget(
             training.steps, training.effort or 0.0, task.problem.tolerance, training.target or 0.0
         )
-        self._strategy = Marching(task) if task.marches else Refinement(task)
-        if task.problem.eigen:
-            self._strategy = ModeSearch(task, task.problem.eigen)
+        self._strategy = _strategy(task)
 
     @property
     def steps(self) -> int:
@@ -58,9 +66,8 @@ class PatchworkRun:
                 f"It has {len(network.weight):,} boxes of degree {network.features.degree},"
                 f" with {network.weight.numel():,} weights."
             )
-        said.append(
-            "Sparse Gauss-Newton fits it" + (", window by window." if task.marches else ".")
-        )
+        manner = {Stepping: ", in implicit steps of time", Marching: ", window by window"}
+        said.append(f"Sparse Gauss-Newton fits it{manner.get(type(self._strategy), '')}.")
         if task.rate:
             said.append(
                 f"The sequential correction starts from τ = {1 / task.rate:.3g}, and fades."
@@ -85,9 +92,10 @@ class PatchworkRun:
         task, strategy = self.task, self._strategy
         if answer := strategy.answer:
             return task.solution(answer.network, answer.unknowns[0])
-        if isinstance(strategy, Marching) and (partial := strategy.so_far()):
+        if isinstance(strategy, Passes) and (partial := strategy.so_far()):
             return task.solution(partial)
-        blank = Patchwork(strategy.tree, len(task.problem.fields), 0)
+        bounds = task.problem.domain.bounds.values()
+        blank = Patchwork(BoxTree.over(*zip(*bounds, strict=True)), len(task.problem.fields), 0)
         blank.weight.data[..., 0] = torch.tensor(
             [task.scales.offsets[f] for f in task.problem.fields]
         )

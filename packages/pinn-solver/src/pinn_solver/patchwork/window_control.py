@@ -4,9 +4,11 @@ import attrs
 import numpy as np
 
 from affine_fourier import BoxTree
+from pde_core.geometry.arrays import Indices
 from pinn_solver.patchwork.blame import Blame
 from pinn_solver.patchwork.fitting import Fit
 from pinn_solver.patchwork.seeding import Seeds
+from pinn_solver.patchwork.windows import lasting
 
 _STRETCHES = (4, 2.8, 2, 1.4, 1, 0.84, 0.7, 0.5, 0.35, 0.25)
 _SHORTER = 0.7
@@ -46,7 +48,7 @@ class WindowControl:
         if not self.fitted.converged:
             return (_STRETCHES[-1], self._tree) if may_shorten else None
         shortens = may_shorten and in_time > max(_IN_TIME * self.allowed**2, sum(in_space) / 3)
-        tree = self._cut() if sum(in_space) > in_time or not shortens else self._tree
+        tree = self.cut() if sum(in_space) > in_time or not shortens else self._tree
         if shortens:
             return min(self._stretch(), _SHORTER), tree
         return (1.0, tree) if len(tree) > len(self._tree) else None
@@ -58,7 +60,7 @@ class WindowControl:
         if reuses and (stretch < 2 or remaining * (1 - 1 / stretch) < _SOLVES):
             return 1.0, self._merged(seeds, _WORTH_FACTORS)
         if self.blame.along()[:, :-1].sum() > _FULL * self.allowed**2:
-            return stretch, self._cut()
+            return stretch, self.cut()
         return stretch, self._merged(seeds, 0.0)
 
     def _stretch(self) -> float:
@@ -69,18 +71,33 @@ class WindowControl:
                 break
         return stretch
 
-    def _cut(self) -> BoxTree:
+    def cut(self) -> BoxTree:
         bulk = np.clip(1 - _EMPTY * (self.allowed / self.blame.total) ** 2, *_BULKS)
         cuts = self.blame.marked(bulk, self._space, self.fitted.more_boxes())
         return self._tree.halved(cuts, self.share)
 
+    def renewed(self, seeds: Seeds) -> BoxTree:
+        """For a tree in space alone, on which a window has passed."""
+        nodes = self._idle(seeds)
+        if self.blame.total > self.allowed:
+            tree = self.cut()
+            return tree.merged(np.intersect1d(nodes, tree.twins()[0]))
+        saves = len(nodes) > _WORTH_FACTORS * self.fitted.model.shape[0]
+        return self._tree.merged(nodes) if saves else self._tree
+
     def _merged(self, seeds: Seeds, least: float) -> BoxTree:
         """Without the cuts that are no longer needed, if they are over this share of the boxes."""
+        nodes = self._idle(seeds)
+        saves = len(nodes) > least * self.fitted.model.shape[0]
+        return self._tree.merged(nodes) if saves else self._tree
+
+    def _idle(self, seeds: Seeds) -> Indices:
+        """The nodes whose cuts are no longer needed."""
         tree, sites, count = self._tree, self.fitted.model.sites, self.fitted.model.shape[0]
         nodes, twins = tree.twins()
         errors = np.zeros(tree.low.shape)
-        for axis, stretch in enumerate(1 + np.eye(self._space, self._space + 1)):
-            errors[:, axis] = sites.by_box(self.blame.along(stretch)[:, :-1].sum(axis=1))
+        for axis, stretch in enumerate(1 + np.eye(self._space, errors.shape[1])):
+            errors[:, axis] = sites.by_box(self.blame.along(stretch)[:, : self._space].sum(axis=1))
         idle = errors[twins, tree.axes[nodes, None]].sum(axis=1) < _EMPTY * self.allowed**2 / count
-        idle &= ~seeds.holds(tree, nodes) & ~sites.near_walls(twins)
-        return tree.merged(nodes[idle]) if idle.sum() > least * count else tree
+        timed = tree if errors.shape[1] > self._space else lasting(tree, 1.0)
+        return np.asarray(nodes[idle & ~seeds.holds(timed, nodes) & ~sites.near_walls(twins)])

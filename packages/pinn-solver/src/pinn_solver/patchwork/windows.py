@@ -59,6 +59,21 @@ class Timetable:
         return length, stop if count == 1 else now + length
 
 
+def lasting(tree: BoxTree, length: float) -> BoxTree:
+    """A tree in space, with a time from 0 to `length`."""
+    lows, highs = (np.pad(each, ((0, 0), (0, 1))) for each in (tree.lows, tree.highs))
+    return BoxTree(lows, highs, tree.children).spanning(-1, 0.0, length)
+
+
+def in_time(network: Patchwork, degree: int, length: float) -> Patchwork:
+    """A blank network of this `degree` on the same boxes in space, which last for `length`."""
+    frames = np.pad(network.frames.numpy(), ((0, 0), (0, 0), (0, 1)))
+    frames[1, :, -1] = length
+    tree, outputs = lasting(network.tree, length), network.weight.shape[1]
+    frequency = network.features.frequency
+    return Patchwork(tree, outputs, degree, network.filled, frequency, frames, network.sides)
+
+
 def stacked(parts: Sequence[Patchwork], seams: Sequence[float]) -> Patchwork:
     """`seams` are the start of each part, whose own time counts from 0, and then the end."""
     trees = [part.tree.spanning(-1, *seams[n : n + 2]) for n, part in enumerate(parts)]

@@ -1,0 +1,240 @@
+"""One instant of a problem in time, as a steady problem on a tree in space.
+
+An implicit step writes each derivative in time as a multiple of the field, and a known part.
+"""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+import sympy
+import torch
+from torch import Tensor
+
+from affine_fourier import BoxFeatures, BoxTree, Patchwork
+from pde_core.formulas import evaluate
+from pde_core.geometry import Place
+from pde_core.problem import Problem
+from pde_core.symbols import Partial, coordinate, partial, partials
+from pinn_solver.patchwork import effort
+from pinn_solver.patchwork.model import Function, Model
+from pinn_solver.patchwork.relations import System
+
+_STEP_RATE = sympy.Symbol("[step rate]", real=True)
+"""1 / τ."""
+
+_RIDGE = 1e-13
+"""Keeps the features apart on a box that holds only a sliver of the region."""
+
+Start = tuple[Place, Partial, sympy.Expr]
+"""Where a field, or a rate of it, begins with the value of a formula."""
+
+
+def _known_part(symbol: Partial) -> sympy.Symbol:
+    return sympy.Symbol(f"known[{symbol.name}]", real=True)
+
+
+def _in_space(symbol: Partial) -> Partial:
+    return partial(symbol.field, symbol.axes.rstrip("t"))
+
+
+def starts(problem: Problem) -> list[Start] | None:
+    """The initial conditions, unless one of them gives no field or rate outright."""
+    found: list[Start] = []
+    for condition in (each for each in problem.conditions if each.place.initial):
+        residual, known = condition.residual, {symbol for _, symbol, _ in found}
+        symbols = partials(residual)
+        symbol, *others = [each for each in symbols if each not in known] or symbols
+        slope = residual.diff(symbol)
+        if others or symbol.axes.strip("t") or slope.has(symbol):
+            return None
+        found.append((condition.place, symbol, -residual.xreplace({symbol: sympy.S.Zero}) / slope))
+    return found
+
+
+@attrs.frozen(eq=False)
+class Stage:
+    """At `time`, the nth derivative in time is the field over τⁿ, plus `known[n − 1]`."""
+
+    time: float
+    tau: float
+    known: Tensor
+
+    @classmethod
+    def after(cls, time: float, tau: float, base: Tensor) -> "Stage":
+        """That at which the rate of a state is (state − `base`) / τ."""
+        known = -base / tau
+        for level in range(1, len(known)):
+            known[level] += known[level - 1] / tau
+        return cls(time, tau, known)
+
+    @classmethod
+    def restored(cls, state: Mapping[str, Any], device: str) -> "Stage":
+        return cls(state["time"], state["tau"], state["known"].to(device))
+
+    def rates(self, weights: Tensor) -> Tensor:
+        return torch.stack([weights / self.tau**n + each for n, each in enumerate(self.known, 1)])
+
+
+class Frozen:
+    """What all the instants of a problem share. A state is `(levels, boxes, F · M)`: the weights
+    of the fields, and of as many of their rates as it takes to go on."""
+
+    def __init__(self, problem: Problem, variables: Mapping[sympy.Symbol, float]) -> None:
+        self.problem, self._variables = problem, variables
+        self.rates = [symbol for symbol in partials(*problem.residuals) if "t" in symbol.axes]
+        self.levels = max([1, *problem.time_orders.values()])
+        flow, fields = problem.flow, problem.fields
+        self.projected = [*map(fields.index, flow.velocity)] if flow else []
+        """The fields that lose a part of their start at once: a velocity's divergence."""
+        self.following = [n for n, field in enumerate(fields) if not problem.time_orders.get(field)]
+        """Those with no rate, and so no start. A pressure lags in the first steps."""
+        stepped = {
+            s: _STEP_RATE ** s.axes.count("t") * _in_space(s) + _known_part(s) for s in self.rates
+        }
+        domain = problem.domain
+        steady = attrs.evolve(
+            problem,
+            domain=attrs.evolve(domain, bounds={a: domain.bounds[a] for a in domain.space}),
+            equations=tuple(
+                attrs.evolve(
+                    e, residual=e.residual.xreplace(stepped), written=e.written.xreplace(stepped)
+                )
+                for e in problem.equations
+            ),
+            conditions=tuple(
+                attrs.evolve(c, residual=c.residual.xreplace(stepped))
+                for c in problem.conditions
+                if not c.place.initial
+            ),
+        )
+        highest = [s for s in self.rates if s.axes == "t" * self.levels]
+        inertias = [
+            sympy.Add(*(e.residual.diff(s).xreplace(stepped) * _in_space(s) for s in highest))
+            for e in problem.equations
+        ]
+        self.system = System(steady, variables, inertias)
+        self.is_constant = self.system.linear and self.system.autonomous
+        """Whether the slopes of a step depend on τ alone."""
+
+    @property
+    def carries_waves(self) -> bool:
+        """Unless each field with a rate diffuses, or stays where it is."""
+        problem = self.problem
+        for symbols in (partials(equation.residual) for equation in problem.equations):
+            rated = {symbol.field for symbol in symbols if "t" in symbol.axes}
+            spreading = {s.field for s in symbols if len(s.axes.rstrip("t")) in (2, 4)}
+            if rated and any(s.axes.strip("t") for s in symbols) and not rated & spreading:
+                return not problem.flow
+        return self.levels > 1
+
+    @functools.cached_property
+    def only_diffuses(self) -> bool:
+        """Whether no mode can oscillate: there is one field, and nothing carries it."""
+        residuals = (equation.residual for equation in self.problem.equations)
+        odd = any(len(symbol.axes.rstrip("t")) % 2 for symbol in partials(*residuals))
+        return len(self.problem.fields) == 1 and not odd
+
+    def start(self, points: Tensor) -> Tensor:
+        """`(n, levels · F)` at `points` in space. What no condition gives is 0."""
+        problem = self.problem
+        first = points.new_full((len(points), 1), problem.domain.bounds["t"][0])
+        timed, zeros = torch.cat([points, first], 1), 0 * first[:, 0]
+        wanted = [partial(f, "t" * level) for level in range(self.levels) for f in problem.fields]
+        values = {symbol: points.new_tensor(value) for symbol, value in self._variables.items()}
+        values |= dict.fromkeys(wanted, zeros)
+        for place, symbol, formula in starts(problem) or ():
+            found = evaluate(problem, [formula], timed, given=values)[:, 0]
+            values[symbol] = found.where(place.holds("initial", points), values.get(symbol, zeros))
+        return torch.stack([values[symbol] for symbol in wanted], 1)
+
+
+class Instant(Model):
+    def __init__(self, frozen: Frozen, tree: BoxTree, features: BoxFeatures, units: Tensor) -> None:
+        super().__init__(frozen.system, tree, features, units)
+        self.frozen = frozen
+        self.passed: Tensor | None = None
+        """`(n, boxes, F · M)`: earlier fields, for which `errors` answers too."""
+        self._rates = {
+            sampled: [s for s in frozen.rates if _known_part(s) in sampled.relations.values.symbols]
+            for sampled in self._sampled
+        }
+
+    @property
+    def of_correction(self) -> float:
+        """The effort of one step of Newton's method on the latest factors."""
+        assert self.jacobian
+        return effort.of_correction(self.jacobian, len(self._sampled))
+
+    def hold(self, stage: Stage) -> None:
+        """Pose its equations, until the next call."""
+        known, (time, rate) = stage.known, stage.known.new_tensor([stage.time, 1 / stage.tau])
+        numbers = {coordinate("t"): time, _STEP_RATE: rate}
+        for sampled, symbols in self._rates.items():
+            sampled.known |= numbers
+            for symbol in symbols:
+                weights, own = known[symbol.axes.count("t") - 1].view(self.shape), _in_space(symbol)
+                orders, column = sampled.relations.orders[own], sampled.relations.columns[own]
+                values = sampled.fields(weights[:, column : column + 1], orders)[:, 0]
+                sampled.known[_known_part(symbol)] = values * sampled._stretch[orders]
+
+    @functools.cached_property
+    def roots(self) -> Tensor:
+        """`(boxes, M, M)`, upper triangular: from weights to those of orthonormal features."""
+        grams = self.features.mixing.new_zeros(self.shape[0], self.shape[2], self.shape[2])
+        for each in self.inside:
+            shares = (each.weights / each.measure[:, None])[: len(each.features), :, None]
+            grams[each.boxes] = (shares * each.features).mT @ each.features
+        grams.diagonal(dim1=1, dim2=2).mul_(1 + _RIDGE).add_(_RIDGE)
+        roots: Tensor = torch.linalg.cholesky(grams).mT
+        return roots
+
+    @functools.cached_property
+    def shares(self) -> Tensor:
+        """`(boxes,)`: of the region's volume."""
+        measures = self.features.mixing.new_zeros(self.shape[0])
+        for each in self.inside:
+            measures[each.boxes] = each.measure
+        return measures / measures.sum()
+
+    def nearest(self, function: Function) -> Tensor:
+        """`(n, boxes, F · M)`: the weights nearest to a function with n · F outputs."""
+        parts = []
+        for each in self.inside:
+            values = function(each.points.flatten(0, 1).cpu()).to(self.device)
+            values = values.view(*each.weights.shape, -1)
+            shares = (each.weights / each.measure[:, None])[..., None]
+            means = (shares * values).sum(1, keepdim=True)
+            right = each.features.mT @ (shares * (values - means))
+            parts.append(torch.cholesky_solve(right, self.roots[each.boxes], upper=True))
+            parts[-1][:, :1] += means
+            self._effort += effort.of_reading(values.numel() // 4, self.shape[2])
+        found = torch.cat(parts)[torch.cat([each.boxes for each in self.inside]).argsort()]
+        return found.mT.reshape(self.shape[0], -1, self.shape[1] * self.shape[2]).transpose(0, 1)
+
+    def holding(self, fields: Tensor) -> Patchwork:
+        """A network with n · F outputs, for `fields` `(n, boxes, F · M)`."""
+        network = self.network()
+        network.weight.data = (
+            fields.transpose(0, 1).reshape(self.shape[0], -1, self.shape[2]).cpu().contiguous()
+        )
+        return network
+
+    def counted(self) -> Tensor:
+        """`(F,)`: the factors that put the fields in their units. A pressure only follows."""
+        factors = 1 / self.units
+        if self.system.pressure is not None:
+            factors[self.system.pressure] = 0
+        return factors
+
+    def errors(self, weights: Tensor) -> Tensor:
+        """A short step leaves little residual however coarse the tree, so they include what the
+        next two degrees would hold, judging by the last four."""
+        fields = weights[None] if self.passed is None else torch.cat([self.passed, weights[None]])
+        scaled = fields.view(-1, *self.shape) * self.counted()[:, None]
+        squares = torch.einsum("bij,nbfj->nbfi", self.roots, scaled).square().amax(0).sum(1)
+        below_top = (self.features.degree - self.features.multiples.sum(1)) // 2
+        last, before = (squares[:, below_top == pair].sum(1) for pair in (0, 1))
+        beyond = last * (last / before).nan_to_num(0).clamp(max=1)
+        return super().errors(weights) + beyond.cpu()
