@@ -52,6 +52,8 @@ class Method:
         return self.reverses and pde_core.runs_backwards(problem)
 
     def _handed(self, problem: Problem) -> Problem:
+        if not self.reverses and pde_core.Form.FINAL in problem.forms:
+            raise ProblemError(f"`corrix {self.name}` marches forwards, and does not take `final`")
         problem = _without_answers(problem)
         return pde_core.reversed_in_time(problem) if self._reverses(problem) else problem
 

@@ -111,6 +111,10 @@ def courses(
                 found[name] = _derived(problem, solution, quantity, moments, found)
             else:
                 found[name] = _measured(problem, solution, quantity, moments, rough, most_points)
+        if name.startswith("im(") and (real := f"re{name[2:]}") in found:
+            # One part of a complex number may be a zero beside the other.
+            gross = np.hypot(found[real].gross, found[name].gross)
+            found |= {part: Course(found[part].values, gross) for part in (real, name)}
     return {name: found[name] for name in problem.quantities if name in found}
 
 
