@@ -25,18 +25,21 @@ from pde_core.geometry.arrays import Floats, lattice
 from pde_core.inner import Jump, one_sided
 from pde_core.language.integrals import integrals_in
 from pde_core.language.operators import Slope
-from pde_core.running import Solution, frames_of
+from pde_core.running import OnGrid, Solution, frames_of
 from pde_core.scaling import find_scales
 from pde_core.statement import Condition, Equation, Problem
 from pde_core.structure import MOST_TERMS, expanded_terms
 from pde_core.symbols import Partial, Where, coordinate, normal, partial, partials
 from pde_core.terms import Term, divergence_form, summands
 from pde_core.verdict.inner_rules import inner_rule, is_measurable
-from pde_core.verdict.norm import Probes
+from pde_core.verdict.norm import Probes, carries_shocks
 from pde_core.verdict.quadrature import Rule, instants, interior_rule, sharp_levels, surface_rule
 
 _INSTANTS = (256, 8, 4, 3)
 """The times at which to look, by the number of space dimensions."""
+
+_MORE_INSTANTS, _JITTERS = 4, 3
+"""For a front on a grid: the factor on those, and the standard errors that a leak must exceed."""
 
 _STILL = 1e-3
 """A field is taken to vary by at least this share of what its problem leads one to expect."""
@@ -50,6 +53,8 @@ class Audit:
     problem: Problem
     solution: Solution
     features: Features
+    instants: int = 1
+    """How many times the usual number."""
 
     def misfit(self, condition: Condition) -> float:
         """The mean residual at its place, over what its terms amount to there."""
@@ -116,7 +121,18 @@ class Audit:
             rough_nets, (nets, gross) = nets, self._balance(equation, *parts, rough=False)
             unsure = 2 * float(abs(nets - rough_nets).sum()) + self._switching(parts[0], allowed)
             leak = max(float(abs(nets).sum()) - unsure, 0.0)
+        if leak > allowed * gross / 2 and self._jitters:
+            many = attrs.evolve(self, instants=_MORE_INSTANTS)
+            nets, gross = many._balance(equation, *parts, rough=True)
+            jitter = float(nets.diff().square().sum() / 2) ** 0.5
+            leak = max(abs(float(nets.sum())) - _JITTERS * jitter, 0.0)
         return 2 * leak / gross if gross else 0.0
+
+    @property
+    def _jitters(self) -> bool:
+        """Whether a front crosses cells. What is stored at an instant then depends on where in its
+        cell the front lies, and only the balance over the whole time says anything."""
+        return isinstance(self.solution, OnGrid) and carries_shocks(self.problem)
 
     def _has_rules(self, equation: Equation) -> bool:
         """There is none on the zeros of a formula, or for the corner forces of a stepped plate."""
@@ -186,7 +202,7 @@ class Audit:
         if not self.problem.domain.timed:
             return None, torch.ones(1, dtype=torch.float64)
         time = self.features["t"]
-        count = _INSTANTS[min(len(self.problem.domain.space), 3)]
+        count = self.instants * _INSTANTS[min(len(self.problem.domain.space), 3)]
         times = instants(time, count, frames_of(self.solution))
         shares = np.diff([time.low, *(times[1:] + times[:-1]) / 2, time.high]) / time.length
         return times, torch.from_numpy(shares)
