@@ -30,8 +30,8 @@ def obstacles(problem: Problem) -> Iterator[str]:
     yield from problem.forms_beyond(PATCHWORK_FORMS)
     if problem.domain.parameters:
         yield "[parameters]"
-    if problem.unknown_fields and problem.unknowns:
-        yield "unknown fields and unknown numbers together"
+    if problem.unknown_fields and (problem.integrals or problem.constraints):
+        yield "fields to find from [data] together with integrals or constraints"
     fluxes = [slope.args[0] for each in problem.equations for slope in each.written.atoms(Slope)]
     levels = {branch.args[0] for flux in fluxes for branch in flux.atoms(Where)}
     fixed = {level for flux in fluxes for level in interfaces(flux)}
@@ -61,10 +61,10 @@ def _measures_better(problem: Problem) -> bool:
     switches = (branch.args[0] for each in residuals for branch in each.atoms(Where))
     if carries_shocks(problem) or partials(*switches):
         return False
-    if problem.data:
-        return len(problem.coordinates) < 3 and not (problem.flow or problem.unknown_fields)
     if problem.flow and len(domain.space) > 2:
         return False
+    if problem.data and domain.timed and len(domain.space) > 1:
+        return (len(domain.space), len(problem.fields) - len(problem.unknown_fields)) == (2, 1)
     if domain.timed and len(domain.space) > 1:
         return takes_steps(problem) or (len(problem.fields) == 1 and problem.is_linear)
     return True

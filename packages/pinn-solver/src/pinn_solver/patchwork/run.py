@@ -113,7 +113,7 @@ class PatchworkRun:
             facts["eigenvalue_errors"] = {problem.eigen.value: answer.deviations}
         elif problem.unknowns:
             facts["unknowns"] = dict(zip(problem.unknowns, answer.unknowns[0], strict=True))
-            changes = [answer.factor * (own - other) for own, other in zip(*answer.unknowns)]
+            changes = [answer.factor * (own - other) for own, other in zip(*answer.unknowns[:2])]
             bars = map(math.hypot, answer.deviations or [math.inf] * len(changes), changes)
             facts["standard_errors"] = dict(zip(problem.unknowns, bars, strict=True))
         if problem.unknown_fields:
@@ -121,7 +121,8 @@ class PatchworkRun:
                 f: e * unit
                 for f, e, unit in zip(problem.fields, answer.errors, answer.units, strict=True)
             }
-            facts["standard_errors"] = {field: sizes[field] for field in problem.unknown_fields}
+            of_fields = {field: sizes[field] for field in problem.unknown_fields}
+            facts["standard_errors"] = facts.get("standard_errors", {}) | of_fields
         doubts, reasons, error = [*answer.doubts], [], max(answer.errors)
         if not self._strategy.sees_all:
             doubts.append("The problem has more narrow features than a patchwork has boxes for.")
