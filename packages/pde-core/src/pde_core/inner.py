@@ -82,6 +82,11 @@ class Source:
     order: int = 0
     """How often δ is differentiated: once for a moment on a beam."""
 
+    @property
+    def term(self) -> sympy.Expr:
+        levels = [coordinate(axis) - at for axis, at in self.place.at.items()] or [self.place.level]
+        return self.strength * sympy.Mul(*(Delta(level, self.order) for level in levels))
+
 
 def one_sided(residual: sympy.Expr) -> sympy.Expr:
     """With each jump as the side ahead. It has the same symbols, and is as linear."""

@@ -15,7 +15,7 @@ from torch import Tensor
 from pde_core.analysis.intervals import enclosure
 from pde_core.formulas import Formulas, located_values
 from pde_core.geometry import Domain
-from pde_core.geometry.arrays import Flags, Floats, Indices, lengths
+from pde_core.geometry.arrays import Flags, Floats, Indices, lattice, lengths
 from pde_core.geometry.cut_boxes import Test, coverage, inset_boxes, inside_test
 from pde_core.symbols import coordinate
 
@@ -23,37 +23,71 @@ _CELLS = (0, 0, 1000, 4000)
 """By the number of dimensions: halving ends once so many cells may hold the surface."""
 
 _HALVINGS, _NEWTON_STEPS = 34, 5
+_FURTHER = 14
+"""So many more halvings seek the parts that are smaller or thinner than those cells."""
+
+_SPREAD = 0.5
+"""A cell hides such a part if the mean of the normals at its corners is shorter than this."""
 
 
 @attrs.frozen(eq=False)
 class Outline:
-    """`points` and `normals` `(n, space)`, each for a cell that is `spacing` wide."""
+    """`points` and `normals` `(n, space)`, and the width `(n,)` of the cell of each."""
 
     points: Floats
     normals: Floats
+    spacings: Floats
     spacing: float
+    """The usual one. Any other belongs to a small or thin part."""
 
 
 @functools.lru_cache(maxsize=1024)
 def outline(level: sympy.Expr, domain: Domain) -> Outline:
     """Of the part that lies inside the domain, clear of its walls. The normals point up `level`."""
-    low, width = domain.body.hull.low[None], domain.body.hull.high - domain.body.hull.low
+    space, body = domain.space, domain.body
+    low, width = body.hull.low[None], body.hull.high - body.hull.low
     for _ in range(_HALVINGS):
-        for axis in np.flatnonzero(width > 0.6 * width.max()):
-            step = width * (np.arange(len(width)) == axis) / 2
-            low, width = np.vstack([low, low + step]), width - step
-        low = low[sides_of(level, domain.space, low, low + width)[1]]
-        if not 0 < len(low) < _CELLS[len(width)]:
+        low, width = _halved(level, space, low, width)
+        if not 0 < len(low) < _CELLS[len(space)]:
             break
-    points, spacing = low + width / 2, float(width.max())
+    usual, parts = float(width.max()), []
+    for _ in range(_FURTHER):
+        points, normals, shown = _shown(level, space, low, width)
+        parts.append((points[shown], normals[shown], np.full(shown.sum(), width.max())))
+        if not 0 < (~shown).sum() < _CELLS[len(space)]:
+            rest = ~shown & np.isfinite(points).all(axis=1)
+            parts.append((points[rest], normals[rest], np.full(rest.sum(), width.max())))
+            break
+        low, width = _halved(level, space, low[~shown], width)
+    points, normals, spacings = map(np.concatenate, zip(*parts, strict=True))
+    step = (1e-6 * spacings[:, None] + 2 * body.slack) * normals
+    kept = body.inside(points + step) & body.inside(points - step)
+    return Outline(points[kept], normals[kept], spacings[kept], usual)
+
+
+def _halved(
+    level: sympy.Expr, space: tuple[str, ...], low: Floats, width: Floats
+) -> tuple[Floats, Floats]:
+    """The halves of cells, along their longer sides, that may hold some of the surface."""
+    for axis in np.flatnonzero(width > 0.6 * width.max()):
+        step = width * (np.arange(len(width)) == axis) / 2
+        low, width = np.vstack([low, low + step]), width - step
+    return low[sides_of(level, space, low, low + width)[1]], width
+
+
+def _shown(
+    level: sympy.Expr, space: tuple[str, ...], low: Floats, width: Floats
+) -> tuple[Floats, Floats, Flags]:
+    """Each cell's point of the surface, or NaN, its normal, and whether the cell hides no more."""
+    points = low + width / 2
     for _ in range(_NEWTON_STEPS):
-        distances, normals = heights(level, domain.space, points)
+        distances, normals = heights(level, space, points)
         points = points - np.nan_to_num(distances[:, None] * normals, posinf=0, neginf=0)
-    kept = (abs(distances) < 1e-6 * spacing) & (abs(points - low - width / 2) <= width).all(axis=1)
-    points, normals = points[kept], normals[kept]
-    step = (1e-6 * spacing + 2 * domain.body.slack) * normals
-    kept = domain.body.inside(points + step) & domain.body.inside(points - step)
-    return Outline(points[kept], normals[kept], spacing)
+    near = (abs(points - low - width / 2) <= width.max()).all(axis=1)
+    found = near & (abs(distances) < 1e-6 * width.max())
+    corners = lattice(*[np.array([0.0, 1.0])] * len(space)) * width
+    means = np.mean([heights(level, space, low + corner)[1] for corner in corners], axis=0)
+    return np.where(found[:, None], points, np.nan), normals, found & (lengths(means) > _SPREAD)
 
 
 @np.errstate(all="ignore")

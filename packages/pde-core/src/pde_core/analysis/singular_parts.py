@@ -15,6 +15,7 @@ import attrs
 import sympy
 
 from pde_core.errors import ProblemError, located
+from pde_core.exponential_integral import E1
 from pde_core.geometry import Domain
 from pde_core.inner import Source
 from pde_core.language.algebra import checked
@@ -197,7 +198,7 @@ def _fundamental(dimensions: int, count: int, length: float) -> sympy.Expr:
 def _spreading(
     problem: Problem, source: Source, field: str, lead: sympy.Expr, kernel: sympy.Expr
 ) -> sympy.Expr:
-    """Where the field diffuses in time, a kernel that is still zero at the start, as it is."""
+    """Where the field diffuses in time, the kernel of a source that is switched on at the start."""
     if problem.time_orders[field] != 1:
         return kernel
     capacity = problem.equations[source.equation].residual.diff(partial(field, "t"))
@@ -208,7 +209,7 @@ def _spreading(
     depth = -4 * lead / _around(problem, capacity, source.place.at, 2) * elapsed
     if len(source.place.at) == 3:
         return kernel * sympy.erfc(sympy.sqrt(_SQUARE / depth))
-    return kernel - kernel.xreplace({_SQUARE: _SQUARE + depth})
+    return -kernel.diff(_SQUARE) * _SQUARE * E1(_SQUARE / depth)
 
 
 def _applied(operator: sympy.Poly, kernel: sympy.Expr, waves: Sequence[sympy.Symbol]) -> sympy.Expr:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import sympy
 
 from pde_core.analysis.fluxes import Across
-from pde_core.analysis.locating import is_curved
+from pde_core.analysis.locating import is_curved, is_kink
 from pde_core.language.operators import interfaces, jumping_flux
 from pde_core.statement import Problem
 from pde_core.symbols import Where, coordinate, partials
@@ -29,18 +29,37 @@ def curved_in(expression: sympy.Expr, problem: Problem) -> Iterator[sympy.Expr]:
 
 
 def unfolded(expression: sympy.Expr) -> sympy.Expr:
-    """With a test such as `abs(r - R) < d` as one test for each side, so that no level is thin."""
+    """With each test of an `abs`, a `min`, a `max` or a product as tests of plain surfaces.
+
+    A layer `abs(r - R) < d` is then no thin set, but what lies between two circles.
+    """
 
     def branch(level: sympy.Expr, a: sympy.Expr, b: sympy.Expr) -> sympy.Expr:
-        for size in sorted(level.atoms(Where), key=sympy.default_sort_key):
-            fold, one, other = size.args
-            if fold == one == -other and not partials(fold):
-                return Where(fold, *(branch(level.xreplace({size: s}), a, b) for s in (one, other)))
+        for kink in filter(is_kink, sorted(level.atoms(Where), key=sympy.default_sort_key)):
+            factor = level.xreplace({kink: (mark := sympy.Dummy(real=True))}).diff(mark)
+            if factor.is_number and factor and not partials(level):
+                first, second = (level.xreplace({kink: each}) for each in kink.args[1:])
+                is_least = kink.args[0] == kink.args[2] - kink.args[1]
+                if is_least == bool(factor > 0):
+                    return branch(first, branch(second, a, b), b)
+                return branch(first, a, branch(second, a, b))
+        factors = sympy.Mul.make_args(level.as_coeff_Mul()[1])
+        if len(factors) > 1 and not (partials(level) or any(each.is_Pow for each in factors)):
+            rest = level / factors[0]
+            return branch(factors[0], branch(rest, a, b), branch(-rest, a, b))
         return Where(level, a, b)
 
     return expression.replace(
-        lambda n: isinstance(n, Where) and is_curved(n), lambda n: branch(*n.args)
+        lambda node: isinstance(node, Where) and is_curved(node), lambda node: branch(*node.args)
     )
+
+
+@functools.lru_cache(maxsize=16)
+def hidden_planes(problem: Problem) -> tuple[sympy.Expr, ...]:
+    """The levels of one coordinate that only unfolding shows."""
+    written = sympy.Tuple(*(equation.written for equation in problem.equations))
+    found = (each for each in interfaces(unfolded(written)) if each not in interfaces(written))
+    return tuple(level for level in found if len(level.free_symbols) == 1)
 
 
 def taken_apart(expression: sympy.Expr, problem: Problem) -> list[sympy.Expr]:
@@ -69,5 +88,7 @@ def plane_levels(problem: Problem) -> tuple[sympy.Expr, ...]:
             top, steep = across.order(equation.residual), partials(equation.residual)
             pressure = any(across.order(s) == across.orders[s.field] == 1 for s in steep)
             if top > 2 or (top == 2 and pressure):
-                levels += [each for each in interfaces(flux) if len(each.free_symbols) == 1]
+                levels += [
+                    each for each in interfaces(unfolded(flux)) if len(each.free_symbols) == 1
+                ]
     return tuple(dict.fromkeys(levels))

@@ -102,6 +102,10 @@ class Audit:
         typical = values.new_tensor([*map(self._variation, symbols)])
         sizes = torch.maximum(weights @ (values - levels).abs(), typical)
         amount = float(weights @ slopes.abs() @ sizes)
+        if jumps := sorted(stated.atoms(Jump), key=sympy.default_sort_key):
+            terms = [stated.xreplace({jump: 2 * jump}) - stated for jump in jumps]
+            found = rule.values(problem, terms, self.solution, times).nan_to_num(0, 0, 0)
+            amount += float(weights @ found.flatten(0, -2).abs().sum(1))
         return float(weights @ residual[:, 0].abs()) / amount if amount else 0.0
 
     def imbalance(self, equation: Equation, allowed: float) -> float | None:

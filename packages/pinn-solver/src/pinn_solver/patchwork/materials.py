@@ -62,7 +62,8 @@ class Materials:
                 return Where(sides[node.args[0]], *map(decided, node.args[1:]))
             return node.func(*map(decided, node.args))
 
-        return decided(unfolded(expression)) if sides else expression
+        whole = unfolded(expression)
+        return decided(whole) if sides else whole
 
     def curved_signs(self, points: Tensor) -> Tensor:
         """Of `points` `(n, ≥ space)`."""

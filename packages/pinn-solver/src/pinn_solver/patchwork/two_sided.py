@@ -2,6 +2,7 @@
 
 import sympy
 
+from pde_core.analysis.surfaces import unfolded
 from pde_core.inner import Jump
 from pde_core.symbols import Partial, Where, coordinate, partial
 
@@ -20,7 +21,7 @@ def held_back(expression: sympy.Expr, axes: tuple[str, ...]) -> sympy.Expr:
     def branch(level: sympy.Expr, a: sympy.Expr, b: sympy.Expr) -> sympy.Expr:
         return Where(level.xreplace(moved) if len(level.free_symbols) == 1 else level, a, b)
 
-    return expression.replace(Where, branch)
+    return unfolded(expression).replace(Where, branch)
 
 
 def is_far(symbol: sympy.Symbol) -> bool:
