@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from pde_core.errors import ProblemError
+from pde_core.exponential_integral import E1, e1
 from pde_core.language.algebra import SMOOTH
 from pde_core.language.integrals import SKETCH, integrals_in
 from pde_core.language.shape_levels import Distance
@@ -20,6 +21,7 @@ from pde_core.symbols import Exp, Where, coordinate, label, normal, partials
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **{getattr(sympy, name): getattr(torch, name) for name in (*SMOOTH, "atan2", "sign")},
     Exp: torch.exp,
+    E1: e1,
     sympy.Abs: torch.abs,
     sympy.cot: lambda a: 1 / torch.tan(a),
     sympy.Add: lambda *terms: functools.reduce(operator.add, terms),

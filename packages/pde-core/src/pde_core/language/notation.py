@@ -21,6 +21,12 @@ class _Printer(StrPrinter):  # type: ignore[misc]
     def _print_Where(self, call: sympy.Expr) -> str:
         return "where({} > 0, {}, {})".format(*map(self._print, call.args))
 
+    def _print_Jump(self, call: sympy.Expr) -> str:
+        return f"jump({self._print(call.args[0])})"
+
+    def _print_Delta(self, call: sympy.Expr) -> str:
+        return "delta" + "'" * call.args[1] + f"({self._print(call.args[0])})"
+
     def _print_Slope(self, call: sympy.Expr) -> str:
         return "diff({}, {})".format(*map(self._print, call.args))
 

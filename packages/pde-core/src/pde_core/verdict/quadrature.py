@@ -14,7 +14,7 @@ from pde_core.analysis.blurring import blurred, width
 from pde_core.analysis.features import Features
 from pde_core.analysis.grading import AxisFeatures, Grading, Span
 from pde_core.analysis.levels import is_ahead, level_test, parted_coverage, sides_of
-from pde_core.analysis.surfaces import curved_levels
+from pde_core.analysis.surfaces import curved_levels, hidden_planes
 from pde_core.formulas import evaluate
 from pde_core.geometry import Domain, Place, Stream
 from pde_core.geometry.arrays import Flags, Floats, gauss, lattice
@@ -132,7 +132,7 @@ def _between(
 def sharp_levels(problem: Problem, solution: Solution | None) -> tuple[sympy.Expr, ...]:
     """The curved surfaces at which a rule must break. A grid has blurred them."""
     sharp = not isinstance(solution, OnGrid) and len(problem.domain.space) <= 3
-    return curved_levels(problem) if sharp else ()
+    return curved_levels(problem) + hidden_planes(problem) if sharp else ()
 
 
 def interior_rule(

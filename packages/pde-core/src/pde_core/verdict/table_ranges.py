@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pde_core.formulas import evaluate
 from pde_core.geometry import Place, Stream, uncovered
+from pde_core.inner import one_sided
 from pde_core.language.notation import as_text
 from pde_core.language.quantities import read_quantities
 from pde_core.language.shown import read_shown
@@ -62,6 +63,8 @@ def _uses(problem: Problem) -> Iterator[tuple[sympy.Expr, Place | None, Mapping[
             yield equation.written, walls, {}
     for condition in problem.conditions:
         yield condition.residual, condition.place, {}
+    yield from ((one_sided(each.residual), None, each.place.at) for each in problem.inner)
+    yield from ((each.strength, None, each.place.at) for each in problem.sources)
     for quantity in read_quantities(problem).values():
         if quantity.kind != "derived":
             at = {a: v for a, v in quantity.at.items() if a != "t" or not quantity.history}
