@@ -16,7 +16,7 @@ from pde_solvers.flow.family import FlowFamily
 from pde_solvers.flow.jacobian import Unknowns
 from pde_solvers.flow.newton import Newton
 from pde_solvers.flow.steady import steady_state
-from pde_solvers.stepping import Options, Unfit
+from pde_solvers.stepping import Options, Unfit, completed
 
 KOVASZNAY = """
 k = "10 - sqrt(100 + 4*pi^2)"
@@ -128,9 +128,9 @@ def test_a_steady_state_that_is_unstable_in_time_is_found():
 def test_pseudo_time_rescues_a_guess_from_which_newton_diverges():
     family = FlowFamily(read_problem(flow_text(SQUARE, LID, nu=5e-4)))
     newton = Newton(family.stepper((24, 24), 1.0, Options()).scheme)
-    assert newton.converge(newton.rest(), 1.0, 1e-8, 8) is None
+    assert completed(newton.converge(newton.rest(), 1.0, 1e-8, 8)) is None
     # With a Reynolds number this far off, continuation cannot be what finds it.
-    found = steady_state(newton, newton.rest(), reynolds=1e300, turnover=1.0)
+    found = completed(steady_state(newton, newton.rest(), reynolds=1e300, turnover=1.0))
     expected = family.steady((24, 24), None, Options())
     torch.testing.assert_close(
         newton.scheme.pack(newton.fields(found)), expected, atol=1e-6, rtol=0

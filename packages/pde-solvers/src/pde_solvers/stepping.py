@@ -1,7 +1,7 @@
 """What a time stepper is, and what a family of solvers offers to a simulation."""
 
-from collections.abc import Callable, Mapping
-from typing import Protocol, runtime_checkable
+from collections.abc import Callable, Generator, Mapping
+from typing import Protocol, TypeVar, cast, runtime_checkable
 
 import attrs
 import sympy
@@ -19,6 +19,10 @@ Draws = Mapping[sympy.Symbol, Tensor]
 
 Rate = Callable[[Tensor, float], Tensor]
 """From a state and a time to the rate of change."""
+
+Result = TypeVar("Result")
+Work = Generator[None, None, Result]
+"""A long computation that pauses now and then, so that its caller can report or stop."""
 
 STEP_BYTES = 200
 """About what a step holds for each number of its state."""
@@ -111,6 +115,9 @@ class Family(Protocol):
         read the result, so its shape is the family's own affair.
         """
 
+    def settling(self, cells: Cells, guess: Tensor | None, options: Options) -> Work[Tensor]:
+        """The same, with a pause after each factorisation."""
+
     def remarks(self, state: Tensor, options: Options) -> tuple[str, ...]:
         """Sentences on a steady state that its user should know, such as that it is unstable."""
 
@@ -154,6 +161,15 @@ class Examining(Protocol):
 
     def softest(self, state: Tensor, options: Options) -> float | None:
         """About the least size of an eigenvalue at `state`, unless none can be zero."""
+
+
+def completed(work: Work[Result]) -> Result:
+    """With no pause."""
+    try:
+        while True:
+            next(work)
+    except StopIteration as end:
+        return cast(Result, end.value)
 
 
 def finite_start(state: Tensor) -> Tensor:

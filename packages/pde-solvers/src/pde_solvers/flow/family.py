@@ -31,7 +31,7 @@ from pde_solvers.flow.transfer import restricted, sampled
 from pde_solvers.grids.grid import Grid
 from pde_solvers.grids.resolution import resolving
 from pde_solvers.grids.runge_kutta import TABLEAUS
-from pde_solvers.stepping import Cells, Options, Unfit
+from pde_solvers.stepping import Cells, Options, Unfit, Work, completed
 
 LEAST_CELLS = 4
 MAX_FACTOR_BYTES = 4e9
@@ -146,6 +146,9 @@ class FlowFamily:
         return FlowStepper(self._scheme(cells, options), dt, options.order or _DEFAULT_ORDER)
 
     def steady(self, cells: Cells, guess: Tensor | None, options: Options) -> Tensor:
+        return completed(self.settling(cells, guess, options))
+
+    def settling(self, cells: Cells, guess: Tensor | None, options: Options) -> Work[Tensor]:
         """Always in float64 on the CPU. Without a guess, coarser grids provide one."""
         if (memory := factorisation_cost(cells, len(self.channels))[1]) > MAX_FACTOR_BYTES:
             raise Unfit(
@@ -155,7 +158,7 @@ class FlowFamily:
         options = Options(draws=options.draws)
         if guess is None and (half := self._halved(cells)):
             with contextlib.suppress(Diverged):
-                guess = self.steady(half, None, options)
+                guess = yield from self.settling(half, None, options)
         scheme, scales = self._scheme(cells, options), self._scales
         _require_passage(scheme)
         newton = Newton(scheme)
@@ -166,12 +169,12 @@ class FlowFamily:
         elif given := self._problem.guess:
             starts = [given.get(name, sympy.S.Zero) for name in self.channels]
             start = newton.unknowns.gather(_on_nodes(scheme, starts, 0.0))
-            near = march(newton, start, max(scales.turnover, newton.turnover(start)))
+            near = yield from march(newton, start, max(scales.turnover, newton.turnover(start)))
         else:
             near, start = None, newton.rest()
-        found = steady_state(newton, near, scales.reynolds, scales.turnover)
+        found = yield from steady_state(newton, near, scales.reynolds, scales.turnover)
         if guess is None or self._is_small(cells):
-            found = stable_state(newton, found, scales.turnover, start)
+            found = yield from stable_state(newton, found, scales.turnover, start)
         return scheme.pack(newton.fields(newton.without_noise(found)))
 
     def remarks(self, state: Tensor, options: Options) -> tuple[str, ...]:
@@ -182,7 +185,7 @@ class FlowFamily:
         scheme = self._scheme(cells, Options(draws=options.draws))
         newton, solution = Newton(scheme), self.solution(state, 0.0, options)
         near = newton.unknowns.gather(sampled(solution, scheme.layout))
-        if (found := newton.converge(near, 1.0, TOLERANCE, 8)) is None:
+        if (found := completed(newton.converge(near, 1.0, TOLERANCE, 8))) is None:
             return ()
         steps = MANY_STEPS if scales.reynolds > _MANY_MODES else FEW_STEPS
         return tuple(

@@ -17,6 +17,7 @@ from torch import Tensor
 from pde_solvers.flow.jacobian import Unknowns
 from pde_solvers.flow.scheme import Scheme
 from pde_solvers.flow.staggering import Fields, volumes
+from pde_solvers.stepping import Work
 
 _PENALTY = 1e6
 """γ over the other terms. An update keeps this little divergence, and loses as many digits."""
@@ -146,11 +147,12 @@ class Newton:
 
     def converge(
         self, vector: Tensor, inertia: float, tolerance: float, patience: int
-    ) -> Tensor | None:
+    ) -> Work[Tensor | None]:
         """The steady state near `vector`, or None if `patience` factorisations do not reach it."""
         for _ in range(patience):
             vector = self.projected(vector)
             improved = self._iterate(vector, inertia, tolerance)
+            yield
             if improved is None:
                 return None
             vector, converged = improved

@@ -7,6 +7,7 @@ from torch import Tensor
 from pde_core.errors import Diverged
 from pde_solvers.flow.disturbances import Disturbance, growing
 from pde_solvers.flow.newton import Newton
+from pde_solvers.stepping import Work
 
 TOLERANCE = 1e-8
 _ON_THE_WAY = 2e-3
@@ -25,19 +26,27 @@ _NONLINEAR = 0.1
 """A disturbance starts so large that its own effect is this share of its growth."""
 
 
-def steady_state(newton: Newton, guess: Tensor | None, reynolds: float, turnover: float) -> Tensor:
+def steady_state(
+    newton: Newton, guess: Tensor | None, reynolds: float, turnover: float
+) -> Work[Tensor]:
     """The vector `(count,)` of a steady state, stable or not, or `Diverged`.
 
     `reynolds` and `turnover`, the speed over the size of the flow, only set the first strides.
     """
-    if guess is not None and (found := newton.converge(guess, 1.0, TOLERANCE, 8)) is not None:
+    if (
+        guess is not None
+        and (found := (yield from newton.converge(guess, 1.0, TOLERANCE, 8))) is not None
+    ):
         return found
-    if guess is not None and (found := _relax(newton, guess, turnover)) is not None:
+    if guess is not None and (found := (yield from _relax(newton, guess, turnover))) is not None:
         return found
-    reached, inertia = _climb(newton, _FIRST_REYNOLDS / max(reynolds, _FIRST_REYNOLDS))
-    if inertia == 1 and (found := newton.converge(reached, 1.0, TOLERANCE, 8)) is not None:
+    reached, inertia = yield from _climb(newton, _FIRST_REYNOLDS / max(reynolds, _FIRST_REYNOLDS))
+    if (
+        inertia == 1
+        and (found := (yield from newton.converge(reached, 1.0, TOLERANCE, 8))) is not None
+    ):
         return found
-    if (found := _relax(newton, reached, turnover)) is not None:
+    if (found := (yield from _relax(newton, reached, turnover))) is not None:
         return found
     cells = "x".join(map(str, newton.scheme.staggering.grid.cells))
     raise Diverged(
@@ -46,12 +55,13 @@ def steady_state(newton: Newton, guess: Tensor | None, reynolds: float, turnover
     )
 
 
-def march(newton: Newton, start: Tensor, rate: float) -> Tensor | None:
+def march(newton: Newton, start: Tensor, rate: float) -> Work[Tensor | None]:
     """The steady state that time reaches from `start`, if nothing grows faster than `rate`."""
     vector = start = newton.projected(start)
     damping = least = _SHORT_STEPS * rate
     for _ in range(_MOST_PSEUDO_STEPS):
         trial, ratio, change = _implicit_step(newton, vector, damping)
+        yield
         if not ratio < 2:
             damping *= 4
             continue
@@ -59,10 +69,10 @@ def march(newton: Newton, start: Tensor, rate: float) -> Tensor | None:
         way = float(((vector - start) * newton.metric(vector, 1.0)).norm())
         if change * damping / least < _SETTLED * way:
             break
-    return _relax(newton, vector, damping)
+    return (yield from _relax(newton, vector, damping))
 
 
-def stable_state(newton: Newton, vector: Tensor, turnover: float, start: Tensor) -> Tensor:
+def stable_state(newton: Newton, vector: Tensor, turnover: float, start: Tensor) -> Work[Tensor]:
     """Leave a steady state along each real mode that grows, on the side where `start` lies."""
     for _ in range(_MOST_DEPARTURES):
         modes = [mode for mode in growing(newton, vector, turnover) if not mode.frequency]
@@ -71,7 +81,7 @@ def stable_state(newton: Newton, vector: Tensor, turnover: float, start: Tensor)
         push = _push(newton, vector, modes[0])
         if (push * newton.weights(push) ** 2) @ (start - vector) < 0:
             push = -push
-        if (found := march(newton, vector + push, modes[0].growth)) is None:
+        if (found := (yield from march(newton, vector + push, modes[0].growth))) is None:
             break
         vector = found
     return vector
@@ -90,11 +100,11 @@ def _push(newton: Newton, vector: Tensor, mode: Disturbance) -> Tensor:
     return push
 
 
-def _climb(newton: Newton, first: float) -> tuple[Tensor, float]:
+def _climb(newton: Newton, first: float) -> Work[tuple[Tensor, float]]:
     """Raise the share of advection from creeping flow towards 1, as far as the branch goes."""
     vector, inertia, target, stride = newton.rest(), 0.0, first, _LONGEST_STRIDE
     for _ in range(_MOST_STAGES):
-        if (found := newton.converge(vector, target, _ON_THE_WAY, 4)) is not None:
+        if (found := (yield from newton.converge(vector, target, _ON_THE_WAY, 4))) is not None:
             vector, inertia, stride = found, target, min(stride**1.2, _LONGEST_STRIDE)
         elif inertia:
             stride = math.sqrt(target / inertia)
@@ -104,17 +114,18 @@ def _climb(newton: Newton, first: float) -> tuple[Tensor, float]:
     return vector, inertia
 
 
-def _relax(newton: Newton, vector: Tensor, turnover: float) -> Tensor | None:
+def _relax(newton: Newton, vector: Tensor, turnover: float) -> Work[Tensor | None]:
     """Implicit steps in pseudo-time, which lengthen as the residual falls. They can pass a fold."""
     vector, damping = newton.projected(vector), turnover
     for _ in range(_MOST_PSEUDO_STEPS):
         trial, ratio, change = _implicit_step(newton, vector, damping)
+        yield
         if not ratio < 2:
             damping *= 4
             continue
         vector, damping = trial, damping * min(max(ratio, 0.2), 0.75)
         if damping < 1e-2 * turnover and change < 1e-2:
-            if (found := newton.converge(vector, 1.0, TOLERANCE, 3)) is not None:
+            if (found := (yield from newton.converge(vector, 1.0, TOLERANCE, 3))) is not None:
                 return found
             damping = 0.1 * turnover
     return None

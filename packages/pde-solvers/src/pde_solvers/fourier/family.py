@@ -27,7 +27,7 @@ from pde_solvers.grids.interpolation import Nodes, interpolate
 from pde_solvers.grids.pointwise import Pointwise, stacked
 from pde_solvers.grids.resolution import resolving
 from pde_solvers.grids.stiffness import Linearisation, largest
-from pde_solvers.stepping import Cells, Options, Unfit
+from pde_solvers.stepping import Cells, Options, Unfit, Work, completed
 
 _MAX_ENTRIES = 1 << 25
 """Cells × channels²: the matrices of the modes take about 160 bytes for each."""
@@ -120,6 +120,9 @@ class FourierFamily:
         return CompilableStepper(operators, products, forcing, dt, options)
 
     def steady(self, cells: Cells, guess: Tensor | None, options: Options) -> Tensor:
+        return completed(self.settling(cells, guess, options))
+
+    def settling(self, cells: Cells, guess: Tensor | None, options: Options) -> Work[Tensor]:
         raise Unfit("Fourier modes only step in time")
 
     def remarks(self, state: Tensor, options: Options) -> tuple[str, ...]:

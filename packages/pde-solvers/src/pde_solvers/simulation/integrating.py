@@ -61,6 +61,8 @@ class ImplicitMarch:
     @property
     def within(self) -> float:
         reached = self.at["time"] if self.at else self._time.low
+        if self._progress and self._progress.knots.kept:
+            reached = min(self._progress.knots.latest, self._time.high - self._margin)
         return float((reached - self._time.low) / self._time.length)
 
     def resume(self, at: Mapping[str, Any] | None) -> None:

@@ -45,6 +45,8 @@ class Level:
     """By what factor."""
     idle: list[int] = attrs.field(factory=list)
     """The axes along which nothing varies, and which need no cells."""
+    progress: list[float] = attrs.field(factory=lambda: [0.0, 0.0])
+    """Of the whole run, as it was foreseen for the start and the end of this level."""
 
 
 @attrs.frozen

@@ -78,11 +78,12 @@ class ExplicitMarch:
         self._limit = _OVER_EFFORT * given.effort
         self._stepper = functools.lru_cache(maxsize=4)(self._build)
         self._at: Position | None = None
+        self._part = 0.0
         self._stable: tuple[Tensor, int, float] | None = None
 
     @property
     def within(self) -> float:
-        return self._at.interval / len(self.schedule.ticks) if self._at else 0.0
+        return (self._at.interval + self._part) / len(self.schedule.ticks) if self._at else 0.0
 
     @property
     def at(self) -> Mapping[str, Any] | None:
@@ -115,7 +116,7 @@ class ExplicitMarch:
             frames[at.interval] = at.state
         if isinstance(family, Spectral):
             at = self._with_spectrum(family, level, before, at)
-        self._at = at
+        self._at, self._part = at, at.step / level.counts[before.interval]
         steps = (at.step or level.counts[before.interval]) - before.step
         time = self.time(level, at.interval, at.step)
         return steps, {"time": time, "dt": self._time.length / sum(level.counts)}

@@ -16,6 +16,7 @@ from pde_core.verdict.norm import Norm, Probes
 from pde_core.verdict.quantities import amounts
 from pde_solvers.simulation import advice
 from pde_solvers.simulation.choice import choose_family
+from pde_solvers.simulation.forecast import share_of_the_rest
 from pde_solvers.simulation.integrating import ImplicitMarch
 from pde_solvers.simulation.levels import Frames, Level, Procedure, Stored
 from pde_solvers.simulation.marching import ExplicitMarch
@@ -73,6 +74,7 @@ class Simulation:
         )
         self.steps = 0
         self._levels = [self._first_level()]
+        self._foresee(0.0)
         self._worst: dict[str, Any] = {}
         self._readings: dict[int, dict[str, Tensor]] = {}
         self._norm: Norm | None = None
@@ -89,11 +91,10 @@ class Simulation:
 
     @property
     def progress(self) -> float:
-        """The number of levels is not known ahead, so each takes a share of what is left."""
         if self.done:
             return 1.0
-        ratio = 0.1 if self._ladder.fixed_cells and not self._ladder.spectral else 0.7
-        return 1 - ratio ** (len(self._levels) - 1) * (1 - (1 - ratio) * self._procedure.within)
+        start, end = self._levels[-1].progress
+        return start + (end - start) * self._procedure.within
 
     @property
     def cells(self) -> Cells:
@@ -274,9 +275,12 @@ class Simulation:
             raise failure
 
     def _begin(self, level: Level | None) -> None:
+        start, end = self._levels[-1].progress
+        reached = start + (end - start) * self._procedure.within
         self._procedure.resume(None)
         if level is not None:
             self._levels.append(level)
+            self._foresee(reached)
             return
         shown = [stored for stored in (self._result, self._companion) if stored]
         kept = {number for each, frames in shown for number in (frames.number, each.builds_on)}
@@ -284,6 +288,10 @@ class Simulation:
             if number not in kept:
                 each.stored = False
                 self._stored(number)[1].clear()
+
+    def _foresee(self, reached: float) -> None:
+        share = share_of_the_rest(self._ladder, self._levels)
+        self._levels[-1].progress = [reached, reached + (1 - reached) * share]
 
     def _stored(self, number: int) -> Stored:
         return self._levels[number], Frames(self._store, number)

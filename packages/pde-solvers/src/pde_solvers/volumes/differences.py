@@ -100,7 +100,9 @@ class Differences:
         line = self.lines[first]
         if rest == first:
             return line.divergence(self.on_faces(partial(symbol.field, first), first))
-        slope = line.slope(self.extended(symbol.field, first))
+        # Weighing a large offset would leave its round-off in the slope.
+        extended = self.extended(symbol.field, first)
+        slope = line.slope(extended - line.end(extended, -1).detach())
         return self.lines[rest].inner_slope(slope) if rest else slope
 
     def on_faces(self, symbol: Partial, axis: str) -> Tensor:

@@ -11,7 +11,7 @@ from pde_solvers.grids import runge_kutta
 from pde_solvers.grids.pointwise import Pointwise, stacked
 from pde_solvers.grids.runge_kutta import TABLEAUS, ExplicitStepper, Method
 from pde_solvers.grids.stiffness import largest
-from pde_solvers.stepping import Cells, Options
+from pde_solvers.stepping import Cells, Options, Work, completed
 from pde_solvers.volumes import costs
 from pde_solvers.volumes.balance import Rates
 from pde_solvers.volumes.discretisation import MAX_UNKNOWNS, Discretisation
@@ -99,6 +99,9 @@ class VolumeFamily(Discretisation):
         return ExplicitStepper(rates, methods[order], dt, order, rates.grid, adaptive=order == 2)
 
     def steady(self, cells: Cells, guess: Tensor | None, options: Options) -> Tensor:
+        return completed(self.settling(cells, guess, options))
+
+    def settling(self, cells: Cells, guess: Tensor | None, options: Options) -> Work[Tensor]:
         if self.cost(cells, None) == math.inf:
             raise ProblemError(f"cells: in a steady problem, cells × fields may be {MAX_UNKNOWNS}")
         return self._find(cells, guess, options)

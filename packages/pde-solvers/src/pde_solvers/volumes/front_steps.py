@@ -32,7 +32,7 @@ _TRIES, _HARD, _ITERATIONS = 14, 7, 200
 enters a new phase is no try: pressure crosses a saturated soil only one cell in each."""
 
 _LEFT, _LEFT_OF_A_CELL = 0.3, 0.01
-"""Newton's method leaves this many times the tolerance, of a step's change and of a cell's range."""
+"""Newton's method leaves these, times the tolerance, of a step's change and of a cell's range."""
 
 _NUDGE, _SETTLED, _LONGEST_UPDATE = 1e-8, 1e-11, 0.5
 """In the variable, whose range is about 1."""

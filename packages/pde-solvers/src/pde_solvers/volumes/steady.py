@@ -13,6 +13,7 @@ from pde_core import Diverged
 from pde_core.geometry.arrays import Floats
 from pde_solvers.grids.grid import Grid
 from pde_solvers.grids.jacobian import cell_jacobian
+from pde_solvers.stepping import Work
 from pde_solvers.volumes.implicit import Integrator, Ranges
 from pde_solvers.volumes.linear import Jacobian
 
@@ -54,7 +55,7 @@ class SteadyBalance:
     """The channels with no level, which get a mean of zero."""
     _latest: tuple[Jacobian, Residual] | None = attrs.field(default=None, init=False)
 
-    def root(self, guess: Tensor) -> Tensor:
+    def root(self, guess: Tensor) -> Work[Tensor]:
         """The one that Newton's method finds from `guess`."""
         volumes = self.grid.volumes
         pinned = torch.zeros_like(guess, dtype=torch.bool)
@@ -62,7 +63,9 @@ class SteadyBalance:
             0, [c * volumes.numel() + int(volumes.argmax()) for c in self.floating]
         ] = True
         # The equations of a field with no level are one too many, so one makes way for a level.
-        state = self._newton(lambda u: torch.where(pinned, u - guess, self.residual(u)), guess)
+        state = yield from self._newton(
+            lambda u: torch.where(pinned, u - guess, self.residual(u)), guess
+        )
         left, load = (
             (self.residual(u) * volumes).abs()[0].reshape(len(u[0]), -1).sum(1)
             for u in (state, 0 * guess)
@@ -76,12 +79,12 @@ class SteadyBalance:
             state[0, channel] -= (state[0, channel] * volumes).sum() / volumes.sum()
         return state
 
-    def stable_root(self, start: Tensor, pseudo: PseudoTime, march_first: bool) -> Tensor:
+    def stable_root(self, start: Tensor, pseudo: PseudoTime, march_first: bool) -> Work[Tensor]:
         """If time leads to none, as for a wave equation, any root."""
         try:
-            state = self._settled(start, pseudo) if march_first else self.root(start)
+            state = yield from self._settled(start, pseudo) if march_first else self.root(start)
         except Diverged:
-            state = self.root(start) if march_first else self._settled(start, pseudo)
+            state = yield from self.root(start) if march_first else self._settled(start, pseudo)
         if self.is_stable(state, pseudo):
             return state
         # A growing mode takes a nudge away, and otherwise the nudge fades.
@@ -90,7 +93,7 @@ class SteadyBalance:
         for sign in (1, -1):
             with contextlib.suppress(Diverged):
                 nudge = sign * _NUDGE * _by_channel(sizes, state) * self._ramp
-                return self._settled(state + nudge, pseudo)
+                return (yield from self._settled(state + nudge, pseudo))
         return state
 
     def is_stable(self, state: Tensor, pseudo: PseudoTime) -> bool | None:
@@ -125,7 +128,7 @@ class SteadyBalance:
             )
         return ramp
 
-    def _settled(self, start: Tensor, pseudo: PseudoTime) -> Tensor:
+    def _settled(self, start: Tensor, pseudo: PseudoTime) -> Work[Tensor]:
         signs = _by_channel(torch.from_numpy(pseudo.signs), start)
         march = Integrator(
             lambda u, _: signs * self.residual(u),
@@ -139,8 +142,9 @@ class SteadyBalance:
         with contextlib.suppress(Diverged):
             for _ in range(_PSEUDO_STEPS):
                 march.step()
+                yield
                 if march.done:
-                    return self.root(march.state)
+                    return (yield from self.root(march.state))
         raise Diverged("Neither Newton's method nor time found a steady state. There may be none.")
 
     def _linearised(self, state: Tensor) -> tuple[Jacobian, Residual]:
@@ -159,11 +163,12 @@ class SteadyBalance:
         self._latest = jacobian, inverse
         return self._latest
 
-    def _newton(self, residual: Residual, state: Tensor) -> Tensor:
+    def _newton(self, residual: Residual, state: Tensor) -> Work[Tensor]:
         update = None
         for _ in range(_NEWTON_STEPS):
             if fresh := update is None:
                 inverse = self._factorise(residual, state)[1]
+                yield
                 update = inverse(residual(state))
             assert update is not None
             whole = state + update
@@ -172,6 +177,7 @@ class SteadyBalance:
             size = _rms(update / scale)
             # Damp until the next update would be smaller: a test that needs no units.
             for halvings in range(_HALVINGS if fresh else 1):
+                yield
                 trial: Tensor = state + update / 2**halvings
                 following: Tensor = inverse(residual(trial))
                 if (remaining := _rms(following / scale)) < _CONVERGED:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pde_core import Diverged, partial
 from pde_solvers.grids.pointwise import Pointwise
-from pde_solvers.stepping import Cells, Options
+from pde_solvers.stepping import Cells, Options, Work
 from pde_solvers.volumes.discretisation import Discretisation
 from pde_solvers.volumes.linear import LARGEST_DIRECT_3D
 from pde_solvers.volumes.steady import PseudoTime, SteadyBalance
@@ -27,19 +27,18 @@ class SteadyStates:
         self._volumes, self._problem = volumes, volumes.problem
         self._latest: tuple[Tensor, SteadyBalance] | None = None
 
-    def find(self, cells: Cells, guess: Tensor | None, options: Options) -> Tensor:
+    def find(self, cells: Cells, guess: Tensor | None, options: Options) -> Work[Tensor]:
         start = self._guess(cells, guess, options)
         balance = self._balance(start, options)
         if guess is not None and not self._problem.is_linear:
             with contextlib.suppress(Diverged):
-                return self._found(balance, balance.root(start))
+                return self._found(balance, (yield from balance.root(start)))
         pseudo = None if self._problem.is_linear else self._pseudo_time(start, options)
         if pseudo is None or balance.floating:
-            return self._found(balance, balance.root(start))
+            return self._found(balance, (yield from balance.root(start)))
         marches = start.numel() <= (_LONGEST_MARCH if len(cells) < 3 else LARGEST_DIRECT_3D)
-        return self._found(
-            balance, balance.stable_root(start, pseudo, marches or bool(self._problem.guess))
-        )
+        state = yield from balance.stable_root(start, pseudo, marches or bool(self._problem.guess))
+        return self._found(balance, state)
 
     def softest(self, state: Tensor, options: Options) -> float | None:
         pseudo = self._pseudo_time(state, options)
