@@ -4,12 +4,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from matplotlib.figure import Figure
+from torch import Tensor
 
 from corrix.report.canvas import png, style
 from io_archive import write_file
-from pde_core import Problem
-from pde_core.geometry import Place, Stream, uncovered
+from pde_core import Problem, find_features
+from pde_core.geometry import Stream, uncovered
+from pde_core.verdict.inner_rules import inner_rule
+from pde_core.verdict.quadrature import Rule
 
 _DOTS, _ARROWS = 1500, 24
 
@@ -29,7 +33,11 @@ def draw_domain(problem: Problem, path: Path) -> None:
             inner = _padded(domain.interior(20_000, Stream(0, 0)).numpy(), dimensions)
             panel.plot(*inner.T, ".", color="0.9", markersize=6, zorder=0)
         for name, (place, colour) in places.items():
-            _draw_place(panel, place, name, colour, 0.06 * max(lengths))
+            drawn = place.sample(_DOTS, Stream(0, 0), balanced=True)
+            _draw_place(panel, *drawn, name, colour, 0.06 * max(lengths))
+        within = _inner_places(problem)
+        for index, (name, drawn) in enumerate(within.items(), len(named)):
+            _draw_place(panel, *drawn, name, f"C{index}", 0.06 * max(lengths))
         periodic = [f"periodic in {domain.names[axis]}" for axis in sorted(domain.periodic)]
         panel.set_title(", ".join([problem.title, *periodic]))
         panel.set(
@@ -40,17 +48,33 @@ def draw_domain(problem: Problem, path: Path) -> None:
             panel.set_yticks([])
         else:
             panel.set_aspect("equal")
-        if places:
-            figure.legend(loc="outside lower center", ncols=min(len(places), 3), markerscale=3)
+        if count := len(places) + len(within):
+            figure.legend(loc="outside lower center", ncols=min(count, 3), markerscale=3)
         path.parent.mkdir(parents=True, exist_ok=True)
         write_file(path, png(figure))
 
 
-def _draw_place(panel: Any, place: Place, name: str, colour: str, length: float) -> None:
-    dimensions = len(place.domain.space)
-    drawn = place.sample(_DOTS, Stream(0, 0), balanced=True)
-    points, normals = (_padded(values.numpy(), dimensions) for values in drawn)
-    panel.plot(*points.T, ".", color=colour, markersize=6 if dimensions == 1 else 2.5, label=name)
+def _inner_places(problem: Problem) -> dict[str, tuple[Tensor, Tensor]]:
+    """By name, points and normals of those in space."""
+    rules: dict[str, list[Rule]] = {}
+    for place in (each for each in problem.inner_places if each.axis != "t"):
+        rule = inner_rule(place, problem.domain, find_features(problem), rough=True)
+        rules.setdefault(place.name, []).append(rule)
+    found = {}
+    for name, own in rules.items():
+        points, normals = (torch.cat(each) for each in zip(*((r.points, r.normals) for r in own)))
+        chosen = torch.randperm(len(points), generator=torch.Generator())[:_DOTS]
+        found[name] = points[chosen], normals[chosen]
+    return found
+
+
+def _draw_place(
+    panel: Any, positions: Tensor, directions: Tensor, name: str, colour: str, length: float
+) -> None:
+    dimensions = directions.shape[1]
+    points, normals = (_padded(values.numpy(), dimensions) for values in (positions, directions))
+    size = 6 if dimensions == 1 or len(points) < _ARROWS else 2.5
+    panel.plot(*points.T, ".", color=colour, markersize=size, label=name)
     arrows = slice(_ARROWS * max(dimensions - 1, 1))
     options = {} if dimensions == 3 else {"scale_units": "xy", "scale": 1, "width": 0.003}
     panel.quiver(*points[arrows].T, *(length * normals[arrows]).T, color=colour, **options)

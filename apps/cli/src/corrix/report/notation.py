@@ -22,7 +22,9 @@ def understood(problem: Problem) -> list[str]:
     ]
     spans += [] if domain.is_box else [f"region {problem.document['domain'].get('region')}"]
     lines = [f"fields: {', '.join(problem.fields)}", f"domain: {', '.join(spans)}"]
-    lines += [f"equation: {equation(problem, item.residual)}" for item in problem.equations]
-    return lines + [
-        f"{item.place.name}: {equation(problem, item.residual)}" for item in problem.conditions
-    ]
+    for number, item in enumerate(problem.equations):
+        terms = (source.term for source in problem.sources if source.equation == number)
+        lines.append(f"equation: {equation(problem, sympy.Add(item.residual, *terms))}")
+    stated = [(c.place.name, c.residual) for c in problem.conditions]
+    stated += [(c.place.name, c.residual) for c in problem.inner]
+    return lines + [f"{place}: {equation(problem, residual)}" for place, residual in stated]
