@@ -14,7 +14,7 @@ from pde_core.symbols import Partial
 
 _TIMES = ("time", "window")
 """The columns of a history that hold a time."""
-_MOMENT = re.compile(r"(?<=\bt = )(-?)([\d.]+(?:e[-+]\d+)?)")
+_MOMENT = re.compile(r"(?<=\bt = )(-?)(\d+(?:\.\d+)?(?:e[-+]\d+)?)")
 
 
 def mirrored_points(points: Tensor) -> Tensor:
