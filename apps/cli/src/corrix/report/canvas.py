@@ -9,12 +9,16 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.transforms import offset_copy
 
 LARGEST = 1e150
 """A state on the brink of overflow must still be drawn."""
 
 _MARGINS = 0.85, 0.55, 1.05, 0.4
 """Inches to the left of a panel, below it, to its right and above it."""
+
+_WIDE, _LOW = 5, 1.5
+"""Inches from which a panel has room for more labels across, and below which for fewer up."""
 
 
 @contextmanager
@@ -56,14 +60,18 @@ def panels(
     for index in range(count):
         row, column = divmod(index, columns)
         box = [(column * across + left, (rows - 1 - row) * down + below), (width, height)] / size
-        axes.append(figure.add_axes(tuple(box.ravel())))
+        axes.append(panel := figure.add_axes(tuple(box.ravel())))
+        # Ticks are most of the time that a picture takes, and a free label has them laid out twice.
+        panel.locator_params("x", nbins=5 if width < _WIDE else 10)
+        panel.locator_params("y", nbins=5 if height > _LOW else 3)
+        panel.xaxis.set_label_coords(0.5, 0, offset_copy(panel.transAxes, figure, y=-0.27))
+        panel.yaxis.set_label_coords(0, 0.5, offset_copy(panel.transAxes, figure, x=-0.58))
     return figure, axes
 
 
 def charts(count: int, width: float = 3.2, height: float = 2) -> tuple[Figure, list[Axes]]:
     figure, axes = panels(count, 2 if count == 4 else 3, width, height)
     for panel in axes:
-        panel.locator_params(nbins=5)
         panel.grid(alpha=0.3)
     return figure, axes
 

@@ -13,8 +13,16 @@ _MOST_DOTTED = 8
 
 
 def draw_history(history: History) -> Figure:
-    """Each diagnostic against the step. One that falls by decades gets a logarithmic axis."""
-    columns = dict(list(history.diagnostics.items())[:_MOST_DIAGNOSTICS])
+    """Each diagnostic against the step. One that falls by decades gets a logarithmic axis.
+
+    Those that are equal throughout share a panel, and one that stays zero has none.
+    """
+    alike: dict[bytes, list[str]] = {}
+    for name, column in history.diagnostics.items():
+        if any(column):
+            alike.setdefault(column.tobytes(), []).append(name)
+    groups = [*alike.values()][:_MOST_DIAGNOSTICS] or [[*history.diagnostics]]
+    columns = {", ".join(names): history.columns[names[0]] for names in groups}
     figure, axes = charts(len(columns))
     for panel, (name, column) in zip(axes, columns.items()):
         values = np.clip(column, -LARGEST, LARGEST)

@@ -30,9 +30,6 @@ from pde_core.runtime.lattices import values_at
 FIELD_POINTS = 200**2
 OUTSIDE = "0.85"
 _MOST_FIELDS = 12
-_WIDE_PIXELS = 500
-"""A narrower panel has room for few labels."""
-
 _TAIL, _SPIKE = 0.5, 3
 """A pressure's scale leaves out this percentage at each end, if that narrows it so many times."""
 
@@ -165,8 +162,6 @@ def _panels(domain: Domain, cuts: list[View], rows: int, each: int) -> tuple[Fig
 def _draw(panel: Axes, view: View, values: np.ndarray, colours: ScalarMappable) -> None:
     names = [view.domain.names[axis] for axis in view.free]
     panel.set_xlabel(names[0])
-    if panel.get_position().width * panel.figure.bbox.width < _WIDE_PIXELS:
-        panel.locator_params("x", nbins=5)
     if len(names) == 1:
         panel.plot(*view.free.values(), values)
         panel.grid(alpha=0.3)
@@ -183,6 +178,9 @@ def _draw(panel: Axes, view: View, values: np.ndarray, colours: ScalarMappable) 
     panel.set(ylabel=names[1], facecolor=OUTSIDE, **limits)
     if view.is_plane and 1 / 9 < np.ptp(across) / np.ptp(up) < 9:
         panel.set_aspect("equal")
+        for axis, share in zip("xy", (np.ptp(across) / np.ptp(up), np.ptp(up) / np.ptp(across))):
+            if share < 1 / 2:
+                panel.locator_params(axis, nbins=3, min_n_ticks=2)  # type: ignore[arg-type]
 
 
 def _draw_streamlines(panel: Axes, view: View, vector: np.ndarray) -> None:
@@ -205,12 +203,12 @@ def _draw_streamlines(panel: Axes, view: View, vector: np.ndarray) -> None:
 def _draw_scale(panel: Axes, colours: ScalarMappable, open_ended: bool) -> None:
     logarithmic = isinstance(colours.norm, LogNorm)
     room, inches = panel.get_position(original=True), panel.figure.bbox.width / panel.figure.dpi
-    bar = panel.figure.add_axes((room.x1 + 0.1 / inches, room.y0, 0.12 / inches, room.height))
+    bar = panel.figure.add_axes((room.x1 + 0.2 / inches, room.y0, 0.12 / inches, room.height))
     panel.figure.colorbar(
         colours,
         cax=bar,
         format="%.0e" if logarithmic else None,
-        ticks=None if logarithmic else MaxNLocator("auto", steps=[1, 2, 5, 10], min_n_ticks=3),
+        ticks=None if logarithmic else MaxNLocator(6, steps=[1, 2, 5, 10], min_n_ticks=3),
         extend="both" if open_ended else "neither",
     )
     bar.yaxis.set_minor_locator(NullLocator())

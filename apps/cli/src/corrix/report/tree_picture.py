@@ -23,7 +23,6 @@ def draw_tree(problem: Problem, solution: Solution) -> Figure:
         corners = np.where([[0, 0], [1, 0], [1, 1], [0, 1]], high[:, None], low[:, None])
         panel.add_collection(PolyCollection(list(corners), fc="none", ec="C0", lw=0.5))
         panel.margins(0)
-        panel.locator_params("x", nbins=5)
         panel.autoscale_view()
         names = [domain.names[axis] for axis in names]
         title = ", ".join([f"{len(low)} boxes", *view.where])
