@@ -31,8 +31,8 @@ ENTRIES = {
     ),
     "solve --sweep": ("2 and 20 runs", "solve loaded-beam --sweep=a={values}"),
     "solve, SOAP": (
-        "300 and 3,000 steps",
-        "solve cavity-400 --set=training.optimizer=soap --steps={n3}00",
+        "30 and 300 steps",
+        "solve cavity-400 --set=training.optimizer=soap --steps={n3}0",
     ),
     "simulate": ("200 and 2,000 cells", "simulate kdv --cells={n2}00 --out=grid-{n} --overwrite"),
     "hybrid train": (
@@ -56,7 +56,6 @@ ENTRIES = {
     ),
     "corrix.simulate": ("200 and 2,000 cells", "corrix.simulate('kdv', cells={n2}00)"),
     "corrix.load": ("and a call on 100,000 and a million points", _NETWORK),
-    "corrix.sweep": ("2 and 20 runs", "corrix.sweep('loaded-beam', dict(a=[{values}]))"),
     "corrix.hybrid.train": ("100 and 1,000 steps", _TRAIN_CALL),
     "corrix.hybrid.run": ("1,000 and 10,000 steps", "corrix.hybrid.run('net-1', until={n}0)"),
 }
