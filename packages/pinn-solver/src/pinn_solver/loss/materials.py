@@ -9,13 +9,15 @@ import sympy
 import torch
 from torch import Tensor, nn
 
-from pde_core import Equation, Problem, ProblemError, Stream, evaluate
+from pde_core import Problem, ProblemError, Stream, evaluate
+from pde_core.analysis.continuity import residuals_across
 from pde_core.analysis.crowding import Crowding
+from pde_core.analysis.fluxes import Across
 from pde_core.analysis.steps import lost_steps
-from pde_core.language.operators import Slope, expanded, interfaces, jumping_flux
+from pde_core.language.operators import Slope, interfaces, jumping_flux
 from pde_core.scaling import Scales
-from pde_core.structure import principal_part, space_order
-from pde_core.symbols import coordinate, normal, partial
+from pde_core.structure import space_order
+from pde_core.symbols import coordinate
 
 MAX_REGIONS = 32
 _PROBES, _NEWTON_STEPS = 1 << 14, 30  # points that look for regions, and steps to their surfaces
@@ -104,24 +106,7 @@ def moving_jumps(problem: Problem) -> list[str]:
 
 def continuous(problem: Problem) -> tuple[sympy.Expr, ...]:
     """What must not jump: the fields, and the flux of each second-order equation."""
-    fluxes = [_flux(problem, e) for e in problem.equations if space_order(e.residual) == 2]
-    return (*map(partial, problem.fields), *fluxes)
-
-
-def _flux(problem: Problem, equation: Equation) -> sympy.Expr:
-    """The flux along the normal, as the equation conserves it."""
-    if flux := jumping_flux(equation.written):
-        return sum(normal(axis) * expanded(part) for axis, part in flux.items())
-    seconds = principal_part(equation.residual)
-    # No flux is written, so slopes are continuous; a system's are weighed by their coefficients.
-    coupled = len({symbol.field for symbol in seconds}) > 1
-    return sum(
-        normal(symbol.axes[0])
-        * partial(symbol.field, symbol.axes[1:])
-        * (equation.residual.diff(symbol) if coupled else 1)
-        for symbol in seconds
-        if coupled or symbol.axes[0] == symbol.axes[1]
-    )
+    return tuple(jump.args[0] for jump in residuals_across(Across(problem), [], []))
 
 
 def surface(problem: Problem, level: sympy.Expr) -> tuple[Tensor, Tensor]:

@@ -49,6 +49,9 @@ _SMALLEST = (1.0, 1.0, 1 / 64, 1 / 8)
 _CELLS_OF_AN_OUTLINE = 4
 """The same for a surface inside the domain, in the cells in which it was found."""
 
+_CELLS_OF_A_SMALL_PART = 8
+"""No box is wider than so many of those, where they had to be smaller than usual."""
+
 _MOST_BOXES = (0, 4000, 3000, 600, 120)
 """By the number of coordinates: what one fit can take in about half a minute."""
 
@@ -249,6 +252,17 @@ class Seeds:
             weights = np.full(len(each.points), float(curved))
             smallest = _CELLS_OF_AN_OUTLINE * each.spacing
             tree = self._flattened(tree, share, each.points, each.normals, weights, smallest)
+            # A part that is small or thin would slip between the lines of a larger box.
+            fine = (each.spacings < each.spacing) & curved
+            points, widest = each.points[fine], _CELLS_OF_A_SMALL_PART * each.spacings[fine]
+            while fine.any():
+                boxes, widths = _owners(tree, points), tree.high - tree.low
+                wide = np.zeros(widths.shape, bool)
+                np.logical_or.at(wide[:, :space], boxes, widths[boxes, :space] > widest[:, None])
+                self.complete &= len(tree) < _MOST_BOXES[len(self._low)]
+                if not (wide.any() and self.complete):
+                    break
+                tree = tree.halved(wide, share)
         return tree
 
     def _flattened(
