@@ -32,7 +32,7 @@ def read_sweeps(texts: Sequence[str]) -> dict[str, list[str]]:
 
 
 def _values(listed: str) -> Iterator[str]:
-    value, awaited = "", []
+    value, awaited = "", list[str]()
     for token in _TOKEN.findall(listed):
         if token == "," and not awaited:
             yield value

@@ -187,11 +187,14 @@ def _draw_streamlines(panel: Axes, view: View, vector: np.ndarray) -> None:
     """Of the part of `vector` `(space, *shape)` that lies in the plane."""
     along = vector[[*map(view.domain.space.index, view.free)]]
     along = np.ma.masked_invalid(along / (np.nanmax(abs(along), initial=0) or 1))
-    lengths = np.array([np.ptp(ticks) for ticks in view.free.values()])
+    across, up = view.free.values()
+    lengths = np.array([np.ptp(across), np.ptp(up)])
     shares = (lengths / lengths.max()).clip(1 / 8)
     panel.streamplot(
-        *view.free.values(),
-        *along.transpose(0, 2, 1),
+        across,
+        up,
+        along[0].T,
+        along[1].T,
         density=tuple(_STREAMLINES * shares / shares.min() ** 0.7),
         color="white",
         linewidth=0.5,

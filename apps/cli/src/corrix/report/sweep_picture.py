@@ -27,7 +27,7 @@ def draw_sweep(rows: list[Row]) -> Figure:
     for row in rows:
         lines.setdefault(", ".join(f"{k} = {row['values'][k]}" for k in others), []).append(row)
     figure, axes = charts(len(names) or 1, 3.6, 2.6)
-    for panel, name in zip(axes, names or [None]):
+    for panel, name in zip(axes, names or [""]):
         positions = _positions(panel, list(dict.fromkeys(row["values"][key] for row in rows)))
         for index, (label, members) in enumerate(lines.items()):
             members = sorted(members, key=lambda row: positions[row["values"][key]])
@@ -60,7 +60,7 @@ def _positions(panel: Axes, texts: list[str]) -> dict[str, float]:
 
 
 def _draw_line(
-    panel: Axes, across: np.ndarray, rows: list[Row], name: str | None, colour: str, label: str
+    panel: Axes, across: np.ndarray, rows: list[Row], name: str, colour: str, label: str
 ) -> None:
     pairs = [
         numbers(row).get(name, (None, None)) if name else (row.get("estimated_error"), None)

@@ -12,7 +12,7 @@ Row = Mapping[str, Any]
 
 def numbers(summary: Row) -> dict[str, tuple[float | None, float | None]]:
     """The quantities, unknowns and eigenvalues of one run, each with its error."""
-    found = {}
+    found: dict[str, tuple[float | None, float | None]] = {}
     for values, errors in WITH_ERRORS.items():
         for name, value in summary.get(values, {}).items():
             error = summary.get(errors, {}).get(name)

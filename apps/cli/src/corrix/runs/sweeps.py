@@ -21,7 +21,7 @@ from corrix.runs.record import Record
 from corrix.runs.side_by_side import emptied, finish_all, one_of, store
 from corrix.runs.sources import find_source
 from corrix.runs.summary_file import VERDICTS, WITH_ERRORS, read_summary, write_summary
-from corrix.runs.sweep_table import as_number, columns
+from corrix.runs.sweep_table import Row, as_number, columns
 from corrix.version import __version__
 from io_archive import csv_header, csv_rows, write_file
 from pde_core import ProblemError, located
@@ -120,7 +120,7 @@ def _finish(folder: Folder, device: str | None, started: float, quiet: bool) -> 
         say(f"Sweeping {len(runs)} runs, {min(len(runs), cores())} at a time, in {folder}")
     with nullcontext() if quiet else working("Sweeping"):
         causes = finish_all(folder, [*runs], device, ended)
-    rows, head = [], {}
+    rows, head = list[Row](), {}
     for run, values in runs.items():
         if run in causes:
             reason = f"It did not finish, and `corrix resume {folder}` tries again. {causes[run]}"
@@ -155,7 +155,7 @@ def _as_csv(table: Mapping[str, list[Any]]) -> bytes:
     return csv_header([*table]) + b"".join(rows)
 
 
-def _draw(folder: Folder, rows: list[Any]) -> None:
+def _draw(folder: Folder, rows: list[Row]) -> None:
     with loading():
         from corrix.report.canvas import png, style
         from corrix.report.sweep_picture import draw_sweep

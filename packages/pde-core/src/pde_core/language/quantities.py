@@ -106,7 +106,8 @@ def _measured(problem: Problem, entry: object) -> Quantity:
         raise ProblemError(
             f"a value is taken at a point: give `at = {{ {example} }}` and no `over`"
         )
-    over, inner = None, ()
+    over = None
+    inner: tuple[Oriented, ...] = ()
     if entry.get("over", "domain") != "domain":
         with located("over"):
             if not isinstance(entry["over"], str) or len(free) < len(domain.space):

@@ -35,7 +35,7 @@ def read_shown(problem: Problem) -> Shown:
             raise ProblemError('list definitions in quotes, as in show = ["von_mises"]')
         if len(texts) > MAX_SHOWN:
             raise ProblemError(f"the limit is {MAX_SHOWN}")
-        for text in map(str.strip, texts):
+        for text in (str(each).strip() for each in texts):
             if text in problem.scope.axes:
                 raise ProblemError(f"'{text}' is a coordinate, which every output has already")
             if text not in (*problem.fields, *problem.complex_fields):
