@@ -25,22 +25,29 @@ _AS_PROMISED = 1.03  # a loss within this of the linear model's needs no bend
 class Term:
     """`rows(weights, sample)` is `(n, k)`, and row i depends on row i of each sample tensor alone.
 
-    The loss adds up the mean squares of all the terms' columns.
+    The loss adds up the mean squares of all the terms' columns. With `tests` `(m, n)`, such as the
+    weights of some moments, a term counts the squares of `tests @ rows` instead.
     """
 
     rows: Callable[[Tensor, Mapping[str, Tensor]], Tensor]
     sample: Mapping[str, Tensor]
     weight: float = 1.0
+    tests: Tensor | None = None
 
     def __len__(self) -> int:
         return len(next(iter(self.sample.values())))
 
     @property
     def divisor(self) -> float:
-        return math.sqrt(len(self) / self.weight)
+        return math.sqrt((len(self) if self.tests is None else 1) / self.weight)
+
+    def tested(self, rows: Tensor) -> Tensor:
+        return rows if self.tests is None else torch.tensordot(self.tests, rows, 1)
 
     def part(self, ranks: Ranks) -> "Term":
         """This process's points. The losses of all the parts add up to the term's."""
+        if self.tests is not None:  # each process needs all the points
+            return attrs.evolve(self, weight=self.weight / ranks.count)
         own, weight = ranks.cut(len(self))
         sample = {key: value[own] for key, value in self.sample.items()}
         return Term(self.rows, sample, self.weight * weight)
@@ -48,7 +55,7 @@ class Term:
 
 def residuals(terms: Sequence[Term], weights: Tensor) -> Tensor:
     """One vector `(m,)`, whose square is the loss."""
-    return torch.cat([t.rows(weights, t.sample).flatten() / t.divisor for t in terms])
+    return torch.cat([t.tested(t.rows(weights, t.sample)).flatten() / t.divisor for t in terms])
 
 
 def linearize(
@@ -68,13 +75,16 @@ def linearize(
     jacobians, rows, chunk = [], [], max(_CHUNK // len(weights), 16)
     for term in terms:
         slope = torch.func.jacrev(functools.partial(at_point, term), has_aux=True)
+        pieces = []
         for start in range(0, len(term), chunk):
             points = {key: value[start : start + chunk] for key, value in term.sample.items()}
             jacobian, value = torch.func.vmap(slope, (None, 0))(weights, points)
-            jacobians.append(
-                (jacobian if columns is None else jacobian[..., columns]).flatten(0, 1)
-            )
-            rows.append(value.flatten())
+            pieces.append((jacobian if columns is None else jacobian[..., columns], value))
+        if term.tests is not None:
+            slopes, values = (term.tested(torch.cat(parts)) for parts in zip(*pieces))
+            pieces = [(slopes, values)]
+        jacobians += (jacobian.flatten(0, 1) for jacobian, _ in pieces)
+        rows += (value.flatten() for _, value in pieces)
     return torch.cat(rows), torch.cat(jacobians)
 
 

@@ -11,7 +11,7 @@ import torch
 from pde_core import Scales, Stream
 from pde_core.derivatives import Pointwise
 from pinn_solver.deep.budget import Allowance
-from pinn_solver.deep.course import DENSER, WIDER, Course, Move
+from pinn_solver.deep.course import BALANCES, DENSER, WIDER, Course, Move
 from pinn_solver.deep.newton import MAX_JACOBIAN, Newton
 from pinn_solver.deep.stage import Stage
 from pinn_solver.settings import MAX_WINDOWS
@@ -22,6 +22,7 @@ _STALL_STEPS = 40  # a stall is judged over so many
 _PATIENCE = 50  # a stage struggles when its pace would not reach the target in so many steps
 _AMPLE = 100  # so far under its target, a stage ends however fast it falls
 _POOR = 1e-3  # a window that ends above this residual spoils all that come after it
+_LEAKY = 0.3  # the share of a poor residual that its low moments may hold
 _LONGER = 1.5  # a window after an easy one
 _FAR, _SPARE_WINDOWS = 10, 3  # a stall so far over the target is poor too, and may use these up
 _FIRST_WINDOWS = 6  # time is cut into so many before the network first widens
@@ -55,6 +56,8 @@ class AdaptiveNewton(Newton):
             return Move.CONTINUE
         if self.misfit_of_data > residual / 2 and pace < _CRAWLING:
             return Move.DISTRUST if course.trust > _LEAST_TRUST else Move.FINISH
+        if self._leaks(course):
+            return Move.BALANCE
         # What no network can meet stays the same however wide it is.
         if (
             training.windows
@@ -85,6 +88,12 @@ class AdaptiveNewton(Newton):
         if not plan.problem.domain.space or count < _FIRST_WINDOWS * _LONGER**course.widenings:
             order = [Move.SHORTEN, *order]
         return next(filter(possible.get, order), Move.FINISH if stalled else Move.CONTINUE)
+
+    def _leaks(self, course: Course) -> bool:
+        """Balances slow an easy problem down, so they wait until a poor fit shows a need."""
+        if self.residual() < _POOR or course.balance >= BALANCES[-1]:
+            return False
+        return self.leak() > _LEAKY * self.residual()
 
 
 def stricter(stage: Stage, course: Course, excess: float) -> Course | None:

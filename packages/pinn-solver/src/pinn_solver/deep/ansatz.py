@@ -14,7 +14,7 @@ REACH = 10  # an unknown is one weight among thousands; with this lever, damping
 
 
 class Ansatz(nn.Module):
-    """fields = lift + distance · size · network(coordinates, extra inputs)."""
+    """fields = lift + distance · size · (network(coordinates, extra inputs) + any trend)."""
 
     constants: Tensor
     sizes: Tensor
@@ -29,6 +29,7 @@ class Ansatz(nn.Module):
         inputs: tuple[sympy.Expr, ...],
         materials: Materials,
         fitted: nn.Module | None,
+        trend: nn.Module | None = None,
     ) -> None:
         super().__init__()
         self.network, self.coordinates, self.extra = network, problem.coordinates, len(inputs)
@@ -47,18 +48,20 @@ class Ansatz(nn.Module):
         if problem.unknowns:
             self.unknowns = nn.Parameter(self.sizes.new_zeros(len(problem.unknowns)))
         self.heads = Heads(materials) if materials.levels else None
+        self.trend = trend
 
     def forward(self, points: Tensor) -> Tensor:
         """`(n, coordinates)` to `(n, fields)`."""
         located = located_values(self.coordinates, points) if self.formulas.symbols else {}
         known: list[Any] = self.formulas.apply(located, self.constants)
         extra = [torch.stack(known[: self.extra], -1)] if self.extra else []
+        trend = self.trend(points) if self.trend else None
         if extra := extra + ([self.fitted(points)] if self.fitted else []):
             points = torch.cat([points, *extra], -1)
         count, free = len(self.sizes), self.network(points)
         if self.heads:
             free = self.heads(free, known[self.extra : -2 * count])
-        free = free * self.sizes
+        free = (free if trend is None else free + trend) * self.sizes
         lifts, distances = known[-2 * count : -count], known[-count:]
         if self.plain:
             return torch.add(free, torch.stack(lifts))

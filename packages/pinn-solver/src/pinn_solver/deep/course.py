@@ -6,6 +6,7 @@ import attrs
 
 WIDER = 1.25  # of the layers at each widening, which makes a step about 2.7 times dearer
 DENSER = 1.4  # of the points, each time that more are taken
+BALANCES = (60.0, 3000.0)  # the first stops a leak of heat, and the second bends a slender beam
 _NO_GAIN = 0.1  # a change of the residual that other points would make too
 _LESS_TRUST = 100  # the data's weight is divided by this, and so their rows by 10
 
@@ -18,6 +19,7 @@ class Move(enum.Enum):
     DENSIFY = enum.auto()
     RESCALE = enum.auto()
     DISTRUST = enum.auto()
+    BALANCE = enum.auto()
 
 
 @attrs.frozen
@@ -39,6 +41,8 @@ class Course:
     """Divides the target, where the error has proved far larger than the residual."""
     trust: float = 1.0
     """Multiplies the weight of the data. It falls until noise cannot bend the equations."""
+    balance: float = 0.0
+    """The factor on the balances. It rises while they hold much of the residual."""
     plateau: float = 0.0
     """The residual at which the last move was made."""
     futile: int = 0
@@ -54,6 +58,8 @@ class Course:
             return attrs.evolve(course, end=(self.start + self.end) / 2)
         if move is Move.DISTRUST:
             return attrs.evolve(course, trust=self.trust / _LESS_TRUST)
+        if move is Move.BALANCE:
+            return attrs.evolve(course, balance=next(b for b in BALANCES if b > self.balance))
         if move is Move.WIDEN:
             return attrs.evolve(course, widenings=self.widenings + 1)
         return attrs.evolve(course, oversampling=DENSER * self.oversampling)

@@ -1,6 +1,7 @@
 """A trained network's problem, linearised on points that it has not seen."""
 
 import copy
+import functools
 import math
 from collections.abc import Sequence
 
@@ -45,8 +46,9 @@ class Linearisation:
         self.interior = self.sampler.interior(max(count, _FEWEST_POINTS), self.stream)
         self.batch = self._batch(formulation)
         self.terms = self.objective.terms(self.batch, self.weights.new_ones(()))
+        balances = formulation.balance_terms(self.objective, self.weights.new_ones(()))
         with torch.no_grad():
-            self.residual, jacobian = linearize(self.terms, self.weights, self.columns)
+            self.residual, jacobian = linearize(self.terms + balances, self.weights, self.columns)
         self.solve = self.factorised(jacobian)
 
     def factorised(self, jacobian: Tensor) -> Damped:
@@ -55,6 +57,16 @@ class Linearisation:
             raise Diverged("the residual is not finite everywhere in the domain")
         solve.factor(_DAMPING * loss)
         return solve
+
+    @functools.cached_property
+    def plain(self) -> "Linearisation":
+        """Without the rows of the balances, which come last."""
+        if not self.formulation.balance:
+            return self
+        plain = copy.copy(self)
+        plain.residual = torch.cat(self.blocks(self.residual))
+        plain.solve = plain.factorised(self.solve.jacobian[: len(plain.residual)])
+        return plain
 
     def probing(self, untrained: nn.Module) -> "Linearisation":
         """One in which every field can move freely: this one, unless a field is flat."""
@@ -70,7 +82,8 @@ class Linearisation:
         """`rows` `(m,)` by term: the equations', and then each requirement's."""
         widths = [len(r.expressions) for r in self.formulation.requirements]
         sizes = zip(self.terms, [self.objective.equations.count, *widths], strict=True)
-        return torch.split(rows, [len(term) * width for term, width in sizes])
+        counts = [len(term) * width for term, width in sizes]
+        return torch.split(rows[: sum(counts)], counts)
 
     @torch.no_grad()
     def handed_on(self, earlier: Ansatz) -> Tensor:

@@ -55,7 +55,9 @@ class Newton(Stage):
     def cost(self) -> float:
         short, long = sorted((self.rows, len(self.weights)))
         passes = _PASSES * (2 + self.objective.equations.count) * self.pass_cost / _PASS_RATE
-        overhead = _OVERHEAD * (1 + len(self.objective.conditions))
+        balances = self.formulation.balances if self.formulation.balance else []
+        passes *= 1 + sum(each.tests.shape[1] for each in balances if not each.term) / self.points
+        overhead = _OVERHEAD * (1 + len(self.objective.conditions) + len(balances))
         return overhead + short**2 * (long + short / 2) / _PRODUCT_RATE + passes
 
     def step(self, index: int, progress: float) -> dict[str, float]:
@@ -68,6 +70,7 @@ class Newton(Stage):
         kinds = zip(self.formulation.requirements, terms[1:], strict=True)
         if measured := [term for requirement, term in kinds if requirement.kind == "data"]:
             self.misfit_of_data = float(residuals(measured, before).norm())
+        terms += self.formulation.balance_terms(self.objective, stretch)
         loss = self.optimizer.step(self.weights, terms, self.formulation.plan.ranks)
         self.previous_iterate.copy_(before)
         self.residuals.append(math.sqrt(loss) + 1e-300)
@@ -82,6 +85,13 @@ class Newton(Stage):
     def inherit(self, state: Mapping[str, Any]) -> None:
         super().inherit(state)
         self.optimizer.damping = state["optimizer"]["damping"]
+
+    @torch.no_grad()
+    def leak(self) -> float:
+        """The root of what the balances add to the loss, or would add with a factor of 1."""
+        factor, stretch = self.formulation.balance or 1.0, self.weights.new_ones(())
+        terms = [b.of(self.objective, stretch, factor) for b in self.formulation.balances]
+        return float(residuals(terms, self.weights).norm()) if terms else 0.0
 
     @property
     def overfit(self) -> float:

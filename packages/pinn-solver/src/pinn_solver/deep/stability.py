@@ -31,6 +31,7 @@ def growth(linear: Linearisation) -> tuple[Growth, Ansatz]:
     plan = linear.formulation.plan
     if not plan.has_several_states or not all(plan.pairs):
         return "none", linear.ansatz
+    linear = linear.plain
     masses, points = linear.formulation.masses().to(linear.weights), linear.batch[0]["points"]
     term = Term(lambda w, sample: masses(linear.objective.flat.at(w), {}, sample), linear.batch[0])
     mass = linearize([term], linear.weights, linear.columns)[1]

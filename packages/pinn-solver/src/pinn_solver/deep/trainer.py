@@ -26,6 +26,7 @@ from pinn_solver.deep.shape_inputs import Fitted
 from pinn_solver.deep.solution import NetworkSolution
 from pinn_solver.deep.stability import growth
 from pinn_solver.deep.stage import Stage
+from pinn_solver.deep.trend import Trend
 from pinn_solver.loss.formulation import Formulation
 from pinn_solver.planning.description import describe
 from pinn_solver.planning.plan import Plan
@@ -196,7 +197,7 @@ class Trainer:
 
     def _formulation(self, course: Course) -> Formulation:
         before = next((ansatz for done, ansatz in self.finished if done.end == course.start), None)
-        return Formulation(self.plan, self._window(course), before, course.trust)
+        return Formulation(self.plan, self._window(course), before, course.trust, course.balance)
 
     def _window(self, course: Course) -> Domain:
         domain = self.plan.problem.domain
@@ -215,11 +216,20 @@ class Trainer:
             parent.network if parent else None,
             generator,
         )
+        trend = Trend(window.bounds, len(plan.problem.fields)) if course.balance else None
         ansatz = Ansatz(
-            plan.problem, network, plan.output_scales, plan.built_in, inputs, plan.materials, fitted
+            plan.problem,
+            network,
+            plan.output_scales,
+            plan.built_in,
+            inputs,
+            plan.materials,
+            fitted,
+            trend,
         )
         if parent:
-            ansatz.unknowns, ansatz.heads = copy.deepcopy((parent.unknowns, parent.heads))
+            carried = copy.deepcopy((parent.unknowns, parent.heads, parent.trend or trend))
+            ansatz.unknowns, ansatz.heads, ansatz.trend = carried
         return ansatz
 
     def _enter(self, course: Course, parent: Ansatz | None) -> None:

@@ -36,10 +36,10 @@ def least_stability(linear: Linearisation) -> float:
         number = float(powers.clamp(min=0).pow(1 / order).mean())
         if (radians := number * (high - low)) < _FEWEST_RADIANS:
             continue
-        forcing = torch.zeros_like(linear.residual)
+        forcing, solve = torch.zeros_like(linear.plain.residual), linear.plain.solve
         inside = linear.blocks(forcing)[0].view(len(points), -1)
         inside[:, index] = torch.cos(number * (points[:, column] - low))
-        left = forcing - linear.solve.jacobian @ linear.solve(forcing)
+        left = forcing - solve.jacobian @ solve(forcing)
         if left.norm() > _RESOLVED * forcing.norm():
             least = max(least, radians if axis == "t" else radians * _RESONANCE)
     return least

@@ -16,11 +16,13 @@ from pde_core.structure import space_order
 from pinn_solver.deep.ansatz import Ansatz
 from pinn_solver.deep.shape_inputs import specks
 from pinn_solver.loss import requirements
+from pinn_solver.loss.balances import Balance, find_balances
 from pinn_solver.loss.objective import Equations, Objective, Relaxation, Rows
 from pinn_solver.loss.poles import fenced, magnitude
 from pinn_solver.loss.requirements import Requirement, Sample
 from pinn_solver.loss.sampling import Sampler
 from pinn_solver.planning.plan import Plan
+from scale_correction.gauss_newton import Term
 
 _WALL_DENSITY = 5  # of a wall's points, over that of the interior's along a line
 _WALLS_OF_MANY = 2
@@ -37,6 +39,8 @@ class Formulation:
     """The fields of the window before, in float64 on the CPU."""
     trust: float = 1.0
     """Multiplies the weight of the data."""
+    balance: float = 0.0
+    """The factor on the balances, or 0 for none."""
 
     @functools.cached_property
     def problem(self) -> Problem:
@@ -75,6 +79,16 @@ class Formulation:
             *requirements.joints(problem, window, plan.materials),
             *requirements.measurements(problem),
         ]
+
+    @functools.cached_property
+    def balances(self) -> list[Balance]:
+        places = [requirement.place for requirement in self.requirements]
+        return find_balances(self.plan, places)
+
+    def balance_terms(self, objective: Objective, stretch: Tensor) -> list[Term]:
+        return (
+            [b.of(objective, stretch, self.balance) for b in self.balances] if self.balance else []
+        )
 
     def objective(self, ansatz: Ansatz, dtype: torch.dtype, training: bool = True) -> Objective:
         """It takes `ansatz` over, and converts it. For `training` it is corrected and fenced."""

@@ -1,6 +1,5 @@
 """The weighted residuals of one time window, as functions of a vector of weights."""
 
-import functools
 import itertools
 from collections.abc import Mapping, Sequence
 
@@ -174,22 +173,21 @@ class Objective(nn.Module):
 
     def terms(self, batch: Sequence[Sample], stretch: Tensor) -> list[Term]:
         """The next iterate's loss as least squares. Its previous iterate is the current one."""
-        points = batch[0]["points"]
+        return [self.term(number, sample, stretch) for number, sample in enumerate(batch)]
+
+    def term(self, number: int, sample: Sample, stretch: Tensor) -> Term:
+        """That of the equations for `number` 0, and then of each condition in turn."""
 
         def corrected(weights: Tensor, sample: Mapping[str, Tensor]) -> Tensor:
             residual, current = self.equations(*self.at(weights), sample["points"], stretch)
             return torch.add(residual, correction(current, sample["previous"]))
 
-        def condition(rows: nn.Module, weights: Tensor, sample: Mapping[str, Tensor]) -> Tensor:
-            result: Tensor = rows(*self.at(weights), sample)
+        def condition(weights: Tensor, sample: Mapping[str, Tensor]) -> Tensor:
+            result: Tensor = self.conditions[number - 1](*self.at(weights), sample)
             return result
 
+        if number:
+            return Term(condition, sample)
         with torch.no_grad():
-            previous = self.equations.memory(self.ansatz, points, stretch)
-        return [
-            Term(corrected, {"points": points, "previous": previous}),
-            *(
-                Term(functools.partial(condition, rows), sample)
-                for rows, sample in zip(self.conditions, batch[1:], strict=True)
-            ),
-        ]
+            previous = self.equations.memory(self.ansatz, sample["points"], stretch)
+        return Term(corrected, {"points": sample["points"], "previous": previous})
