@@ -28,7 +28,7 @@ _NEAR, _STEPS = 0.025, 30
 """After a step under this share of the fields, Gauss-Newton converges."""
 
 
-def _lagged(task: Task) -> System:
+def lagged(task: Task) -> System:
     """The task's system, whose momentum has no slopes by the carrying velocity."""
     system, flow = copy.copy(task.system), task.problem.flow
     assert flow
@@ -44,7 +44,7 @@ def _lagged(task: Task) -> System:
 
 def picard(task: Task, tree: BoxTree, start: Function | None = None) -> tuple[Function, float]:
     """Fields near a steady state, and the effort that they took."""
-    model = make_model(_lagged(task), tree, task.box_features(_DEGREE), task.units)
+    model = make_model(lagged(task), tree, task.box_features(_DEGREE), task.units)
     weights = model.projected(start or task.start)
     for _ in range(_STEPS):
         try:
