@@ -7,6 +7,7 @@ from pde_core import Form, ProblemError, Stream, evaluate, make_problem, partial
 from pde_core.language.quantities import read_quantities
 from pde_core.reversal import reversed_in_time, runs_backwards
 from pde_core.runtime.mirrors import mirrored, mirrored_points, mirrored_text
+from pde_core.verdict.kinks import false_kinks, stays_smooth
 
 VALUE = {
     "fields": "V",
@@ -48,6 +49,7 @@ def test_expressions_and_quantities_keep_the_file_s_time():
         evaluate(problem, [ours["a"].expression], points, Answer()),
         evaluate(forwards, [theirs["a"].expression], mirrored_points(points), mirrored(Answer())),
     )
+    assert mirrored_text("near t = 2.5. At t = ...") == "near t = -2.5. At t = ..."
     assert mirrored_text("'u_t = 2' at t = -1.5e-05, t = 0.") == "'u_t = 2' at t = 1.5e-05, t = 0."
 
 
@@ -61,6 +63,25 @@ def test_only_a_problem_with_no_start_is_reversed():
     assert control.forms == {Form.BOTH_ENDS, Form.FINAL}
     assert not runs_backwards(control)
     assert runs_backwards(make_problem(VALUE, conditions={"final": None, "at t = 3": "V = W"}))
+
+
+@pytest.mark.parametrize(("sign", "count"), [(1, 1), (-1, 0)])
+def test_a_kink_that_characteristics_leave_is_doubted(sign, count):
+    class Wedge:
+        """±|x − 0.3|, moving so that it meets the equation on either side."""
+
+        def partials(self, points, wanted):
+            known = {"x": sign * (points[:, 0] - 0.3).sign(), "t": 0 * points[:, 0] + 0.5}
+            return {symbol: known[symbol.axes] for symbol in wanted}
+
+    problem = reversed_in_time(make_problem(VALUE, equations="V_t = V_x^2/2"))
+    assert len(false_kinks(problem, mirrored(Wedge()))) == count
+
+
+@pytest.mark.parametrize(("cost", "smooth"), [("x^2", True), ("-x^2", False), ("abs(x)", False)])
+def test_a_value_function_stays_smooth_if_its_cost_is_smooth_and_convex(cost, smooth):
+    problem = make_problem(VALUE, equations="V_t = V_x^2/2", conditions={"final": f"V = {cost}"})
+    assert stays_smooth(reversed_in_time(problem)) == smooth
 
 
 def test_a_shape_called_final_stays_a_shape():
