@@ -73,6 +73,8 @@ def _check_statement(one: Problem, value: str, count: int) -> None:
         raise ProblemError(f"count: the limit is {most}; find further modes with `near`")
     if len(one.equations) != len(one.fields):
         raise ProblemError(f"{len(one.fields)} fields need exactly as many equations")
+    if Form.INTEGRAL in one.forms:
+        raise ProblemError(f"modes are not found with {Form.INTEGRAL}")
     if not one.is_linear:
         raise ProblemError("the equations and conditions must be linear in the fields")
     if not any(residual.has(variable(value)) for residual in one.residuals):
