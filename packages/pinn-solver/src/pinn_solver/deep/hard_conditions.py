@@ -6,7 +6,7 @@ import attrs
 import sympy
 
 from pde_core import Condition, Problem, ProblemError, Scales, Where, coordinate
-from pinn_solver.planning.sides import gaps, largest, on, prescribed, seam_misfit, torn_corners
+from pde_core.analysis.sides import gaps, largest, on, prescribed, seam_misfit, torn_corners
 
 _MET, _PERIODIC = 1e-6, 1e-9  # of a field's size: what a lift may miss a wall by, and a period
 

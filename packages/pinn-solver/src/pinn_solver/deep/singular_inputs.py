@@ -10,8 +10,8 @@ import attrs
 import sympy
 
 from pde_core import Probe, Problem, Scales, coordinate, normal, partials
+from pde_core.analysis.sides import NOTICEABLE, gaps, on, prescribed, seam_misfit, torn_corners
 from pde_core.language.operators import interfaces
-from pinn_solver.planning.sides import NOTICEABLE, gaps, on, prescribed, seam_misfit, torn_corners
 
 MAX_INPUTS = 24
 _FADE = 4  # residuals fade within so many layers of a torn corner, and a 4th of the radius

@@ -12,15 +12,18 @@ import numpy as np
 
 from pde_core.analysis.given import prescribes, side_of
 from pde_core.analysis.grading import Span
+from pde_core.analysis.sides import NOTICEABLE, largest, on, torn_corners
 from pde_core.geometry.arrays import Floats, lengths
 from pde_core.problem import Problem
 from pde_core.scaling import Scales
 from pinn_solver.patchwork.task import Task
 from pinn_solver.planning.pairing import viscous_length
-from pinn_solver.planning.sides import NOTICEABLE, largest, on, torn_corners
 
 _LAYERS, _THIN = 3.0, 1 / 4
 """A box at a wall of length l holds so many times √(ν l / U), if that is under this share of l."""
+
+_ALONG = 12
+"""No box is longer than the region is wide, unless over so many would then lie along it."""
 
 _WAKE = 1.5
 """Across a wake, boxes are so many times as wide as at its wall."""
@@ -69,7 +72,8 @@ class FlowLayers:
         space, body = self.problem.domain.space, self.problem.domain.body
         yield from (self._at(tear, _AT_A_TEAR * self._least) for tear in self.tears)
         if self.are_thin:
-            yield {axis: Span(-math.inf, math.inf, self._least) for axis in space}
+            longest = max(self._least, float(np.max(body.hull.high - body.hull.low)) / _ALONG)
+            yield {axis: Span(-math.inf, math.inf, longest) for axis in space}
         walls, inlets = self._walls_and_inlets()
         for piece in walls:
             if side := side_of(self.problem.domain, piece):

@@ -9,6 +9,7 @@ import torch
 
 from affine_fourier import NetworkSettings
 from pde_core import Problem, ProblemError, compiling, find_scales, partials, suggestion
+from pde_core.analysis.sides import torn_corners
 from pde_core.runtime.machine import cores
 from pde_core.runtime.settings import filled, read_settings
 from pinn_solver.deep.hard_conditions import build_in
@@ -16,7 +17,6 @@ from pinn_solver.forms import DEEP_FORMS
 from pinn_solver.planning.pairing import time_scale, viscous_length
 from pinn_solver.planning.plan import Plan
 from pinn_solver.planning.refusals import check_plan
-from pinn_solver.planning.sides import torn_corners
 from pinn_solver.settings import WEIGHT_KINDS, CorrectionSettings, TrainingSettings
 
 INERTIAL_REYNOLDS = 120  # past it SOAP is the faster, and far past it Gauss-Newton goes wrong

@@ -11,6 +11,7 @@ from affine_fourier import NetworkSettings
 from pde_core import Domain, Flow, Problem, evaluate, partials
 from pde_core.analysis.crowding import Crowding
 from pde_core.analysis.features import Features, find_features
+from pde_core.analysis.sides import NOTICEABLE
 from pde_core.geometry.landmarks import Corner, Hole
 from pde_core.ranks import ALONE, Ranks
 from pde_core.scaling import Probe, Scales
@@ -20,7 +21,6 @@ from pinn_solver.deep.singular_inputs import Singular, singular_inputs
 from pinn_solver.loss.materials import Materials, find_materials
 from pinn_solver.loss.objective import Relaxation
 from pinn_solver.planning.pairing import Pair, find_pairs, named_pairs
-from pinn_solver.planning.sides import NOTICEABLE
 from pinn_solver.settings import CorrectionSettings, TrainingSettings
 
 _MOST_BREAKS = 16  # the default budget pays for about so many windows

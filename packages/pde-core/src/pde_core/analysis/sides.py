@@ -1,11 +1,14 @@
 """The sides of the box: distances from them, and the values that conditions set on them."""
 
 import itertools
+from collections.abc import Iterator
 
 import sympy
 
-from pde_core import Condition, Probe, Problem, Scales, coordinate
 from pde_core.analysis.given import prescribes, side_of
+from pde_core.scaling import Probe, Scales
+from pde_core.statement import Condition, Problem
+from pde_core.symbols import coordinate
 
 NOTICEABLE = 1e-3  # a jump counts from this share of the field's size
 
@@ -47,8 +50,8 @@ def gaps(problem: Problem) -> dict[str, sympy.Expr]:
     }
 
 
-def torn_corners(problem: Problem, scales: Scales) -> dict[tuple[str, str], sympy.Expr]:
-    """The pairs of sides that give a field different values, and the gap from where they meet."""
+def tears(problem: Problem, scales: Scales) -> Iterator[tuple[tuple[str, str], str]]:
+    """The pairs of sides that give a field different values where they meet, with the field."""
     gap = gaps(problem)
     values = [
         (side, *setting)
@@ -57,10 +60,17 @@ def torn_corners(problem: Problem, scales: Scales) -> dict[tuple[str, str], symp
         for side, mask in condition.place.masks.items()
         if side in gap and mask is None
     ]
-    torn = {}
     for (first, field, a), (second, other, b) in itertools.combinations(sorted(values, key=str), 2):
         if field == other and first[0] != second[0]:
             jump = largest(problem, scales, (a - b).xreplace(on(problem, first, second)))
             if jump > NOTICEABLE * scales.sizes[field]:
-                torn[first, second] = sympy.sqrt(gap[first] ** 2 + gap[second] ** 2 + 1e-12)
-    return torn
+                yield (first, second), field
+
+
+def torn_corners(problem: Problem, scales: Scales) -> dict[tuple[str, str], sympy.Expr]:
+    """The pairs of sides with a tear, and the gap from where they meet."""
+    gap = gaps(problem)
+    return {
+        (a, b): sympy.sqrt(gap[a] ** 2 + gap[b] ** 2 + 1e-12)
+        for (a, b), _ in tears(problem, scales)
+    }
