@@ -231,6 +231,10 @@ class Audit:
         }
         if flow := problem.flow:
             spreads |= dict.fromkeys(flow.velocity, max(spreads[name] for name in flow.velocity))
+        if eigen := problem.eigen:  # a field that one mode all but lacks has its size in others
+            count = len(eigen.one.fields)
+            for alike in (problem.fields[first::count] for first in range(count)):
+                spreads |= dict.fromkeys(alike, max(spreads[name] for name in alike))
         return spreads
 
     @functools.cached_property
