@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pde_core.errors import Diverged
-from scale_correction import Rows, SparseJacobian, sparse_gauss_newton
+from scale_correction import CoupledJacobian, Rows, SparseJacobian, sparse_gauss_newton
 
 
 def random_jacobian(side, size, width, seed):
@@ -60,6 +60,26 @@ def test_many_right_hand_sides_at_once_give_the_steps_of_each(side, size, width)
     expected = -torch.linalg.lstsq(matrix, residuals.T).solution.T
     assert torch.allclose(steps.flatten(1), expected, atol=1e-8)
     assert torch.allclose(left, residuals + expected @ matrix.T, atol=1e-8)
+
+
+@given(st.integers(1, 4), st.integers(1, 6), st.integers(0, 99))
+@settings(deadline=None, max_examples=10)
+def test_a_step_with_a_dense_part_is_that_of_dense_least_squares(side, rank, seed):
+    sparse = random_jacobian(side, 5, 3, seed)
+    matrix = torch.nn.functional.pad(dense(sparse), (0, 0, 0, 2))
+    generator = torch.Generator().manual_seed(seed)
+    left, right = (torch.randn(n, rank, generator=generator).double() for n in matrix.shape)
+    part = left @ right.T
+    jacobian = CoupledJacobian(
+        *(sparse.positions, sparse.rows, sparse.links, sparse, torch.zeros(side**2, 5).double()),
+        lambda step: part @ step.flatten(),
+        lambda rows: (rows @ part).view(-1, 5),
+    )
+    matrix = matrix + part
+    residual = matrix @ right[:, 0].sin()
+    assert torch.allclose(jacobian.solve(residual)[0].flatten(), -right[:, 0].sin(), atol=1e-7)
+    inverted = jacobian.inverse((residual @ matrix).view(-1, 5))
+    assert torch.allclose(inverted.flatten(), right[:, 0].sin(), atol=1e-3)
 
 
 def test_ten_times_the_blocks_in_a_plane_take_under_35_times_the_operations():

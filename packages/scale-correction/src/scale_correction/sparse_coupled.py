@@ -21,7 +21,7 @@ _SETTLED, _ROUND_OFF = 1e-7, 1e-28
 _INVERTED = 1e-10
 """The share of the gradient's energy that `inverse` leaves."""
 
-_DEPENDENT = 1e-11
+_DEPENDENT = 1e-14
 """A direction is nothing new if only this share of its image is."""
 
 _MOST_DIRECTIONS, _MOST_NUMBERS = 600, 5e7
@@ -41,10 +41,14 @@ class CoupledJacobian(SparseJacobian):
 
     guide: SparseJacobian
     """S, with further rows where it has no hold on some change of the weights."""
+    damping: Tensor
+    """`(blocks, m)`: faint rows, which keep a step finite where J has no hold either."""
     forward: Callable[[Tensor], Tensor]
     """D step."""
     backward: Callable[[Tensor], Tensor]
     """Dᵀ residual."""
+    numbers: float = 0.0
+    """Those that the two hold."""
     _spans: list[_Span] = attrs.field(factory=list, init=False)
 
     @property
@@ -53,7 +57,7 @@ class CoupledJacobian(SparseJacobian):
 
     @property
     def held(self) -> float:
-        return self.guide.held + _MOST_NUMBERS
+        return self.guide.held + self.numbers + _MOST_NUMBERS
 
     def image(self, step: Tensor) -> Tensor:
         if step.ndim > 2:
@@ -84,6 +88,7 @@ class CoupledJacobian(SparseJacobian):
         self, residual: Tensor, pull: Tensor, floor: float, share: float
     ) -> tuple[Tensor, Tensor]:
         """The step that minimises ‖residual + J step‖² / 2 + pull · step, and the first sum."""
+        rows, residual = len(residual), pad(residual, (0, pull.numel()))
         span = self._span(residual, pull.numel())
         total, first = pull.new_zeros(pull.numel()), 0
         self.solves.append(0)
@@ -92,13 +97,14 @@ class CoupledJacobian(SparseJacobian):
             steps, images = span.steps[first : span.count], span.images[first : span.count]
             lengths = -(images @ residual + steps @ pull.flatten())
             total, residual = total + lengths @ steps, residual + lengths @ images
-            gradient, first = self.gradient(residual) + pull, span.count
+            damped, first = self.damping * residual[rows:].view_as(pull), span.count
+            gradient = self.gradient(residual[:rows]) + damped + pull
             descent = self.guide.inverse(gradient)
             energy = float((gradient * descent).sum())
             if not (
                 energy > floor + share * float(residual @ residual) and self._add(span, descent)
             ):
-                return total.view_as(pull), residual
+                return total.view_as(pull), residual[:rows]
 
     def _span(self, residual: Tensor, weights: int) -> _Span:
         """With room for a solve."""
@@ -112,7 +118,8 @@ class CoupledJacobian(SparseJacobian):
         return span
 
     def _add(self, span: _Span, descent: Tensor) -> bool:
-        step, image = descent.flatten(), self.image(descent)
+        step = descent.flatten()
+        image = torch.cat([self.image(descent), self.damping.flatten() * step])
         steps, images, size = span.steps[: span.count], span.images[: span.count], image.norm()
         for _ in range(2):  # the second pass takes out what round-off left of the first
             shares = images @ image

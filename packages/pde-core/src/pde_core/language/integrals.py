@@ -97,6 +97,10 @@ class IntegralSymbol(sympy.Symbol):  # type: ignore[misc]
         rest = self.axes, self.limits, self.varies
         return sympy.Add(*(IntegralSymbol(k, d, *rest) for k, d in parts if k != 0 and d != 0))
 
+    def _eval_derivative_n_times(self, symbol: sympy.Symbol, times: int) -> sympy.Expr:
+        """That of an atom answers 0 without asking `_eval_derivative`."""
+        return sympy.Basic._eval_derivative_n_times(self, symbol, times)
+
     def _sympystr(self, printer: Any) -> str:
         along = [coordinate(self.axes)] if len(self.axes) == 1 else []
         arguments = (self.kernel * self.density, *along, *self.limits)

@@ -18,7 +18,7 @@ from pde_core.language.integrals import SKETCH, IntegralSymbol, integrals_in
 from pde_core.running import Solution, variables_of
 from pde_core.statement import Equation, Problem
 from pde_core.symbols import Partial, partials, variable
-from pde_core.verdict.quadrature import interior_rule
+from pde_core.verdict.quadrature import interior_rule, sharp_levels
 
 _PANELS, _ROUGH_PANELS, _MOST_PANELS, _ORDER = 40, 27, 200, 6
 _NODES = 1 << 19
@@ -69,7 +69,8 @@ class Integrated:
 
         @functools.cache
         def region() -> tuple[Tensor, Tensor]:
-            rule = interior_rule(domain, features, {}, self.rough or domain.timed)
+            levels = sharp_levels(self.problem, self.solution)
+            rule = interior_rule(domain, features, {}, self.rough or domain.timed, levels)
             return rule.points, rule.weights
 
         panels = {

@@ -106,7 +106,8 @@ class Integrals:
             self.past, self._seams = stacked(windows, seams), [*seams[:-1]]
 
     def begin(self, start: float) -> None:
-        self.start, self._made_for = start, None
+        # What was read since the last fit is not counted: a resumed run would not know of it.
+        self.start, self._made_for, self._calls = start, None, 0
 
     def __call__(
         self, weights: Tensor, numbers: Mapping[sympy.Symbol, float]

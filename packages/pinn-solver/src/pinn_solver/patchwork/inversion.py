@@ -41,11 +41,11 @@ class Inversion:
                 other = smoothing.smoothed(self.task, coarse, own.coefficients, True)
                 coarse, budget.effort = other.fit, budget.effort + other.effort
             return own.fit, coarse, own.uncertainty
-        fine = unknowns.estimate(fine) if problem.unknowns else fine
+        fine = unknowns.estimate(fine, self.task.rate) if problem.unknowns else fine
         coarse = companion(fine)
         if not (fine.converged and (problem.unknowns or problem.data)):
             return fine, coarse, Uncertainty()
-        coarse = unknowns.estimate(coarse) if problem.unknowns else coarse
+        coarse = unknowns.estimate(coarse, 0.0) if problem.unknowns else coarse
         left_open = unknowns.uncertainty(fine) if problem.data else unknowns.unfixed(fine, coarse)
         return fine, coarse, left_open
 

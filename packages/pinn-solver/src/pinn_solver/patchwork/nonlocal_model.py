@@ -30,8 +30,12 @@ from scale_correction import CoupledJacobian, Rows, SparseJacobian
 _CONSTRAINT = 30.0
 """The weight of a constraint, in units of the fields: between that of a wall and of a balance."""
 
-_HOLD = 1e-3
-"""The guide's hold on every weight, for the changes that only an integral would notice."""
+_HOLD, _DAMPING = 1e-3, 1e-7
+"""The guide's hold on every weight, for the changes that only an integral would notice; and that of
+a step, for those that nothing would, which the search for a free mode must still find."""
+
+_KERNEL_GROWTH = 4
+"""A kernel's numbers count so many times, since they grow as the square of the boxes."""
 
 _NUDGE = 1e-6
 """The share of a stand-in that shows its slopes."""
@@ -74,6 +78,7 @@ class NonlocalModel(Model):
         self._integrals = Integrals(
             system.problem, self.sites, features, self.network(), everywhere
         )
+        self._has_begun = not continues
 
     def _constraint(self, residual: sympy.Expr) -> _Constraint:
         """At one point, or along the axis on which it varies."""
@@ -94,10 +99,8 @@ class NonlocalModel(Model):
         for constraint in self._constraints:
             constraint.sampled.delay(start)
         self._integrals.begin(start)
-        if self.jacobian:  # the factors may still serve, but the kernels have moved on
-            self._effort = self.spent()
-            zeros = self.units.new_zeros(self.shape).flatten(1)
-            self.jacobian = self._coupled(self.jacobian, self._guide, zeros)
+        # The kernels have moved on, so no Jacobian serves two windows.
+        self.jacobian, self._has_begun = None, True
 
     def remember(self, windows: Sequence[Patchwork], seams: Sequence[float]) -> None:
         self._integrals.remember(windows, seams)
@@ -130,14 +133,16 @@ class NonlocalModel(Model):
     def linearise(self, weights: Tensor, rate: float = 0.0) -> SparseJacobian:
         self._state = weights, self._numbers(rate)
         sparse = super().linearise(weights, rate)
+        if not self._has_begun:  # it has no residual yet
+            return sparse
         extent = self.sites.tree.highs[0] - self.sites.tree.lows[0]
         shares = weights.new_tensor(((self.sites.high - self.sites.low) / extent).prod(1))
-        holds = _HOLD * shares.sqrt()[:, None] / self.units.repeat_interleave(self.shape[2])
-        held = Rows(torch.arange(len(holds), device=self.device), torch.diag_embed(holds))
-        self._guide = SparseJacobian(sparse.positions, [*sparse.rows, held], sparse.links)
+        sizes = shares.sqrt()[:, None] / self.units.repeat_interleave(self.shape[2])
+        held = Rows(torch.arange(len(shares), device=self.device), (_HOLD * sizes).diag_embed())
+        guide = SparseJacobian(sparse.positions, [*sparse.rows, held], sparse.links)
         for constraint in self._constraints:
             constraint.scale = _CONSTRAINT / self._size(constraint.sampled, weights)
-        self.jacobian = self._coupled(sparse, self._guide, weights)
+        self.jacobian = self._coupled(sparse, guide, _DAMPING * sizes, weights)
         return self.jacobian
 
     def _weigh(self, slopes: Slopes) -> None:
@@ -161,7 +166,7 @@ class NonlocalModel(Model):
 
     @torch.enable_grad()  # type: ignore[no-untyped-call, untyped-decorator]
     def _coupled(
-        self, sparse: SparseJacobian, guide: SparseJacobian, weights: Tensor
+        self, sparse: SparseJacobian, guide: SparseJacobian, damping: Tensor, weights: Tensor
     ) -> CoupledJacobian:
         moving, numbers = weights.detach().requires_grad_(), self._numbers()
         integrals = self._integrals(moving, numbers)
@@ -176,8 +181,10 @@ class NonlocalModel(Model):
             sparse.rows,
             sparse.links,
             guide,
+            damping,
             lambda step: torch.autograd.grad(pulled, dual, step, retain_graph=True)[0],
             lambda left: torch.autograd.grad(rows, moving, left, retain_graph=True)[0],
+            _KERNEL_GROWTH * self._integrals.held,
         )
 
     def spent(self) -> float:

@@ -109,8 +109,10 @@ class Refinement:
         residual, gain = blame.total, 1.0
         if coarse.converged:
             gain = residual / max(Blame(coarse, self._recipe.exponent, self._flow).total, 1e-300)
-            # A companion's unknown fields have fewer modes, of which its residual says nothing.
-            gain = WHOLE_GAIN if task.problem.unknown_fields else gain
+            # No residual shows the modes that an unknown field lacks, or a region's kernel.
+            kernels = (each.kernel for each in task.problem.integrals if len(each.axes) > 1)
+            if task.problem.unknown_fields or any(kernel.free_symbols for kernel in kernels):
+                gain = max(gain, WHOLE_GAIN) if task.problem.integrals else WHOLE_GAIN
         found = [fine.unknowns, coarse.unknowns]
         answer = Answer(fine.network, coarse.network, found, gain, blame.worst()).with_errors(task)
         answer, is_drowned = self._inversion.weighed(answer, left_open, residual)
@@ -154,6 +156,8 @@ class Refinement:
     def _fine(self, model: Model, near: Function | None) -> tuple[Fit, bool]:
         """The fit of full degree, and whether time would stay there."""
         task, fitted, start = self.task, None, near or self.task.start
+        if task.problem.unknowns and not task.problem.data:  # they are found with the fields
+            return fit(task, model, start, 0.0, 0), True
         if near and task.rate:
             fitted = fit(task, model, start, 0.0, _FAST_STEPS if self._is_fast else _WARM_STEPS)
         # Where a fast flow does not converge, the tree is mostly too coarse for it.

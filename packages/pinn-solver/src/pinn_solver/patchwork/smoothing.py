@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from pinn_solver.patchwork import unknowns
+from pinn_solver.patchwork.bordered import responses
 from pinn_solver.patchwork.evidence import Posterior, Regression, posterior
 from pinn_solver.patchwork.field_modes import MOST_HALF_WAVES, FieldModes
 from pinn_solver.patchwork.fitting import Fit, settle
@@ -158,7 +159,7 @@ class _Search:
         columns = [jacobian.solve(jacobian.image(c))[1][:, kept] for c in self._changes(values)]
         if fitted.unknowns:
             rates = residual.new_tensor(self._numbers.rates(fitted.unknowns))
-            columns.append(unknowns.responses(fitted)[1][:, kept] * rates[:, None])
+            columns.append(responses(model, weights)[1][:, kept] * rates[:, None])
         rows = torch.cat([*columns, residual[None, kept]]).T
         noisy, given = (rows * emphasis[kept, None])[~exact[kept]].cpu(), rows[exact[kept]].cpu()
         spectra = [

@@ -1,6 +1,6 @@
 """Unknown numbers, from measurements, constraints or spare conditions.
 
-The fields are fitted for each trial, so they drop out.
+With data, the fields are fitted for each trial, and so drop out.
 """
 
 import functools
@@ -15,10 +15,11 @@ from pde_core.geometry.arrays import Flags, Floats
 from pde_core.problem import Problem
 from pde_core.symbols import variable
 from pde_core.verdict.digits import with_error
+from pinn_solver.patchwork.bordered import bordered, responses
 from pinn_solver.patchwork.fitting import Fit, settle
 from pinn_solver.patchwork.scatter import DRAWS, Scatter
 
-_TRIALS, _STEPS, _SETTLED = 60, 12, 1e-9
+_TRIALS, _STEPS, _COLD_STEPS, _SETTLED = 60, 12, 40, 1e-9
 _UNDETERMINED = 300
 """An unknown is undetermined if it would magnify the data's relative noise this many times."""
 
@@ -26,7 +27,10 @@ _FREE, _SOFT, _SOFTENING = 2e-6, 0.05, 1.5
 """With no data, an unknown is free if its hold is under the first, or under the second and falls
 by the third with two more degrees."""
 
-_DIFFERENCE, _TINY = 1e-5, 1e-150
+_LEAST_ERROR = 5e-7
+"""With no data, no bar claims more: a rule keeps this share of a box off a curved wall."""
+
+_TINY = 1e-150
 
 
 @attrs.frozen(eq=False)
@@ -69,10 +73,18 @@ class Uncertainty:
     """Whether the data also fix what the conditions leave open. A finer tree leaves more open."""
 
 
-def estimate(first: Fit) -> Fit:
-    """From `first`. Several measured fields take a second pass, which knows the noise of each."""
+def estimate(first: Fit, rate: float) -> Fit:
+    """From `first`, which with no data need not have converged. `rate` is the correction's."""
+    model = first.model
+    if not model.system.problem.data:
+        for each, steps in ((0.0, _STEPS), (rate, _COLD_STEPS)):
+            if (fitted := bordered(first, each, steps)).converged:
+                return fitted
+        model.unknowns = first.unknowns
+        first = settle(model, first.weights, rate, _COLD_STEPS)
+    # Several measured fields take a second pass, which knows the noise of each.
     fitted = _by_trust_region(first)
-    return _by_trust_region(fitted) if len(first.model.system.problem.data) > 1 else fitted
+    return _by_trust_region(fitted) if len(model.system.problem.data) > 1 else fitted
 
 
 def _by_trust_region(first: Fit) -> Fit:
@@ -102,7 +114,7 @@ def _by_trust_region(first: Fit) -> Fit:
 
     def slopes(steps: Floats) -> Floats:
         fitted = trial(*steps)
-        rows = (responses(fitted)[1] * emphasis).T.cpu().numpy()
+        rows = (responses(fitted.model, fitted.weights)[1] * emphasis).T.cpu().numpy()
         return np.asarray(rows * moves.rates(fitted.unknowns))
 
     start = np.zeros(len(first.unknowns))
@@ -115,31 +127,9 @@ def _by_trust_region(first: Fit) -> Fit:
     return Fit(model, best.weights, best.converged and found.success, best.unknowns)
 
 
-def responses(fitted: Fit) -> tuple[Tensor, Tensor]:
-    """For each unknown, how the weights follow it, and how the residual changes once they have."""
-    assert fitted.model.jacobian
-    slopes = [_slopes(fitted, number) for number in range(len(fitted.unknowns))]
-    return fitted.model.jacobian.solve(torch.stack(slopes))
-
-
-def _slopes(fitted: Fit, number: int) -> Tensor:
-    """Of the residual by one unknown. One that stands in an integral takes differences."""
-    model, weights, values = fitted.model, fitted.weights, fitted.unknowns
-    problem = model.system.problem
-    parts = (e for i in problem.integrals for e in (i.kernel, i.density, *i.limits))
-    if not any(part.has(variable([*problem.unknowns][number])) for part in parts):
-        return model.rows(model.reader(weights, lambda r: r.by_unknowns[number]))
-    step, sides = _DIFFERENCE * (values[number] or 1.0), []
-    for change in (step, -step):
-        model.unknowns = [value + change * (n == number) for n, value in enumerate(values)]
-        sides.append(model.residual(weights))
-    model.unknowns = values
-    return (sides[0] - sides[1]) / (2 * step)
-
-
 def _holds(fitted: Fit) -> Tensor:
     """For each unknown, the least residual that changes it and the fields by a size of 1."""
-    steps, left = responses(fitted)
+    steps, left = responses(fitted.model, fitted.weights)
     sizes = left.new_tensor([fitted.model.distance(step) for step in steps])
     sizes = torch.hypot(sizes, 1 / left.new_tensor(fitted.unknowns).abs().clamp(min=_TINY))
     _, values, directions = torch.linalg.svd((left / sizes[:, None]).T, full_matrices=False)
@@ -154,7 +144,9 @@ def unfixed(fine: Fit, coarse: Fit) -> Uncertainty:
     names = [name for name, flag in zip(fine.model.system.problem.unknowns, free) if flag]
     cure = "Each unknown needs a constraint, a spare condition or [data] that depends on it."
     doubts = [f"Nothing fixes {' and '.join(names)}. {cure}"] if names else []
-    return Uncertainty([0.0] * len(holds), [], doubts)
+    # The error of a quadrature leaves no residual, so the companion's whole difference counts.
+    pairs = zip(fine.unknowns, coarse.unknowns, strict=True)
+    return Uncertainty([_LEAST_ERROR * abs(a) + abs(a - b) for a, b in pairs], [], doubts)
 
 
 def uncertainty(fitted: Fit) -> Uncertainty:
@@ -164,7 +156,7 @@ def uncertainty(fitted: Fit) -> Uncertainty:
     of_fields = scatter.freedom() < scatter.count - 1
     if not fitted.unknowns:
         return Uncertainty([], shaken(fitted, scatter, values.expand(DRAWS, 0), 0.0), [], of_fields)
-    slopes = (responses(fitted)[1] * scatter.emphasis).T * values
+    slopes = (responses(fitted.model, fitted.weights)[1] * scatter.emphasis).T * values
     _, sizes, directions = torch.linalg.svd(slopes, full_matrices=False)
     axes = directions / sizes.clamp(min=_TINY)[:, None]
     reach, noise = axes.norm(dim=0), scatter.noise(len(values))
@@ -184,7 +176,7 @@ def shaken(fitted: Fit, scatter: Scatter, moves: Tensor, changes: Tensor | float
     """With the numbers' `moves` `(DRAWS, unknowns)`, the weights' `changes`, and fresh noise."""
     changes = changes + scatter.shakes()
     if fitted.unknowns:
-        changes = changes + torch.tensordot(moves, responses(fitted)[0], 1)
+        changes = changes + torch.tensordot(moves, responses(fitted.model, fitted.weights)[0], 1)
     values = (moves + moves.new_tensor(fitted.unknowns)).tolist()
     return [Fit(fitted.model, fitted.weights + c, True, v) for c, v in zip(changes, values)]
 
