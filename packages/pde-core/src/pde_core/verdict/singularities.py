@@ -1,4 +1,4 @@
-"""Quantities that a point or line source makes infinite. Every rule would give them some value."""
+"""Quantities that a source or a torn corner makes infinite. Every rule gives them some value."""
 
 import itertools
 import math
@@ -12,6 +12,7 @@ from pde_core.geometry import Stream
 from pde_core.language.quantities import Quantity, quantity_symbol, read_quantities
 from pde_core.running import Solution
 from pde_core.statement import Problem
+from pde_core.verdict.torn_fluxes import is_torn_flux
 
 _DISTANCES = (1e-4, 1e-7, 1e-10)
 """From a source, as shares of the domain. A logarithm gains the same from each to the next."""
@@ -23,9 +24,11 @@ def infinite_quantities(problem: Problem, solution: Solution) -> list[str]:
     """Values on a source, what grows without bound towards one, and arithmetic on those."""
     found: list[str] = []
     sources = [source.place.at for source in point_sources(problem)]
-    for name, quantity in read_quantities(problem).items() if sources else ():
+    for name, quantity in read_quantities(problem).items():
         if quantity.kind == "derived":
             found += [name] if quantity.expression.has(*map(quantity_symbol, found)) else []
+        elif is_torn_flux(problem, quantity):
+            found.append(name)
         elif not (quantity.over or quantity.inner):
             found += (
                 [name] if any(_diverges(problem, solution, quantity, a) for a in sources) else []
