@@ -62,6 +62,8 @@ class Options:
     draws: Draws = attrs.field(factory=dict)
     dtype: torch.dtype = torch.float64
     device: torch.device = attrs.field(default=torch.device("cpu"), converter=torch.device)
+    second_fit: bool = False
+    """Whether a `Fitting` family's solutions take a poorer fit, to show the error of the usual."""
 
 
 class Family(Protocol):
@@ -153,6 +155,13 @@ class Staggered(Protocol):
 
     def fluid(self, cells: Cells) -> Tensor:
         """`(1, channels, *cells)`: 1 where the state is free, and 0 where a wall fixes it."""
+
+
+@runtime_checkable
+class Fitting(Protocol):
+    """A family that may fit the stress on obstacles, with an error that two grids can share."""
+
+    def has_second_fit(self, cells: Cells) -> bool: ...
 
 
 @runtime_checkable

@@ -26,6 +26,7 @@ from pde_solvers.flow.stability import stable_dt
 from pde_solvers.flow.staggering import Staggering, volumes
 from pde_solvers.flow.steady import TOLERANCE, march, stable_state, steady_state
 from pde_solvers.flow.stepper import FlowStepper
+from pde_solvers.flow.stokes_fit import reach_of
 from pde_solvers.flow.surfaces import MAX_LEAK, MOMENTS, Surfaces
 from pde_solvers.flow.transfer import restricted, sampled
 from pde_solvers.grids.grid import Grid
@@ -87,6 +88,10 @@ class FlowFamily:
         assumed = dict.fromkeys(a for s in self._surfaces.parts for a in s.rules.assumed)
         notes = f" (assuming {', '.join(assumed)})" if assumed else ""
         return f"incompressible flow on {grid}{walls}, by {method}{notes}"
+
+    def has_second_fit(self, cells: Cells) -> bool:
+        narrower = reach_of(self.grid(cells), narrow=True) < reach_of(self.grid(cells))
+        return bool(self._features and self._surfaces.obstacles) and narrower
 
     def _default_stretch(self) -> float:
         reynolds, sides = self._scales.reynolds, [part.side for part in self._surfaces.parts]
@@ -198,7 +203,7 @@ class FlowFamily:
 
     def solution(self, state: Tensor, time: float, options: Options) -> FlowSolution:
         scheme = self._scheme(tuple(state.shape[2:]), Options(draws=options.draws))
-        return FlowSolution(scheme, state, time)
+        return FlowSolution(scheme, state, time, options.second_fit)
 
     def fluid(self, cells: Cells) -> Tensor:
         return self.stepper(cells, 1.0, Options()).fluid

@@ -30,8 +30,8 @@ _BAND = 9
 class FlowSolution:
     """A `Solution` in space, from a float64 `state` `(1, channels, *cells)` on the CPU."""
 
-    def __init__(self, scheme: Scheme, state: Tensor, time: float) -> None:
-        self._scheme, self._time = scheme, time
+    def __init__(self, scheme: Scheme, state: Tensor, time: float, narrow: bool = False) -> None:
+        self._scheme, self._time, self._narrow = scheme, time, narrow
         self._values = scheme.boundary(scheme.moment(time))
         self._fields = scheme.unpack(state, self._values)
         self._table = functools.cache(self._new_table)
@@ -163,7 +163,8 @@ class FlowSolution:
     def _stokes_fit(self) -> StokesFit:
         scheme, layout, staggering = self._scheme, self._scheme.layout, self._scheme.staggering
         equations, grid = layout.equations, staggering.grid
-        layers, rests = math.ceil(reach_of(grid)) + _WIDTH, []
+        reach = reach_of(grid, self._narrow)
+        layers, rests = math.ceil(reach) + _WIDTH, []
         viscous = scheme.transport(self._fields, self._values, inertia=0.0)
         for a, per_span in enumerate(staggering.per_span):
             push = staggering.jump(self._pressure / equations.density, a) * per_span
@@ -171,7 +172,7 @@ class FlowSolution:
             rests.append(self._near_walls(positions(grid, a), rest / equations.viscosity, layers))
         nodes = [self._rows(field, layers) for field in self._flow_fields]
         nodes[-1][:, -1] /= equations.density * equations.viscosity
-        return StokesFit(layout.surfaces, grid, nodes, layout.crossings[: len(rests)], rests)
+        return StokesFit(layout.surfaces, grid, nodes, layout.crossings[: len(rests)], rests, reach)
 
 
 def _extrapolated(values: Tensor, dims: Sequence[int], reach: float) -> Tensor:

@@ -30,6 +30,8 @@ from pde_solvers.grids.grid import Grid
 _DEGREE = 5
 _REACH, _LEAST_REACH = 0.7, 5.0
 """In cells: times the root of the number along an axis, and the least that fixes the degree."""
+_NARROW_REACH = 0.45
+"""Of a second fit. On Couette flows it has 1.6 to 2.1 times the error, and so shows that."""
 _NOISY = 0.5
 """The share of the reach, from the wall on, in which nodes count for less."""
 _PRESSURE_WEIGHT, _CONTINUITY_WEIGHT, _MOMENTUM_WEIGHT = 0.07, 0.3, 0.03
@@ -53,10 +55,11 @@ class StokesFit:
         nodes: Sequence[Tensor],
         walls: Sequence[Tensor],
         rests: Sequence[Tensor],
+        reach: float,
     ) -> None:
         """Rows `(n, d + 1)` of a point and a value: of each velocity and q, at walls, and of r."""
         self._surfaces, self._grid, dimensions = surfaces, grid, len(grid.axes)
-        self._reach = reach_of(grid)
+        self._reach = reach
         self._nodes, self._walls, self._rests, (self._outline,) = (
             [Samples(surfaces, grid, rows) for rows in group]
             for group in (nodes, walls, rests, [torch.cat([*walls])])
@@ -146,7 +149,7 @@ class StokesFit:
         )
 
 
-def reach_of(grid: Grid) -> float:
+def reach_of(grid: Grid, narrow: bool = False) -> float:
     """In cells. As it grows with their root, both the noise and the error of the fit vanish."""
     along: float = math.prod(grid.cells) ** (1 / len(grid.axes))
-    return max(_REACH * math.sqrt(along), _LEAST_REACH)
+    return max((_NARROW_REACH if narrow else _REACH) * math.sqrt(along), _LEAST_REACH)

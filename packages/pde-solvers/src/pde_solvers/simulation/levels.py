@@ -31,6 +31,8 @@ class Level:
     """From the latest finished result, in the norm of the worst field."""
     quantities: dict[str, list[float]] = attrs.field(factory=dict)
     """The value and the gross amount of each."""
+    misfits: dict[str, float] = attrs.field(factory=dict)
+    """How much each changes with a second fit of the stress on obstacles."""
     softest: float | None = None
     """Of a steady state that might be singular, the least size of an eigenvalue."""
     unresolved: float = 1.0

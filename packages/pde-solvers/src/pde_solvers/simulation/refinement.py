@@ -30,6 +30,9 @@ _VANISHED = 1e-4
 _NOISE = 1e-9
 """Differences under this share of a quantity's gross amount come from the linear solves."""
 
+_MISFIT = 1.5
+"""The error of a fitted stress, over its difference from the second fit."""
+
 _JITTER = 3
 """A value wavers with where in its cell a front lies. Its error is then this many times that."""
 
@@ -145,9 +148,10 @@ class Ladder:
             elif len(results) == 2:  # with no order to measure, assume a poor one
                 parts.append(abs(value - values[0]) * remaining_share(resolutions, 1 / 2))
             parts += [_check_factor(c) * abs(c.quantities[name][0] - value) for c in checks[-1:]]
-            known = [part for part in parts if part is not None]
             between = results[-1].between_steps * gross
-            errors[name] = sum(known) + between if parts and known == parts else None
+            misfit = _MISFIT * results[-1].misfits.get(name, 0)
+            known = [part for part in parts if part is not None]
+            errors[name] = max(sum(known), misfit) + between if parts and known == parts else None
         return errors
 
     def is_singular(self, levels: Sequence[Level]) -> bool:

@@ -13,7 +13,7 @@ from pde_core.running import Assessment, Companion, Solution, frames_of
 from pde_core.runtime.settings import check_device, read_settings
 from pde_core.verdict.determined import missing_conditions
 from pde_core.verdict.norm import Norm, Probes
-from pde_core.verdict.quantities import amounts
+from pde_core.verdict.quantities import amounts, measure
 from pde_solvers.simulation import advice
 from pde_solvers.simulation.choice import choose_family
 from pde_solvers.simulation.forecast import share_of_the_rest
@@ -24,7 +24,7 @@ from pde_solvers.simulation.refinement import Ladder
 from pde_solvers.simulation.schedule import Schedule
 from pde_solvers.simulation.settings import MAX_CELLS, SimulateSettings, read_cells
 from pde_solvers.simulation.settling import SteadySolve
-from pde_solvers.stepping import Capturing, Cells, Options, Spectral
+from pde_solvers.stepping import Capturing, Cells, Fitting, Options, Spectral
 from pde_solvers.volumes.fronts import FrontFamily
 from pde_solvers.volumes.graded import GradedFamily
 
@@ -59,7 +59,7 @@ class Simulation:
         self._store = {} if store is None else store
         self._options = Options(given.order, draws, device=given.device if domain.timed else "cpu")
         self._frames = given.frames or _FRAMES[len(domain.space)]
-        self._procedure = self._chosen_procedure()
+        self._procedure = self._chosen_procedure(self._options)
         graded = isinstance(self.family, GradedFamily)
         self._ladder = Ladder(
             fixed_cells=given.cells is not None,
@@ -187,8 +187,8 @@ class Simulation:
         if given.order is not None and given.order not in self.family.orders:
             raise ProblemError(f"simulate.order: this solver has the orders {self.family.orders}")
 
-    def _chosen_procedure(self) -> Procedure:
-        given, family, options = self.settings, self.family, self._options
+    def _chosen_procedure(self, options: Options) -> Procedure:
+        given, family = self.settings, self.family
         if not self.problem.domain.timed:
             return SteadySolve(family, options)
         time = self._features["t"]
@@ -240,6 +240,12 @@ class Simulation:
         level.quantities = {
             name: [a.value, a.gross] for name, a in amounts(problem, solution).items()
         }
+        if isinstance(self.family, Fitting) and self.family.has_second_fit(level.cells):
+            second = self._chosen_procedure(attrs.evolve(self._options, second_fit=True))
+            values = measure(
+                problem, second.solution((attrs.evolve(level, outcome="finished"), frames))
+            )
+            level.misfits = {name: abs(values[name] - level.quantities[name][0]) for name in values}
         faces = {axis.name: axis.faces for axis in self.family.grid(level.cells).axes}
         if (times := self._procedure.step_times(level)) is not None:
             faces["t"] = times
