@@ -12,6 +12,7 @@ from pde_core.runtime.settings import check_device, filled, read_settings
 from pde_core.scaling import find_scales
 from pde_core.symbols import Where, coordinate, partials
 from pde_core.verdict.determined import missing_conditions
+from pde_core.verdict.kinks import stays_smooth
 from pde_core.verdict.norm import carries_shocks
 from pinn_solver.forms import DEEP_FORMS, PATCHWORK_FORMS
 from pinn_solver.patchwork.budget import EFFORT, TARGET
@@ -59,6 +60,8 @@ def _measures_better(problem: Problem) -> bool:
     """On the structures that docs/patchwork.md gives figures for."""
     domain, residuals = problem.domain, problem.residuals
     switches = (branch.args[0] for each in residuals for branch in each.atoms(Where))
+    if len(domain.space) < 3 and not problem.data and stays_smooth(problem):
+        return True
     if carries_shocks(problem) or partials(*switches):
         return False
     if problem.flow and len(domain.space) > 2:
