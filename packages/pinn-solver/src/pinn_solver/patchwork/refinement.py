@@ -57,6 +57,10 @@ _STEPS, _KICKS, _KICK, _FAILURES = 40, 3, 0.1, 5
 """Gauss-Newton's steps a fit. How often, and by what share of its size, a growing mode is followed.
 The rounds in a row that may fail to converge."""
 
+_ROUNDED, _ROUNDED_GAIN = 1e-5, 0.5
+"""An error under the first that rises, while two degrees gain less than the second, is round-off.
+More cuts would raise it, as they do in the thin box between a beam's root and a load beside it."""
+
 _LEAST_CUTS = 0.15
 """A round is worth taking if it can afford this share of the cuts that it should make."""
 
@@ -126,6 +130,9 @@ class Refinement:
 
         def goes_on() -> bool:
             if hopeless or self.failures == _FAILURES:
+                return False
+            is_worse = before and max(before.errors) < max(answer.errors) and gain > _ROUNDED_GAIN
+            if is_worse and answer.error(budget.tolerance) < min(_ROUNDED, budget.tolerance):
                 return False
             worth = budget.worth(
                 answer.error(budget.tolerance) if fine.converged else math.inf, noise
