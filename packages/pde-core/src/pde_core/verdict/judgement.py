@@ -22,6 +22,7 @@ from pde_core.verdict.determined import contradictions, missing_conditions
 from pde_core.verdict.digits import with_error
 from pde_core.verdict.histories import Histories, histories
 from pde_core.verdict.integrals import integrated, unmet_integrals
+from pde_core.verdict.kinks import false_kinks
 from pde_core.verdict.quantities import LEAST_ERROR, Amount, amounts, measure
 from pde_core.verdict.satisfied import Audit
 from pde_core.verdict.shown import shown_errors
@@ -69,6 +70,7 @@ def judge(problem: Problem, solution: Solution, assessment: Assessment) -> Verdi
         headline = f"The estimated error, {estimate:.2g}, is {side} the tolerance, {tolerance:g}."
     doubts = [
         *flaws(problem),
+        *false_kinks(problem, solution),
         *specks(problem, features),
         *missing_conditions(problem, solution, features),
         *contradictions(problem, solution, features),
