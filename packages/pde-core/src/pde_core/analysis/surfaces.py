@@ -18,7 +18,9 @@ def curved_levels(problem: Problem) -> tuple[sympy.Expr, ...]:
     """Of the curved or slanted surfaces on which a term jumps, or which a place or source names."""
     named = (place.level for place in problem.inner_places if not place.at)
     written = (level for e in problem.equations for level in curved_in(e.written, problem))
-    return tuple(dict.fromkeys([*named, *written]))
+    integrands = (each.kernel * each.density for each in problem.integrals if len(each.axes) > 1)
+    summed = (level for each in integrands for level in curved_in(each, problem))
+    return tuple(dict.fromkeys([*named, *written, *summed]))
 
 
 def curved_in(expression: sympy.Expr, problem: Problem) -> Iterator[sympy.Expr]:
