@@ -139,7 +139,9 @@ def _principal(
     matrix = sympy.zeros(len(rows))
     for row, number in enumerate(rows):
         for symbol in leading[number]:
-            factor = _around(problem, residuals[number].diff(symbol), at, sum(map(tops.get, names)))
+            factor = _around(
+                problem, residuals[number].diff(symbol), at, sum(tops[f] for f in names)
+            )
             wave = sympy.Mul(*(waves[list(at).index(axis)] for axis in symbol.axes))
             matrix[row, names.index(symbol.field)] += factor * wave
     return names, matrix

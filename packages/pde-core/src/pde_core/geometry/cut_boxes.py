@@ -76,7 +76,7 @@ def shares_of(normals: Floats, axis: int) -> Floats:
 
     Each direction takes the share n⁴ / Σ n⁴ of the surface, which vanishes where it grazes.
     """
-    return np.nan_to_num(abs(normals[:, axis]) ** 3 / (normals**4).sum(axis=1).clip(min=0.1))
+    return np.asarray(abs(normals[:, axis]) ** 3 / (normals**4).sum(axis=1).clip(min=0.1))
 
 
 def coverage(test: Test, low: Floats, high: Floats, free: Sequence[int]) -> tuple[Flags, Flags]:
@@ -133,9 +133,9 @@ def broken_rule(
         breaks = np.concatenate([0.0 * numbers, 0.0 * numbers + 1, shares])
         line, first, last = _between(line, breaks)
         if junctions and len(inner) == 1:
-            starts = _along(nodes, line, axis, first * width[line, axis], 1.0)
+            ends = _along(nodes, line, axis, first * width[line, axis], 1.0)
             spans = (last - first) * width[line, axis]
-            turns, shares = _junctions(tests, starts, axis, spans, inner[0], high - low)
+            turns, shares = _junctions(tests, ends, axis, spans, inner[0], high - low)
             breaks = np.concatenate([first, last, first[turns] + shares * (last - first)[turns]])
             line, first, last = _between(np.concatenate([line, line, line[turns]]), breaks)
         span = width[line, axis, None]
@@ -167,7 +167,7 @@ def _junctions(
         numbers = np.arange(len(tests)).repeat([len(each) for each, _ in found])
         ranks = runs(np.bincount(hits, minlength=len(pieces)))[1]
         codes = np.sqrt(2 + numbers[np.lexsort((places, hits))] + np.pi * ranks)
-        return np.bincount(np.sort(hits), codes, len(pieces))
+        return np.bincount(np.sort(hits), codes, len(pieces)).astype(float)
 
     pieces = np.arange(len(spans))
     shares, step = np.full(len(spans), _OFF_ENDS), np.array(1 - 2 * _OFF_ENDS)

@@ -41,12 +41,12 @@ def with_inner(problem: Problem, table: Mapping[str, Sequence[str]]) -> Problem:
     for name, value in (*problem.exact.items(), *problem.guess.items()):
         with located(f"the given values of {name}"):
             refuse_inner_forms(value)
-    equations, sources = [], []
+    equations, sources = [], list[Source]()
     for number, equation in enumerate(problem.equations):
         with located(f"equations: {equation.text!r}"):
             equations.append(_regular(problem, equation))
             sources += _sources(number, equation, problem.domain)
-    inner = []
+    inner: list[InnerCondition] = []
     for key, texts in table.items():
         with located(f"conditions.{key}"):
             inner += _conditions(problem, key, texts)

@@ -49,7 +49,8 @@ def inner_rule(
         found = outline(place.level, domain)
         points, normals, weights = found.points, found.normals, np.ones(len(found.points))
     kept = is_ahead(place.part, domain.space, points)
-    rule = Rule(*(torch.from_numpy(each[kept]) for each in (points, weights, normals)))
+    on, shares, directions = (torch.from_numpy(each[kept]) for each in (points, weights, normals))
+    rule = Rule(on, shares, directions)
     if place.level is None:
         return rule
     sizes = np.abs([*domain.bounds.values()]).max(axis=1)
@@ -91,6 +92,10 @@ def quantity_rule(
         return interior_rule(domain, features, fixed, rough, levels)
     features = with_expressions(features, domain, (place.part for place, _ in quantity.inner))
     rules = [(inner_rule(p, domain, features, rough, levels), way) for p, way in quantity.inner]
-    arrays = [(r.points, r.weights, way * r.normals, way * r.gaps) for r, way in rules]
+    arrays = [
+        (rule.points, rule.weights, way * rule.normals, way * rule.gaps)
+        for rule, way in rules
+        if rule.normals is not None and rule.gaps is not None
+    ]
     points, weights, normals, gaps = map(torch.cat, zip(*arrays, strict=True))
     return Rule(points, weights, normals, gaps=gaps)

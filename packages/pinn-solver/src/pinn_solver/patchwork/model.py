@@ -130,7 +130,7 @@ class Model:
         """None if nothing joins them."""
         if not faces.meeting:
             own = self.system.joins[faces.axis]
-            return own and (self._at(own, faces.below), self._at(own, faces.above))
+            return (self._at(own, faces.below), self._at(own, faces.above)) if own else None
         relations, sites = self.system.at(faces.meeting), self.sites
         if not relations[0].count:
             return None

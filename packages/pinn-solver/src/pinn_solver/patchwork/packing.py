@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import attrs
 import numpy as np
 
+from pde_core.geometry import Domain
 from pde_core.geometry.arrays import Floats, Indices
 from pde_core.geometry.cut_boxes import Nodes, unit_rule
 from pinn_solver.patchwork.materials import Meeting
@@ -37,6 +38,11 @@ class Faces:
     """`(g or 1, q, d − 1)`: the points in the unit square of each face."""
     meeting: Meeting | None = None
     """If they are parts of a surface inside the domain, whose normals point up the axis."""
+
+
+def times_of(domain: Domain, low: Floats, high: Floats) -> Floats | None:
+    """Of boxes with these corners, as `packed` takes them."""
+    return np.stack([low[:, -1], high[:, -1]]) if domain.timed else None
 
 
 def packed(

@@ -3,7 +3,9 @@
 import numpy as np
 
 from affine_fourier import BoxTree
-from pde_core.geometry.arrays import Flags, Floats, Indices, runs
+from pde_core.geometry.arrays import Floats, Indices, runs
+from pde_core.geometry.cut_boxes import Nodes
+from pinn_solver.patchwork.cut_rules import Boxes
 
 _MARGIN, _LEAST_FRAME = 0.05, 1e-3
 """A frame reaches beyond its points by these shares of their extent and of their box."""
@@ -12,19 +14,20 @@ _MARGIN, _LEAST_FRAME = 0.05, 1e-3
 class Pieces:
     """Those that some points show, in the order of their boxes."""
 
-    def __init__(self, tree: BoxTree, boxes: Indices, signs: Flags) -> None:
-        """The points lie in `boxes` `(n,)`, and have `signs` `(n, levels)`."""
+    def __init__(self, tree: BoxTree, layout: Boxes, nodes: Nodes) -> None:
+        """`layout` has the tree's boxes in space, and `nodes` lie in them."""
+        self._layout, boxes, signs = layout, nodes.owners, layout.signs(nodes.owners, nodes.points)
         keys = np.column_stack([boxes, np.packbits(signs, axis=1)])
         fresh = np.flatnonzero(np.diff(keys, axis=0, prepend=-1).any(axis=1))
         first = fresh[np.unique(keys[fresh], axis=0, return_index=True)[1]]
         self._tree, self.boxes, self.signs = tree, boxes[first], signs[first]
         counts = np.bincount(self.boxes, minlength=len(tree))
-        self._members = np.full((len(tree) + 1, counts.max(initial=1)), -1)
+        self._members = np.full((len(tree), counts.max(initial=1)), -1)
         self._members[runs(counts)] = np.arange(len(first))
 
-    def rows(self, boxes: Indices, signs: Flags) -> Indices:
-        """That of each box with these signs. It is −1 if there is none, and for the box −1."""
-        found = np.full(len(boxes), -1)
+    def at(self, boxes: Indices, points: Floats) -> Indices:
+        """The row of each point in its box, or −1 if there is none."""
+        found, signs = np.full(len(boxes), -1), self._layout.signs(boxes, points)
         for rows in self._members[boxes].T:
             found = np.where((rows >= 0) & (self.signs[rows] == signs).all(axis=1), rows, found)
         return found

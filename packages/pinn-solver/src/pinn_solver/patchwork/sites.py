@@ -11,32 +11,22 @@ from numpy.typing import NDArray
 from affine_fourier import BoxTree
 from pde_core.analysis.levels import is_ahead, level_test, parted_coverage
 from pde_core.geometry import Domain, Place
-from pde_core.geometry.arrays import Flags, Floats, Indices, lengths
+from pde_core.geometry.arrays import Flags, Floats, Indices
 from pde_core.geometry.cut_boxes import (
     Nodes,
     broken_rule,
-    insets,
     inside_test,
-    on_boundary,
-    shares_of,
     unit_rule,
     whole_rule,
 )
 from pde_core.inner import InnerPlace
-from pinn_solver.patchwork.materials import Materials, Meeting
-from pinn_solver.patchwork.packing import Faces, Site, packed
+from pinn_solver.patchwork.cut_rules import Boxes, CutRules
+from pinn_solver.patchwork.materials import Materials
+from pinn_solver.patchwork.packing import Faces, Site, packed, times_of
 from pinn_solver.patchwork.pieces import Pieces
+from pinn_solver.patchwork.surface_faces import SurfaceFaces
 
 __all__ = ["Faces", "Site", "Sites"]
-
-_REACH = 1e-4
-"""A point lies on a wall if it is within this share of its box of it."""
-
-_SQUARELY = 0.5
-"""Lines along one axis serve for a surface whose normal has at least this much of that axis."""
-
-_SAME_TIME = 1e-11
-"""Moments that differ by less than this share of the duration are one."""
 
 
 @attrs.frozen(eq=False)
@@ -64,32 +54,40 @@ class Sites:
         self.materials = materials or Materials()
         self._space = space = len(domain.space)
         self._low, self._high = tree.low[:, :space], tree.high[:, :space]
-        self._insets = insets(domain.body, self._low, self._high)
-        self._walls: list[_Walls] = []
+        self._boxes = boxes = Boxes(domain, self.materials, self._low, self._high, count)
+        self._insets = boxes.insets
         self._whole, self._cut = parted_coverage(
             domain, self.materials.curved, self._low, self._high, range(space)
         )
-        within, crossed = self._volume(self._low, self._high, np.flatnonzero(self._cut), True)
+        rules = CutRules(boxes, np.flatnonzero(self._cut))
+        within, corners = rules.volume, (tree.low, tree.high)
+        self._walls: list[_Walls] = []
+        if rules.walls:
+            parts, patches = zip(*rules.walls, strict=True)
+            walls = Nodes.joined(parts)
+            self._walls.append(_Walls(walls, np.concatenate(patches), walls.owners, *corners))
         plain = whole_rule(self._low, self._high, np.flatnonzero(self._whole), range(space), count)
         self._bottom = bottom = Nodes.joined([plain, within])
-        signs = self._signs(bottom.owners, bottom.points)
-        self._pieces = pieces = Pieces(tree, bottom.owners, signs)
+        self._pieces = pieces = Pieces(tree, boxes, bottom)
+        self._surfaces = SurfaceFaces(boxes, pieces)
         self.boxes, self.signs = pieces.boxes, pieces.signs
         """For each row of weights: its box of the tree, and its side of each level."""
         self.filled = np.bincount(self.boxes, minlength=len(tree)) > 0
-        self._bottom_rows = pieces.rows(bottom.owners, signs)
+        self._bottom_rows = pieces.at(bottom.owners, bottom.points)
         whole_rows, cut_rows = np.split(self._bottom_rows, [len(plain.owners)])
         self.frames = pieces.frames(cut_rows, within.points)
         """`(2, rows, d)`: the corners of what each row holds of the region."""
         self.low, self.high = self.frames
         self.cut = self._cut[self.boxes]
         """Which rows lie in a box that a wall or a surface crosses."""
-        unit, corners = unit_rule(count, len(domain.bounds))[0], (tree.low, tree.high)
+        unit = unit_rule(count, len(domain.bounds))[0]
         self.inside = [attrs.evolve(s, unit=unit) for s in self._sites(plain, whole_rows, *corners)]
         self.inside += self._sites(within, cut_rows, *corners)
         self.faces = [faces for axis in range(space) for faces in self._across_space(axis)]
-        for axis, nodes in enumerate(crossed):
-            self.faces += self._on_surfaces(axis, nodes, nodes.owners, nodes.owners, *corners)
+        for axis, nodes in rules.surfaces():
+            self.faces += self._surfaces.on_surfaces(
+                axis, nodes, nodes.owners, nodes.owners, *corners
+            )
         self.faces += self._across_time() if domain.timed else []
         self.walls = {p: self._on_walls(p) for p in places if not p.initial}
 
@@ -105,7 +103,7 @@ class Sites:
         """A point, a line or an end, in every box that it touches."""
         low, high, names = self.tree.low.copy(), self.tree.high.copy(), self.domain.coordinates
         fixed, at = [*map(names.index, place.at)], [*place.at.values()]
-        touched = ((low[:, fixed] <= at) & (at <= high[:, fixed])).all(axis=1)
+        touched = np.asarray(((low[:, fixed] <= at) & (at <= high[:, fixed])).all(axis=1))
         low[:, fixed] = high[:, fixed] = at
         if place.axis == "t":
             nodes = self._bottom.where(touched[self._bottom.owners])
@@ -114,7 +112,7 @@ class Sites:
             near, far = low[:, : self._space], high[:, : self._space]
             nodes = whole_rule(near, far, np.flatnonzero(touched), free, self._count)
             nodes = nodes.where(self.domain.body.contains(nodes.points))
-        rows = self._rows(nodes.owners, nodes.points)
+        rows = self._pieces.at(nodes.owners, nodes.points)
         least, most = self.frames[:, rows, : self._space]
         kept = (rows >= 0) & ((least <= nodes.points) & (nodes.points <= most)).all(axis=1)
         kept &= is_ahead(place.part, self.domain.space, nodes.points)
@@ -129,85 +127,6 @@ class Sites:
     def near_walls(self, twins: Indices) -> Flags:
         """Which pairs of the tree's boxes `(n, 2)` do not lie wholly in one part of the region."""
         return np.asarray(~self._whole[twins].all(axis=1))
-
-    def _signs(self, boxes: Indices, points: Floats) -> Flags:
-        """Of points that are held just within their boxes."""
-        if self.materials.levels:
-            points = points.clip(
-                (self._low + self._insets)[boxes], (self._high - self._insets)[boxes]
-            )
-        return self.materials.signs(points)
-
-    def _rows(self, boxes: Indices, points: Floats) -> Indices:
-        return self._pieces.rows(boxes, self._signs(boxes, points))
-
-    def _volume(
-        self, low: Floats, high: Floats, cut: Indices, with_surfaces: bool = False
-    ) -> tuple[Nodes, list[Nodes]]:
-        """The rule of boxes that are cut, on the lines that meet their surfaces most squarely.
-
-        Also, by axis, where the lines along it cross the curved levels.
-        """
-        body, space = self.domain.body, range(self._space)
-        if not len(cut):
-            return whole_rule(low, high, cut, space, self._count), []
-        test, rules, facing, walls = inside_test(body, low, high), [], [], []
-        tests = [
-            test,
-            *(level_test(level, self.domain, low, high) for level in self.materials.curved),
-        ]
-        crossings: list[tuple[Nodes, Indices]] = []
-        for axis in space:
-            free = [*(other for other in space if other != axis), axis]
-            nodes, crossed, numbers = broken_rule(
-                tests, low, high, cut, free, self._count, len(tests) > 1
-            )
-            rules.append(nodes.where(test(nodes.owners, nodes.points)))
-            wall, inner = crossed.where(numbers == 0), crossed.where(numbers > 0)
-            patches, feet, normals = self._identified(wall, low, high)
-            wall = Nodes(wall.owners, feet, wall.weights * shares_of(normals, axis), normals)
-            normals = self.materials.nearest(numbers[numbers > 0] - 1, inner.points)[1]
-            inner = attrs.evolve(inner, normals=np.nan_to_num(normals))
-            areas = np.concatenate([wall.weights, inner.weights * shares_of(normals, axis)])
-            facing.append(np.bincount(np.append(wall.owners, inner.owners), areas, len(low)))
-            walls.append((wall, patches))
-            crossings.append((inner, numbers[numbers > 0] - 1))
-        best = np.argmax(facing, axis=0)
-        volume = Nodes.joined([rule.where(best[rule.owners] == a) for a, rule in enumerate(rules)])
-        if not with_surfaces:
-            return volume, []
-        parts, found = zip(*walls, strict=True)
-        wall, tree = Nodes.joined(parts), self.tree
-        self._walls.append(_Walls(wall, np.concatenate(found), wall.owners, tree.low, tree.high))
-        return volume, self._surface_rules(crossings) if self.materials.curved else []
-
-    def _surface_rules(self, crossings: Sequence[tuple[Nodes, Indices]]) -> list[Nodes]:
-        """From the crossings along each axis, with the number of the level of each."""
-        least = np.ones((len(self.tree), len(self.materials.curved), self._space))
-        for nodes, numbers in crossings:
-            assert nodes.normals is not None
-            np.minimum.at(least, (nodes.owners, numbers), abs(nodes.normals))
-        rules = []
-        for axis, (nodes, numbers) in enumerate(crossings):
-            assert nodes.normals is not None
-            own = least[nodes.owners, numbers]
-            alone = (own.argmax(axis=1) == axis) / abs(nodes.normals[:, axis]).clip(min=_SQUARELY)
-            shares = np.where(own.max(axis=1) >= _SQUARELY, alone, shares_of(nodes.normals, axis))
-            step = self._insets[nodes.owners] * np.eye(self._space)[axis]
-            sides = nodes.points - step, nodes.points + step
-            # A surface that several levels share counts once, and one along a wall not at all.
-            kept = numbers == self.materials.between(*(self._signs(nodes.owners, p) for p in sides))
-            kept &= (
-                (shares > 0) & self.domain.body.inside(sides[0]) & self.domain.body.inside(sides[1])
-            )
-            rules.append(attrs.evolve(nodes, weights=nodes.weights * shares).where(kept))
-        return rules
-
-    def _identified(
-        self, nodes: Nodes, low: Floats, high: Floats
-    ) -> tuple[Indices, Floats, Floats]:
-        reach = _REACH * lengths(high - low)[nodes.owners] + 10 * self.domain.body.slack
-        return on_boundary(self.domain.body, nodes.points, reach)
 
     def _pairs(self, axis: int) -> tuple[Indices, Indices, Floats, Floats, Floats]:
         """The boxes below and above each face, or −1, its corners, and the step to the far side."""
@@ -264,7 +183,7 @@ class Sites:
                 points = wall.points + (period[wall.owners, :space] if sign < 0 else 0)
                 normals = np.tile(sign * np.eye(space)[axis], (len(points), 1))
                 own = Nodes(boxes[wall.owners], points, wall.weights, normals)
-                patches, feet, outwards = self._identified(own, self._low, self._high)
+                patches, feet, outwards = self._boxes.identified(own)
                 if not body.is_box:  # it may be a curved wall that touches the face
                     points, normals = feet, outwards
                 # A wall takes the times of its face, which may be a part of its box's.
@@ -278,7 +197,8 @@ class Sites:
         joined, broken = filled[below] & filled[above], self._cut[below] & self._cut[above]
         near, far = low[:, :axis], high[:, :axis]
         plain = whole_rule(near, far, np.flatnonzero(joined & ~broken), range(axis), self._count)
-        parted = self._volume(near, far, np.flatnonzero(joined & broken))[0]
+        faces = Boxes(self.domain, self.materials, near, far, self._count)
+        parted = CutRules(faces, np.flatnonzero(joined & broken)).volume
         for nodes, whole in ((plain, True), (parted, False)):
             yield from self._faces(axis, nodes, below, above, low, high, period, whole)
 
@@ -295,25 +215,27 @@ class Sites:
     ) -> Iterator[Faces]:
         free = [other for other in range(low.shape[1]) if other != axis]
         below, above, steps = below[nodes.owners], above[nodes.owners], period[nodes.owners]
-        rows = self._rows(below, nodes.points)
-        others = self._rows(above, nodes.points + steps[:, : self._space])
+        rows = self._pieces.at(below, nodes.points)
+        others = self._pieces.at(above, nodes.points + steps[:, : self._space])
         plain = (rows >= 0) & (others >= 0)
         if axis == self._space:
-            for meeting, there in self._moments(nodes.points, low[nodes.owners, -1]):
+            for meeting, there in self._surfaces.moments(nodes.points, low[nodes.owners, -1]):
                 kept, plain = plain & there, plain & ~there
-                yield from self._met(
+                yield from self._surfaces.met(
                     axis, meeting, nodes.where(kept), rows[kept], others[kept], low, high
                 )
         elif self.materials.levels:
             parted = (
                 plain & (self.signs[rows] != self.signs[others]).any(axis=1) & ~steps.any(axis=1)
             )
-            yield from self._on_surfaces(
+            yield from self._surfaces.on_surfaces(
                 axis, nodes.where(parted), below[parted], above[parted], low, high
             )
             plain &= ~parted
         nodes, rows, others = nodes.where(plain), rows[plain], others[plain]
-        for first, site in packed(nodes, rows, self._times(low, high), self._count, others):
+        for first, site in packed(
+            nodes, rows, times_of(self.domain, low, high), self._count, others
+        ):
             faces = nodes.owners[first]
             other = Site(others[first], site.points + period[faces, None], site.weights)
             unit = unit_rule(self._count, len(free))[0][None]
@@ -321,60 +243,6 @@ class Sites:
                 offsets = (site.points - low[faces, None])[..., free]
                 unit = offsets / (high - low)[faces][:, None, free]
             yield Faces(axis, site, other, unit)
-
-    def _moments(self, points: Floats, times: Floats) -> Iterator[tuple[Meeting, Flags]]:
-        """What holds across the moments that the problem names, and at which of the `points`."""
-        if not (places := [place for place in self.materials.places if place.axis == "t"]):
-            return
-        slack = _SAME_TIME * (self.tree.highs[0, -1] - self.tree.lows[0, -1])
-        there = np.column_stack(
-            [
-                (abs(times - p.at["t"]) <= slack) & is_ahead(p.part, self.domain.space, points)
-                for p in places
-            ]
-        )
-        for kind in np.unique(there[there.any(axis=1)], axis=0):
-            named = tuple((place, 1) for place, holds in zip(places, kind, strict=True) if holds)
-            yield Meeting("t", named), np.asarray((there == kind).all(axis=1))
-
-    def _on_surfaces(
-        self, axis: int, nodes: Nodes, below: Indices, above: Indices, low: Floats, high: Floats
-    ) -> Iterator[Faces]:
-        """`nodes` lie on surfaces that `axis` leads across, from the boxes `below` to `above`."""
-        up = np.eye(self._space)[axis]
-        rows = self._rows(below, nodes.points - self._insets[below] * up)
-        others = self._rows(above, nodes.points + self._insets[above] * up)
-        kept = (rows >= 0) & (others >= 0) & (rows != others)
-        if not kept.any():
-            return
-        nodes, rows, others = nodes.where(kept), rows[kept], others[kept]
-        behind, ahead = self.signs[rows], self.signs[others]
-        numbers = self.materials.between(behind, ahead)
-        feet, normals = self.materials.nearest(numbers, nodes.points)
-        normals *= np.where(ahead[np.arange(len(numbers)), numbers], 1, -1)[:, None]
-        nodes = Nodes(nodes.owners, feet, nodes.weights, normals)
-        meetings, chosen = self.materials.meetings(feet, behind, ahead)
-        for number, meeting in enumerate(meetings):
-            kept = (chosen == number) & np.isfinite(feet).all(axis=1)
-            yield from self._met(
-                axis, meeting, nodes.where(kept), rows[kept], others[kept], low, high
-            )
-
-    def _met(
-        self,
-        axis: int,
-        meeting: Meeting,
-        nodes: Nodes,
-        rows: Indices,
-        others: Indices,
-        low: Floats,
-        high: Floats,
-    ) -> Iterator[Faces]:
-        for first, site in packed(nodes, rows, self._times(low, high), self._count, others):
-            along = np.delete(site.points, axis, axis=2)
-            extent = np.ptp(along, axis=1, keepdims=True)
-            unit = (along - along.min(axis=1, keepdims=True)) / np.where(extent > 0, extent, 1)
-            yield Faces(axis, site, attrs.evolve(site, boxes=others[first]), unit, meeting)
 
     def _on_walls(self, place: Place) -> list[Site]:
         """One group for each face, or cut box, and piece."""
@@ -390,7 +258,7 @@ class Sites:
             kept &= nodes.weights > 0
             part, boxes = nodes.where(kept), walls.boxes[kept]
             assert part.normals is not None
-            rows.append(self._rows(boxes, part.points - self._insets[boxes] * part.normals))
+            rows.append(self._pieces.at(boxes, part.points - self._insets[boxes] * part.normals))
             parts.append(attrs.evolve(part, owners=part.owners + owners))
             owners += len(walls.low)
         if not parts:
@@ -399,9 +267,8 @@ class Sites:
         low, high = (np.vstack(each) for each in zip(*((w.low, w.high) for w in self._walls)))
         return self._sites(Nodes.joined(parts).where(found >= 0), found[found >= 0], low, high)
 
-    def _times(self, low: Floats, high: Floats) -> Floats | None:
-        return np.stack([low[:, -1], high[:, -1]]) if self.domain.timed else None
-
     def _sites(self, nodes: Nodes, rows: Indices, low: Floats, high: Floats) -> list[Site]:
         """`low` and `high` are the corners of the nodes' owners."""
-        return [site for _, site in packed(nodes, rows, self._times(low, high), self._count)]
+        return [
+            site for _, site in packed(nodes, rows, times_of(self.domain, low, high), self._count)
+        ]
