@@ -25,7 +25,7 @@ class _Printer(StrPrinter):  # type: ignore[misc]
         return f"jump({self._print(call.args[0])})"
 
     def _print_Delta(self, call: sympy.Expr) -> str:
-        return "delta" + "'" * call.args[1] + f"({self._print(call.args[0])})"
+        return "delta" + "'" * int(call.args[1]) + f"({self._print(call.args[0])})"
 
     def _print_Slope(self, call: sympy.Expr) -> str:
         return "diff({}, {})".format(*map(self._print, call.args))
