@@ -179,7 +179,7 @@ def _stated(document: dict[str, Any], loader: Loader | None) -> Problem:
 
 
 def _forms(problem: Problem) -> frozenset[Form]:
-    stated = (each.residual for each in (*problem.equations, *problem.conditions))
+    stated = [e.residual for e in problem.equations] + [c.residual for c in problem.conditions]
     used = {
         Form.INTEGRAL: bool(integrals_in(*stated)),
         Form.CONSTRAINTS: bool(problem.constraints),

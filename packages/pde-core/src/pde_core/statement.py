@@ -123,7 +123,8 @@ class Problem:
     @functools.cached_property
     def floating_fields(self) -> tuple[str, ...]:
         """Those that only appear differentiated in space, so that nothing fixes their level."""
-        stated = [each.residual for each in (*self.equations, *self.conditions, *self.constraints)]
+        stated = [equation.residual for equation in (*self.equations, *self.constraints)]
+        stated += [condition.residual for condition in self.conditions]
         stated += [without_plain_jumps(condition.residual) for condition in self.inner]
         stated += [source.strength for source in self.sources]
         anchored = {s.field for s in partials(*stated) if not s.axes.strip("t")}

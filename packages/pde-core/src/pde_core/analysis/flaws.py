@@ -54,14 +54,14 @@ def _as_written(problem: Problem) -> Iterator[tuple[str, sympy.Expr, Place | Non
             key = f"conditions.{condition.place.name}: {condition.text!r}"
             yield key, residual, condition.place
     for name, entry in problem.quantities.items():
-        text = entry.get("integral", entry.get("mean")) if isinstance(entry, Mapping) else None
-        if text and "at" not in entry:
+        integrand = isinstance(entry, Mapping) and entry.get("integral", entry.get("mean"))
+        if integrand and "at" not in entry:
             over = entry.get("over", "domain")
             if over != "domain" and inner_surfaces(over, problem.domain, problem.scope):
                 continue  # each side is read by itself
             test = WhereTests(problem.scope)
             place = None if over == "domain" else read_place(over, problem.domain, test)
-            yield f"quantities.{name}", scope.written(text), place
+            yield f"quantities.{name}", scope.written(integrand), place
 
 
 def _cure(x: str) -> str:
