@@ -5,8 +5,8 @@ import torch
 from torch import Tensor
 
 from affine_fourier import BoxFeatures, Patchwork
+from pde_core.geometry.cut_boxes import unit_rule
 from pinn_solver.patchwork import effort
-from pinn_solver.patchwork.cut_boxes import unit_rule
 from pinn_solver.patchwork.instant import Instant
 from pinn_solver.patchwork.integrator import OPENING, Leg
 from pinn_solver.patchwork.lagrange import interpolation
