@@ -19,6 +19,7 @@ from pde_core.analysis.features import Features
 from pde_core.analysis.fluxes import Across, nesting, with_bends
 from pde_core.analysis.given import prescribes
 from pde_core.analysis.singular_parts import point_sources
+from pde_core.analysis.travelling import has_narrow_waves
 from pde_core.formulas import evaluate
 from pde_core.geometry import uncovered
 from pde_core.geometry.arrays import Floats, lattice
@@ -141,6 +142,9 @@ class Audit:
     def _has_rules(self, equation: Equation) -> bool:
         """There is none on the zeros of a formula, or for the corner forces of a stepped plate."""
         stepped = nesting(equation.written) > 1 and len(self.problem.domain.space) > 1
+        # A slug or a jump on its way stores all within a width that no rule for a whole run sees.
+        if isinstance(self.solution, OnGrid) and has_narrow_waves(self.problem, self.features):
+            return False
         return not stepped and all(map(is_measurable, self.problem.inner_places))
 
     def _switching(self, terms: list[sympy.Expr], share: float) -> float:
