@@ -3,12 +3,14 @@
 import sympy
 
 from pde_core import Problem
+from pde_core.language.integrals import SKETCH
 from pde_core.language.notation import as_text
 
 _LONGEST = 400
 
 
 def equation(problem: Problem, residual: sympy.Expr) -> str:
+    residual = residual.xreplace({SKETCH: sympy.S.Zero})
     return f"{as_text(residual, _LONGEST, problem.domain.names)} = 0"
 
 
@@ -27,4 +29,5 @@ def understood(problem: Problem) -> list[str]:
         lines.append(f"equation: {equation(problem, sympy.Add(item.residual, *terms))}")
     stated = [(c.place.name, c.residual) for c in problem.conditions]
     stated += [(c.place.name, c.residual) for c in problem.inner]
+    stated += [("constraint", each.residual) for each in problem.constraints]
     return lines + [f"{place}: {equation(problem, residual)}" for place, residual in stated]
