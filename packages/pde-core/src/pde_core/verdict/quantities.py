@@ -11,6 +11,7 @@ from torch import Tensor
 
 from pde_core.analysis.features import Features, find_features, place_tests, with_expressions
 from pde_core.analysis.grading import AxisFeatures, Grading
+from pde_core.analysis.travelling import carried
 from pde_core.errors import located
 from pde_core.formulas import evaluate
 from pde_core.geometry import Stream
@@ -154,6 +155,7 @@ def _measured(
     at = {axis: _off_edges(features[axis], place, axis) for axis, place in quantity.at.items()}
     if domain.timed:
         times = np.array([_off_edges(features["t"], time, "t") for time in times.tolist()])
+        features = carried(problem, features, times.tolist())
     rule = quantity_rule(problem, solution, quantity, features, at, rough)
     rule = rule.thinned(most_points) if most_points else rule
 
