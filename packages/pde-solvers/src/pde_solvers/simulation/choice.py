@@ -6,7 +6,9 @@ from collections.abc import Callable
 
 from pde_core import Features, Problem, ProblemError
 from pde_core.analysis.fronts import diffuses_to_a_front
+from pde_core.analysis.travelling import has_narrow_waves
 from pde_core.language.operators import interfaces
+from pde_solvers.characteristics.family import CharacteristicFamily
 from pde_solvers.fourier.family import FourierFamily
 from pde_solvers.simulation.settings import Solver
 from pde_solvers.stepping import Family, Unfit
@@ -29,10 +31,12 @@ def choose_family(
     stretch: float | None = None,
     features: Features | None = None,
     explicit: bool = False,
+    gridless: bool = False,
 ) -> Family:
     """The first family that fits. If none does, the error gives the most general one's reason.
 
-    Given `features`, its cells follow them, unless the steps must be `explicit`.
+    Given `features`, its cells follow them, unless the steps must be `explicit`. If it may be
+    `gridless`, narrow waves are traced.
     """
 
     def flow(problem: Problem) -> Family:
@@ -54,16 +58,26 @@ def choose_family(
         "weno": ShockFamily if features is None else RiemannFamily,
         "volumes": volumes,
         "flow": flow,
+        "characteristics": CharacteristicFamily,
     }
     try:
         _refuse_what_none_does(problem)
-        names = _candidates(problem, features, explicit) if solver == "auto" else [solver]
+        names: list[str] = (
+            _candidates(problem, features, explicit) if solver == "auto" else [solver]
+        )
+        if (
+            gridless
+            and solver == "auto"
+            and features
+            and _is_traceable(problem, features, names[0])
+        ):
+            names.insert(0, "characteristics")
         reasons = []
         for name in names:
             try:
                 family = families[name](problem)
             except Unfit as reason:
-                reasons.append(str(reason))
+                reasons += [] if name == "characteristics" else [str(reason)]
                 continue
             if stretch is not None and name != "flow":
                 raise ProblemError("simulate.stretch: only flows between walls use it; remove it")
@@ -94,6 +108,11 @@ def _gains_by_grading(problem: Problem, features: Features) -> bool:
         return True
     least = dict.fromkeys(domain.space, LEAST_CELLS[len(domain.space)]) | {"t": _SMOOTH_IN_TIME}
     return any(own.edges or own.finest < own.length / least[a] for a, own in features.items())
+
+
+def _is_traceable(problem: Problem, features: Features, otherwise: str) -> bool:
+    modes_do = otherwise == "fourier" and not _is_sharp(problem, features)
+    return not modes_do and has_narrow_waves(problem, features)
 
 
 def _is_sharp(problem: Problem, features: Features) -> bool:

@@ -15,7 +15,7 @@ from pde_solvers.simulation.levels import within_run
 from pde_solvers.simulation.schedule import Schedule
 from pde_solvers.stepping import Cells
 
-STENCIL = 6
+STENCIL, STENCIL_AT_SHOCKS = 6, 3
 
 
 def through_channels(symbol: Partial, channels: Collection[str]) -> tuple[Partial, int]:
@@ -49,6 +49,8 @@ class Recording:
     channels: Collection[str] = ()
     graded: bool = False
     """Whether its intervals differ in length, so that each is taken by itself."""
+    stencil: int = STENCIL
+    """The steps to interpolate among."""
 
     @property
     def times(self) -> tuple[float, ...]:
@@ -69,7 +71,6 @@ class Recording:
         indices, places = indices[order], points[order, :-1]
         offsets = nodes.positions[indices] - times[order, None]
         parts = {symbol: through_channels(symbol, self.channels) for symbol in wanted}
-        spatial = list(dict.fromkeys(asked for asked, _ in parts.values()))
         weights = {n: lagrange_weights(offsets, n) for n in {n for _, n in parts.values()}}
         needed = torch.stack(list(weights.values())).ne(0).any(0)
         first = indices[:, 0].contiguous()
@@ -79,10 +80,12 @@ class Recording:
             rows = torch.arange(*window.tolist())
             rows = rows[needed[rows, step - first[rows]]]
             solution = self.in_space(state, float(nodes.positions[step]))
+            own = {n: each[rows, step - first[rows]] for n, each in weights.items()}
+            weighed = {symbol: part for symbol, part in parts.items() if own[part[1]].any()}
+            spatial = list(dict.fromkeys(asked for asked, _ in weighed.values()))
             values = solution.partials(places[rows], spatial)
-            for symbol, (asked, derivative) in parts.items():
-                weight = weights[derivative][rows, step - first[rows]]
-                totals[symbol][order[rows]] += weight * values[asked]
+            for symbol, (asked, derivative) in weighed.items():
+                totals[symbol][order[rows]] += own[derivative] * values[asked]
         return totals
 
     def _stencils(self, nodes: Nodes, times: Tensor) -> Tensor:
@@ -90,9 +93,9 @@ class Recording:
 
         At a frame they lie after it, since those before it would take a whole interval to reach.
         """
-        indices = nodes.stencils(times, STENCIL)[0]
+        indices = nodes.stencils(times, self.stencil)[0]
         starts = torch.tensor([0, *itertools.accumulate(self.counts)])
-        long = torch.tensor(self.counts) > 4 * STENCIL
+        long = torch.tensor(self.counts) > 4 * self.stencil
         if not self.graded and not long.all():
             return indices
         step = torch.searchsorted(nodes.positions, times.contiguous())

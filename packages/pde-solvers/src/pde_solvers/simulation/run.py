@@ -9,11 +9,13 @@ import attrs
 from torch import Tensor
 
 from pde_core import Diverged, Problem, ProblemError, find_features, partials
+from pde_core.analysis.travelling import carried
 from pde_core.running import Assessment, Companion, Solution, frames_of
 from pde_core.runtime.settings import check_device, read_settings
 from pde_core.verdict.determined import missing_conditions
 from pde_core.verdict.norm import Norm, Probes
 from pde_core.verdict.quantities import amounts, measure
+from pde_solvers.characteristics.family import CharacteristicFamily
 from pde_solvers.simulation import advice
 from pde_solvers.simulation.choice import choose_family
 from pde_solvers.simulation.forecast import share_of_the_rest
@@ -24,6 +26,7 @@ from pde_solvers.simulation.refinement import Ladder
 from pde_solvers.simulation.schedule import Schedule
 from pde_solvers.simulation.settings import MAX_CELLS, SimulateSettings, read_cells
 from pde_solvers.simulation.settling import SteadySolve
+from pde_solvers.simulation.tracing import Tracing
 from pde_solvers.stepping import Capturing, Cells, Fitting, Options, Spectral
 from pde_solvers.volumes.fronts import FrontFamily
 from pde_solvers.volumes.graded import GradedFamily
@@ -54,13 +57,16 @@ class Simulation:
         self._features = find_features(problem, draws)
         explicit = domain.timed and (given.dt or given.order or given.device != "cpu")
         followed = self._features if given.graded else None
-        self.family = choose_family(problem, given.solver, given.stretch, followed, bool(explicit))
+        gridless = not explicit and given.cells is None
+        self.family = choose_family(
+            problem, given.solver, given.stretch, followed, bool(explicit), gridless
+        )
         self._refuse_idle_settings()
         self._store = {} if store is None else store
         self._options = Options(given.order, draws, device=given.device if domain.timed else "cpu")
         self._frames = given.frames or _FRAMES[len(domain.space)]
         self._procedure = self._chosen_procedure(self._options)
-        graded = isinstance(self.family, GradedFamily)
+        graded = isinstance(self.family, GradedFamily | CharacteristicFamily)
         self._ladder = Ladder(
             fixed_cells=given.cells is not None,
             fixed_dt=given.dt is not None or graded or not domain.timed,
@@ -191,6 +197,8 @@ class Simulation:
         given, family = self.settings, self.family
         if not self.problem.domain.timed:
             return SteadySolve(family, options)
+        if isinstance(family, CharacteristicFamily):
+            return Tracing(family.waves, self._features, options)
         time = self._features["t"]
         if isinstance(family, GradedFamily):
             return ImplicitMarch(family, time, options, given.effort)
@@ -202,6 +210,8 @@ class Simulation:
 
     def _first_level(self) -> Level:
         given, procedure = self.settings, self._procedure
+        if isinstance(procedure, Tracing):
+            return Level((), [])
         cells, counts = self.family.first_cells(), procedure.first_counts(1)
         if isinstance(self.family, Capturing):
             cells = self.family.cells_for(self._features["t"].length / self._frames, self._options)
@@ -224,9 +234,7 @@ class Simulation:
         solution = self._procedure.solution(running)
         if earlier := self._latest:
             if self._norm is None:
-                self._norm = Norm(
-                    problem, Probes.of(problem.domain, self._features, frames_of(solution))
-                )
+                self._norm = Norm(problem, self._probes(solution))
             probes = self._norm.probes
             before = self._readings.get(earlier[1].number)
             before = before or probes.read(self._procedure.solution(earlier), problem.fields)
@@ -246,10 +254,19 @@ class Simulation:
                 problem, second.solution((attrs.evolve(level, outcome="finished"), frames))
             )
             level.misfits = {name: abs(values[name] - level.quantities[name][0]) for name in values}
-        faces = {axis.name: axis.faces for axis in self.family.grid(level.cells).axes}
+        axes = self.family.grid(level.cells).axes if level.cells else ()
+        faces = {axis.name: axis.faces for axis in axes}
         if (times := self._procedure.step_times(level)) is not None:
             faces["t"] = times
         level.too_coarse, level.unseen = advice.unseen(self._features, faces, problem.domain.names)
+
+    def _probes(self, solution: Solution) -> Probes:
+        domain, frames = self.problem.domain, frames_of(solution)
+        probes = Probes.of(domain, self._features, frames)
+        if isinstance(self._procedure, Tracing):
+            times = probes.points[:, -1].unique().tolist()
+            return Probes.of(domain, carried(self.problem, self._features, times), frames)
+        return probes
 
     def _is_futile(self, finished: Stored) -> bool:
         """Where a condition is missing, no further level makes the answer the only one."""

@@ -1,0 +1,1 @@
+"""Narrow waves along a line, followed along their characteristics with no grid."""
