@@ -20,7 +20,7 @@ from pinn_solver.patchwork.task import Task
 from pinn_solver.planning.pairing import viscous_length
 
 _LAYERS, _THIN = 3.0, 1 / 4
-"""A box at a wall of length l holds so many times √(ν l / U), if that is under this share of l."""
+"""A box at a wall of length l holds so many times √(ν l / U). Under this share of l, it is thin."""
 
 _ALONG = 12
 """No box is longer than the region is wide, unless over so many would then lie along it."""
@@ -65,7 +65,7 @@ class FlowLayers:
     @property
     def are_thin(self) -> bool:
         """Whether inertia rules, at least on the scale of the box."""
-        return math.isfinite(self._width(self._least))
+        return self._width(self._least) < _THIN * self._least
 
     def spans(self) -> Iterator[Spans]:
         """Regions, each with the widths that its boxes may have."""
@@ -77,15 +77,16 @@ class FlowLayers:
         walls, inlets = self._walls_and_inlets()
         for piece in walls:
             if side := side_of(self.problem.domain, piece):
-                yield {side[0]: Span(side[1], side[1], self._width(self._least))}
+                if self.are_thin:
+                    yield {side[0]: Span(side[1], side[1], self._width(self._least))}
                 continue
             patches = [patch for patch in body.patches if patch.piece == piece]
             points, normals, _ = map(np.concatenate, zip(*(p.quadrature(1) for p in patches)))
             low, high = points.min(axis=0), points.max(axis=0)
-            if not math.isfinite(width := self._width(min((high - low).max(), self._least))):
-                continue
+            size = min((high - low).max(), self._least)
+            width = min(self._width(size), size)
             yield from self._along(points, normals, width)
-            for inlet in inlets if patches[0].sign < 0 else ():
+            for inlet in inlets if patches[0].sign < 0 and self.are_thin else ():
                 yield self._wake(inlet, low, high, _WAKE * width)
 
     def fade(self, centres: Floats) -> Floats:
@@ -98,8 +99,7 @@ class FlowLayers:
         return min(high - low for low, high in self.problem.domain.bounds.values())
 
     def _width(self, wall: float) -> float:
-        width = _LAYERS * math.sqrt(self.viscous_length * wall)
-        return width if width < _THIN * wall else math.inf
+        return _LAYERS * math.sqrt(self.viscous_length * wall)
 
     def _at(self, point: Floats, width: float) -> Spans:
         return {axis: Span(at, at, width) for axis, at in zip(self.problem.domain.space, point)}

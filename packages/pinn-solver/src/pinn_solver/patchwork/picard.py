@@ -5,6 +5,7 @@ weak vortex. Here the carrying velocity lags by a step, so no step can gain by s
 """
 
 import copy
+import math
 
 import sympy
 
@@ -46,12 +47,16 @@ def picard(task: Task, tree: BoxTree, start: Function | None = None) -> tuple[Fu
     """Fields near a steady state, and the effort that they took."""
     model = make_model(lagged(task), tree, task.box_features(_DEGREE), task.units)
     weights = model.projected(start or task.start)
+    # In a long channel the flow takes longer to pass, and changes in only a part of it.
+    extent = tree.highs[0] - tree.lows[0]
+    aspect = float(extent.max() / extent.min())
+    rate, near = _RATE * task.rate / aspect, _NEAR / math.sqrt(aspect)
     for _ in range(_STEPS):
         try:
-            step = model.linearise(weights, _RATE * task.rate).solve(model.residual(weights))[0]
+            step = model.linearise(weights, rate).solve(model.residual(weights))[0]
         except Diverged:
             return task.start, model.spent()
         weights = weights + _RELAXATION * step
-        if model.distance(step) < _NEAR:
+        if model.distance(step) < near:
             break
     return values_of(model.network(weights)), model.spent()

@@ -30,8 +30,14 @@ CELLS_PER_BOX = 6
 FINEST = 1e-9
 """No box is cut below this share of an axis."""
 
-_GRADING, _IN_A_FLOW = 3.0, 1.5
-"""A box may be this many times as wide as its distance from a feature, or from a flow's layer."""
+_GRADING = 3.0
+"""A box may be this many times as wide as its distance from a feature."""
+
+_FOR_A_FLOW = ((1.5, 1), (_GRADING, 1), (_GRADING, 2), (_GRADING, 4))
+"""The same for a flow's layers, with a factor on their widths. The first that fits is taken."""
+
+_MOST_FOR_A_FLOW, _MORE_FOR_A_FLOW = 700, 1.2
+"""They fit in so many boxes, or so many times those without them. More leave no room to refine."""
 
 _LAYER = 20
 """A box holds a layer that asks for cells this many times smaller."""
@@ -92,8 +98,7 @@ class Seeds:
             if term.free_symbols
             for region in self._of_term(term, piece)
         ]
-        if flow:
-            regions += (attrs.evolve(self._region(s), grading=_IN_A_FLOW) for s in flow.spans())
+        self._of_flow = [*map(self._region, flow.spans())] if flow else []
         if not (problem.domain.timed or (flow and flow.are_thin)):
             regions += self._layers(features)
         regions += self._corners()
@@ -172,6 +177,18 @@ class Seeds:
 
     def first(self, boxes: int, share: float) -> BoxTree:
         """At least `boxes` boxes, about as wide as long in space."""
+        plain, needed, complete = self._first(boxes, share), self._sizes, self.complete
+        for grading, factor in _FOR_A_FLOW if self._of_flow else ():
+            self._sizes = needed + [
+                attrs.evolve(region, widths=factor * region.widths, grading=grading)
+                for region in self._of_flow
+            ]
+            tree, self._sizes, self.complete = self._first(boxes, share), needed, complete
+            if len(tree) <= max(_MOST_FOR_A_FLOW, _MORE_FOR_A_FLOW * len(plain)):
+                return tree
+        return plain
+
+    def _first(self, boxes: int, share: float) -> BoxTree:
         domain, space = self._domain, len(self._domain.space)
         tree = self._cut(self._walled(BoxTree.over(self._low, self._high), share, False), _NARROW)
         periodic = np.array([axis in domain.periodic for axis in self._axes], bool)
