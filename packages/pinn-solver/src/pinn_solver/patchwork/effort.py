@@ -47,7 +47,7 @@ def of_solves(jacobian: SparseJacobian, sites: int) -> float:
 
 def of_correction(jacobian: SparseJacobian, sites: int) -> float:
     """One residual, and one back-substitution."""
-    calls = _FRONT * (len(jacobian.plan.fronts) + len(jacobian.rows) + 4) + sites * _SITE / 3
+    calls = _FRONT * (len(jacobian.plan.fronts) + len(jacobian.rows) + 4) + sites * _SITE / 2
     return calls + (jacobian.entries + jacobian.plan.kept) * _NUMBER
 
 

@@ -4,7 +4,7 @@ An implicit step writes each derivative in time as a multiple of the field, and 
 """
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -13,13 +13,17 @@ import torch
 from torch import Tensor
 
 from affine_fourier import BoxFeatures, BoxTree, Patchwork
+from pde_core.analysis.features import place_tests
+from pde_core.analysis.surfaces import curved_in
 from pde_core.formulas import evaluate
 from pde_core.geometry import Place
 from pde_core.problem import Problem
 from pde_core.symbols import Partial, coordinate, partial, partials
 from pinn_solver.patchwork import effort
 from pinn_solver.patchwork.model import Function, Model
-from pinn_solver.patchwork.relations import System
+from pinn_solver.patchwork.relations import Relations, System
+from pinn_solver.patchwork.sampled import Sampled
+from pinn_solver.patchwork.sites import Sites
 
 _STEP_RATE = sympy.Symbol("[step rate]", real=True)
 """1 / τ."""
@@ -136,6 +140,14 @@ class Frozen:
         odd = any(len(symbol.axes.rstrip("t")) % 2 for symbol in partials(*residuals))
         return len(self.problem.fields) == 1 and not odd
 
+    @functools.cached_property
+    def start_levels(self) -> tuple[sympy.Expr, ...]:
+        """Of the curved surfaces on which the start jumps. The tree is cut on flat ones."""
+        problem, given = self.problem, starts(self.problem) or ()
+        tests = [test for place, _, _ in given for _, test in place_tests(problem, place.name)]
+        parts = [*(formula for _, _, formula in given), *tests]
+        return tuple(dict.fromkeys(level for part in parts for level in curved_in(part, problem)))
+
     def start(self, points: Tensor) -> Tensor:
         """`(n, levels · F)` at `points` in space. What no condition gives is 0."""
         problem = self.problem
@@ -148,6 +160,13 @@ class Frozen:
             found = evaluate(problem, [formula], timed, given=values)[:, 0]
             values[symbol] = found.where(place.holds("initial", points), values.get(symbol, zeros))
         return torch.stack([values[symbol] for symbol in wanted], 1)
+
+
+def _lower_root(grams: Tensor) -> Tensor:
+    diagonal = grams.diagonal(dim1=1, dim2=2)
+    diagonal[:, 1:] += _RIDGE * diagonal.amax(1, keepdim=True)
+    root: Tensor = torch.linalg.cholesky(grams)
+    return root
 
 
 class Instant(Model):
@@ -186,9 +205,7 @@ class Instant(Model):
         for each in self.inside:
             shares = (each.weights / each.measure[:, None])[: len(each.features), :, None]
             grams[each.boxes] = (shares * each.features).mT @ each.features
-        grams.diagonal(dim1=1, dim2=2).mul_(1 + _RIDGE).add_(_RIDGE)
-        roots: Tensor = torch.linalg.cholesky(grams).mT
-        return roots
+        return _lower_root(grams).mT
 
     @functools.cached_property
     def shares(self) -> Tensor:
@@ -198,20 +215,34 @@ class Instant(Model):
             measures[each.boxes] = each.measure
         return measures / measures.sum()
 
-    def nearest(self, function: Function) -> Tensor:
+    def nearest(self, function: Function, rules: Sequence[Sampled] = ()) -> Tensor:
         """`(n, boxes, F · M)`: the weights nearest to a function with n · F outputs."""
-        parts = []
-        for each in self.inside:
-            values = function(each.points.flatten(0, 1).cpu()).to(self.device)
-            values = values.view(*each.weights.shape, -1)
-            shares = (each.weights / each.measure[:, None])[..., None]
-            means = (shares * values).sum(1, keepdim=True)
-            right = each.features.mT @ (shares * (values - means))
-            parts.append(torch.cholesky_solve(right, self.roots[each.boxes], upper=True))
-            parts[-1][:, :1] += means
-            self._effort += effort.of_reading(values.numel() // 4, self.shape[2])
-        found = torch.cat(parts)[torch.cat([each.boxes for each in self.inside]).argsort()]
-        return found.mT.reshape(self.shape[0], -1, self.shape[1] * self.shape[2]).transpose(0, 1)
+        rules, (boxes, fields, width) = rules or self.inside, self.shape
+        found = [function(each.points.flatten(0, 1).cpu()).to(self.device) for each in rules]
+        level = found[0][0]  # an offset would drown the rest in round-off
+        grams, right = (level.new_zeros(boxes, width, size) for size in (width, len(level)))
+        for each, values in zip(rules, found, strict=True):
+            tests = (each.features * each.weights[..., None]).mT
+            grams.index_add_(0, each.boxes, tests @ each.features)
+            right.index_add_(0, each.boxes, tests @ (values - level).view(*each.weights.shape, -1))
+            self._effort += effort.of_reading(each.weights.numel(), width + len(level) * width // 4)
+        weights = torch.cholesky_solve(right, _lower_root(grams))
+        weights[:, 0] += level
+        return weights.mT.reshape(boxes, -1, fields * width).transpose(0, 1)
+
+    def first_state(self) -> Tensor:
+        """Where the start jumps inside a box, a rule on each side keeps what it holds in all."""
+        frozen, sites = self.frozen, self.sites
+        if not frozen.start_levels:
+            return self.nearest(frozen.start)
+        curved = tuple(dict.fromkeys([*sites.materials.curved, *frozen.start_levels]))
+        materials = attrs.evolve(sites.materials, curved=curved)
+        parted = Sites(sites.domain, sites.tree, [], self.features.degree + 2, materials)
+        network, none, parts = self.network(), Relations(self.system.problem, []), []
+        for site in parted.inside:
+            rows = network.boxes(torch.from_numpy(site.points[:, 0])).numpy()
+            parts.append(self._at(none, attrs.evolve(site, boxes=rows, unit=None)))
+        return self.nearest(frozen.start, parts)
 
     def holding(self, fields: Tensor) -> Patchwork:
         """A network with n · F outputs, for `fields` `(n, boxes, F · M)`."""

@@ -100,7 +100,7 @@ class Integrator(abc.ABC):
     def _recalled(self, times: Floats, points: int) -> Tensor:
         model = self.model
         if self._past is None:
-            return model.nearest(model.frozen.start)
+            return model.first_state()
         known, network = self._past
         stored = network.weight.data
         mixing = torch.from_numpy(interpolation(known, times, points))

@@ -64,7 +64,7 @@ class Marching(Passes):
         degrees = _HEAVY_DEGREES if self._is_heavy() else self._recipe.degrees
         return self.task.degree(degrees[later])
 
-    def _power(self) -> float:
+    def _power(self, cost: float) -> float:
         """The error goes as a power of the boxes' size, and the effort as their number."""
         return (self.course.degree - 2) / len(self.task.problem.coordinates)
 

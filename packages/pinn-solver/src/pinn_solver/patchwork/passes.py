@@ -19,7 +19,7 @@ from pde_core.language.quantities import quantity_times
 from pinn_solver.patchwork import effort
 from pinn_solver.patchwork.answer import Answer
 from pinn_solver.patchwork.blame import Blame
-from pinn_solver.patchwork.budget import TARGET, Budget
+from pinn_solver.patchwork.budget import MOST_NUMBERS, TARGET, Budget
 from pinn_solver.patchwork.fitting import Fit
 from pinn_solver.patchwork.seeding import Seeds
 from pinn_solver.patchwork.solution import (
@@ -44,11 +44,14 @@ _LEAST_FOR_GROWTH = 2e-3
 """No growth shortens a window below this share of the time."""
 
 _ROUND_OFF = 1e-13
-_TIGHTENINGS, _AIM = (3.0, 1e4), 0.03
-"""The least and most that a pass gains on the last, and the share of the tolerance it aims at."""
+_LEAST_TIGHTENING, _AIM = 3.0, 0.03
+"""The least that a pass gains on the last, and the share of the tolerance it aims at."""
 
 _CAUTION = 0.7
 """The share of its allowance that a pass is planned to take."""
+
+_STORED = MOST_NUMBERS / 6
+"""The most weights that a pass's windows should hold, beside a companion and an earlier answer."""
 
 _HASTE = 12
 """The decades by which a pass loosens its tolerance if it falls a whole allowance behind."""
@@ -77,6 +80,9 @@ class Course:
 
 
 class Passes(abc.ABC):
+    _most_tightening = 1e4
+    """Of the tolerance, from one pass to the next."""
+
     def __init__(self, task: Task, early: float) -> None:
         """See `Timetable` for `early`."""
         self.task, problem, space = task, task.problem, task.problem.domain.space
@@ -91,8 +97,8 @@ class Passes(abc.ABC):
         self.done = False
 
     @abc.abstractmethod
-    def _power(self) -> float:
-        """Of the effort, as which the error is expected to fall."""
+    def _power(self, cost: float) -> float:
+        """Of the effort, as which the error should fall after a pass of this `cost`."""
 
     def _begin_first(self, share: float) -> None:
         """With this `share` of the problem's tolerance."""
@@ -131,9 +137,8 @@ class Passes(abc.ABC):
         return max(allowed, least), spreads
 
     def _lenience(self, end: float, spreads: Tensor, budget: Budget) -> float:
-        """The factor on the tolerance. The errors of the first instants die out."""
-        origin, settling = self._timetable.settling(self.course.seams[-1])
-        return max(1.0, settling / (end - origin))
+        """The factor on the tolerance."""
+        return self._timetable.earliness(self.course.seams[-1], end)
 
     def _longest(self, foldings: float, growth: float) -> float:
         """A long window damps a mode that should grow, with no residual while the mode is small."""
@@ -156,13 +161,19 @@ class Passes(abc.ABC):
             raise Diverged(f"No window converges past t = {now:.6g}. It may blow up there.")
         self._end()
 
+    def _stored(self) -> float:
+        """The share of its room that this pass has filled."""
+        return sum(window.weight.numel() for window in self.windows[0]) / _STORED
+
     def _haste(self, budget: Budget) -> float:
-        """A pass may spend half its allowance at once, and the rest as time goes on."""
+        """A pass may spend half its allowance and its room at once, and the rest as time goes on."""
         began, most = self.course.efforts
         gone = (budget.effort - began) / (
             min(most, budget.effort + budget.left) - began or math.inf
         )
-        behind = gone - 0.5 - 0.4 * self._timetable.share(self.course.seams[-1])
+        behind = (
+            max(gone, self._stored()) - 0.5 - 0.4 * self._timetable.share(self.course.seams[-1])
+        )
         return float(10 ** (_HASTE * min(max(behind, 0.0), 0.5)))
 
     def _close(self, budget: Budget) -> float:
@@ -184,11 +195,11 @@ class Passes(abc.ABC):
             or error > budget.tolerance
         ):
             self.answer = answer
-        least, most = _TIGHTENINGS
+        least, most = _LEAST_TIGHTENING, self._most_tightening
 
         def towards(aim: float, allowance: float) -> float:
             needed = least * max(error / max(aim, _ROUND_OFF), least)
-            return float(min(needed, (_CAUTION * allowance / cost) ** self._power(), most))
+            return float(min(needed, (_CAUTION * allowance / cost) ** self._power(cost), most))
 
         polish = min(worth, budget.for_margin) if budget.target >= TARGET else worth
         tightening = max(towards(_AIM * budget.tolerance, worth), towards(budget.target, polish))

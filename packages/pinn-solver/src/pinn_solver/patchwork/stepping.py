@@ -76,6 +76,12 @@ _GROWTH = 0.6
 _FALLEN = 0.1
 """A nonlinear field may grow again, so its tolerance falls with it, down to this share."""
 
+_GAIN_IN_TIME = 0.4
+"""On steps that pass, the answer's error in time is at most this share of its companion's."""
+
+_FIXED_COST = 1.0
+"""About so much of a pass's effort does not depend on its tolerance."""
+
 _PAUSE = 0.7
 """The effort after which a run reports in the middle of a leg."""
 
@@ -99,7 +105,7 @@ class _Attempt:
     end: float
     hurried: bool
     aim: float
-    """The error that the last one was allowed."""
+    """About the error that it will be allowed."""
     passed: bool = False
     """Whether the answer's steps have, so that the companion's follow."""
     stretch: float = 1.0
@@ -107,25 +113,30 @@ class _Attempt:
 
 
 class Stepping(Passes):
+    _most_tightening = 1e3
+
     def __init__(self, task: Task) -> None:
         super().__init__(task, _EARLY)
         problem, space = task.problem, task.problem.domain.space
         self._frozen = Frozen(problem, task.scales.variables)
+        self._reacts = not (problem.is_linear or problem.flow)
         self._carries_waves = self._frozen.carries_waves
         self._is_sudden = self._timetable.is_sudden or bool(self._timetable.time.edges)
+        self._is_sudden |= bool(self._frozen.start_levels)
         smooth = problem.domain.is_box and len(self.tree) <= _FEW_BOXES and not self._is_sudden
         self._recipe = _SOLID if len(space) > 2 else _ROUGH
         if smooth and len(space) == 2:
             self._recipe = _SMOOTH if len(problem.fields) <= 2 else _CROWDED
-        ambition = _AMBITION if self._recipe is _SMOOTH and not problem.is_linear else 1.0
+        ambition = _AMBITION if self._recipe is _SMOOTH and self._reacts else 1.0
         self._begin_first(ambition * self._recipe.tolerance)
 
     def _degree(self) -> int:
         return self.task.degree(self._recipe.degrees[self.answer is not None])
 
-    def _power(self) -> float:
-        """Steps and boxes follow orders of about 5 and the degree, and half the cost is fixed."""
-        return 2 / (1 / 5 + len(self.task.problem.domain.space) / self.course.degree)
+    def _power(self, cost: float) -> float:
+        """Steps follow an order of 4 or 5, and boxes that of the degree."""
+        power = 1 / (1 / 5 + len(self.task.problem.domain.space) / self.course.degree)
+        return min(power * (1 + min(_FIXED_COST / cost, 1.0)), 4.0)
 
     def _begin(self, tolerance: float, units: Tensor, efforts: list[float], length: float) -> None:
         super()._begin(tolerance, units, efforts, length)
@@ -142,12 +153,17 @@ class Stepping(Passes):
         scheme = RungeKutta if self._frozen.carries_waves else BackwardDifferences
         return [scheme(self.task, self._frozen, is_companion) for is_companion in (False, True)]
 
+    def _earliness(self, end: float) -> float:
+        """A smooth start needs no such allowance, and a reaction may magnify it."""
+        allows = self._is_sudden or not self._reacts
+        return self._timetable.earliness(self.course.seams[-1], end) if allows else 1.0
+
     def _lenience(self, end: float, spreads: Tensor, budget: Budget) -> float:
         course, problem = self.course, self.task.problem
-        lenience = super()._lenience(end, spreads, budget)
-        if not problem.is_linear:
-            fallen = (spreads / course.spreads).nan_to_num(1, 1).min().clamp(_FALLEN, 1)
-            lenience = float(fallen) * (lenience if self._is_sudden else 1.0)
+        lenience = self._earliness(end)
+        if self._reacts:
+            shares = (spreads / course.spreads).where(course.spreads >= self._units()[0], 1.0)
+            lenience *= float(shares.nan_to_num(1).min().clamp(_FALLEN, 1))
         if self.answer:
             return lenience
         behind = budget.effort / _PLANNED - self._timetable.share(end) ** _FRONT_LOADED
@@ -155,15 +171,17 @@ class Stepping(Passes):
         return lenience * min(float(10 ** (_RELAXING * min(max(behind, 0.0), 1.0))), loosest)
 
     def advance(self, budget: Budget) -> dict[str, float]:
-        if not budget.left and self.answer:
+        hurried = not budget.left or self._stored() > 1
+        if hurried and self.answer:
             self._end()
             return {}
-        row = self._worked(budget)
+        row = self._worked(
+            self._attempt if self._attempt and not hurried else self._open(hurried), budget
+        )
         budget.effort += sum(each.solver.spent() for each in self._integrators)
         return row
 
-    def _worked(self, budget: Budget) -> dict[str, float]:
-        attempt = self._attempt if self._attempt and budget.left else self._open(not budget.left)
+    def _worked(self, attempt: _Attempt, budget: Budget) -> dict[str, float]:
         (fine, coarse), row = self._integrators, {}
         if not attempt.passed:
             if not self._stepped(fine, attempt, budget):
@@ -180,7 +198,8 @@ class Stepping(Passes):
         origin, settling = timetable.settling(now)
         length = min(self.course.length, settling if now == origin else self._reach)
         end = timetable.time.high if hurried else timetable.window(now, length)[1]
-        self._attempt = _Attempt(end, hurried, self._error)
+        aim = self.course.tolerance * self._earliness(end) if now == origin else self._error
+        self._attempt = _Attempt(end, hurried, aim)
         self._set_out(0, self._attempt)
         return self._attempt
 
@@ -236,9 +255,11 @@ class Stepping(Passes):
         course, integrators, now = self.course, self._integrators, self.course.seams[-1]
         length, fits = attempt.end - now, [each.fit() for each in integrators]
         blames = [Blame(each, 1.0) for each in fits]
-        # What a restart shows of its error in time is mostly a ripple that dies out.
-        in_time = [0.0 if each.leg.restarts else each.time_error() for each in integrators]
-        self._record(blames[0], [*map(math.hypot, (b.total for b in blames), in_time)], attempt.end)
+        # A restart or a new tree leaves a ripple that dies out, and most slowly at high order.
+        own, other = (0.0 if each.leg.restarts else each.time_error() for each in integrators)
+        in_time = min(own, _GAIN_IN_TIME * other), other
+        errors = [math.hypot(blame.total, error) for blame, error in zip(blames, in_time)]
+        self._record(blames[0], [e / self._earliness(attempt.end) for e in errors], attempt.end)
         outputs = [DenseOutput(each.model, each.leg) for each in integrators]
         seams = outputs[0].seams(self._error)
         for windows, output in zip(self.windows, outputs, strict=True):

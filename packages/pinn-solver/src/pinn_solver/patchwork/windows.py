@@ -44,6 +44,11 @@ class Timetable:
         later = (m - origin for m in self.moments if m > origin + FINEST * self.time.length)
         return origin, min([self.early * (stop - origin), *later])
 
+    def earliness(self, now: float, end: float) -> float:
+        """By how much the errors of a window will have died out when they are of interest."""
+        origin, settling = self.settling(now)
+        return max(1.0, settling / (end - origin))
+
     def window(self, now: float, length: float) -> tuple[float, float]:
         """The nearest length that shows every pulse and steps over no switch, and its end."""
         time, stop = self.time, self._around(now)[1]
