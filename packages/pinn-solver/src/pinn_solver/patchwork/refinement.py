@@ -53,6 +53,9 @@ _WARM_STEPS, _FAST_STEPS, _COARSE_FAILURES = 5, 7, 2
 """From the last round's answer, so many steps are tried without the correction; more in a fast
 flow. Pseudo-time is slow there, and waits until so many rounds have failed."""
 
+_RIPE = 2e-3
+"""From this error on, further rounds would not change which modes of a flow grow."""
+
 _STEPS, _KICKS, _KICK, _FAILURES = 40, 3, 0.1, 5
 """Gauss-Newton's steps a fit. How often, and by what share of its size, a growing mode is followed.
 The rounds in a row that may fail to converge."""
@@ -88,6 +91,8 @@ class Refinement:
         self.answer: Answer | None = None
         self.done, self.failures = False, 0
         self._inversion = Inversion(task)
+        self._is_stable = None if task.has_pairs and task.system.pressure is not None else True
+        """Whether time would stay with a flow; None until that has been examined."""
 
     def advance(self, budget: Budget) -> dict[str, float]:
         task, before = self.task, None if self.failures else self.answer
@@ -147,13 +152,16 @@ class Refinement:
             going = goes_on()
         error = answer.error(budget.tolerance)
         budget.record.append([budget.effort, error])
-        if not going and fine.converged and task.has_pairs and task.system.pressure is not None:
-            # A flow's modes are dear, so they are sought only at the end, and on the companion.
+        # A flow's modes are dear. They are sought once, on the first companion that is good enough.
+        is_ripe = not going or max(answer.errors) < min(budget.tolerance, _RIPE)
+        if is_ripe and fine.converged and self._is_stable is None:
             examined = coarse if coarse.converged else fine
-            settled, stable = self._settled(examined, _KICKS if budget.left else 0)
+            settled, self._is_stable = self._settled(examined, _KICKS if budget.left else 0)
             budget.effort += examined.model.spent()
-            if going := settled is not examined:
-                answer, budget.record = attrs.evolve(answer, network=settled.network), []
+            if settled is not examined:
+                answer = attrs.evolve(answer, network=settled.network)
+                going, budget.record, self._is_stable = True, [], None
+        stable = stable and self._is_stable is not False
         if not going:
             answer = self._inversion.closed(answer, left_open)
         self.answer = answer if going else self._examined(answer, fine, coarse, stable)
@@ -227,9 +235,10 @@ class Refinement:
 
     def state_dict(self) -> dict[str, Any]:
         state = {"tree": tree_state(self.tree), "degree": self.degree, "failures": self.failures}
-        return state | {"coefficients": self._inversion.coefficients}
+        return state | {"coefficients": self._inversion.coefficients, "stable": self._is_stable}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.tree = restored_tree(state["tree"])
         self.degree, self.failures = state["degree"], state["failures"]
         self._inversion.coefficients = [*state.get("coefficients", ())]
+        self._is_stable = state["stable"]
