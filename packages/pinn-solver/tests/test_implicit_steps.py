@@ -8,12 +8,14 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from affine_fourier import BoxFeatures, BoxTree
 from pde_core.problem import read_problem
 from pde_core.verdict.differences import error_against_exact
 from pde_core.verdict.judgement import judge
 from pinn_solver import PatchworkRun, is_patchwork, make_task, train
 from pinn_solver.patchwork import runge_kutta
 from pinn_solver.patchwork.bdf import schedule
+from pinn_solver.patchwork.instant import Frozen, Instant
 from pinn_solver.patchwork.lagrange import extrapolation, interpolation
 from pinn_solver.patchwork.stepping import takes_steps
 
@@ -32,9 +34,9 @@ FRONT = (
     'definitions.U = "0.5 - 0.5*tanh((0.6*x + 0.8*y)/sqrt(0.4) - 0.75*t - 0.5)"\nexact.u = "U"',
 )
 WAVE = (
-    '"u_tt = lap(u)"',
-    'initial = ["u = 0", "u_t = sin(pi*x)*sin(pi*y)"]\nboundary = "u = 0"',
-    'exact.u = "sin(pi*x)*sin(pi*y)*sin(sqrt(2)*pi*t)/(sqrt(2)*pi)"',
+    '"u_tt = lap(u) + U^3 - u^3"',
+    'initial = ["u = 0", "u_t = sqrt(2)*pi*sin(pi*x)*sin(pi*y)"]\nboundary = "u = 0"',
+    'definitions.U = "sin(pi*x)*sin(pi*y)*sin(sqrt(2)*pi*t)"\nexact.u = "U"',
 )
 EXACT = {
     "a nonlinear front": FRONT,
@@ -102,6 +104,15 @@ def test_a_run_that_is_out_of_time_ends_with_an_answer_for_all_times_that_torch_
     assert run.done
     assert solution.boxes[1].amax(0).tolist() == [1, 1, 1]
     assert torch.equal(torch.export.export(solution, (points,)).module()(points), solution(points))
+
+
+def test_a_start_that_jumps_on_a_circle_keeps_its_heat():
+    start = 'initial = "u = where((x - 0.4)^2 + (y - 0.5)^2 < 0.04, 1, 0)"\nboundary = "u_n = 0"'
+    frozen = Frozen(problem('"u_t = lap(u)"', start), {})
+    tree = BoxTree.over([0, 0], [1, 1]).halved(np.ones((1, 2), bool))
+    model = Instant(frozen, tree, BoxFeatures(2, 6), torch.ones(1, dtype=torch.float64))
+    mean = model.statistics(model.first_state()[0])[0]
+    assert float(mean) == pytest.approx(0.04 * np.pi, rel=1e-3)
 
 
 def test_a_start_that_gives_no_field_outright_is_left_to_boxes_in_time():

@@ -27,7 +27,10 @@ def _strategy(task: Task) -> Passes | Refinement:
         return ModeSearch(task, task.problem.eigen)
     if not task.marches:
         return Refinement(task)
-    return Stepping(task) if takes_steps(task.problem) else Marching(task)
+    if not takes_steps(task.problem):
+        return Marching(task)
+    stepping = Stepping(task)
+    return Marching(task) if stepping.is_plain_wave else stepping
 
 
 class PatchworkRun:

@@ -46,6 +46,9 @@ _FEW_BOXES = 24
 _AMBITION = 0.2
 """On the tolerance of a smooth nonlinear problem, whose errors grow and whose passes are dear."""
 
+_WAVES = 0.1
+"""The least tolerance of a first pass with waves, as their legs share it out."""
+
 _PLANNED, _FRONT_LOADED, _RELAXING = 75.0, 0.4, 16
 """A first pass plans on this effort, times that power of the share of the time that is gone. It
 loosens its tolerance by so many decades if it falls the whole effort behind."""
@@ -128,7 +131,11 @@ class Stepping(Passes):
         if smooth and len(space) == 2:
             self._recipe = _SMOOTH if len(problem.fields) <= 2 else _CROWDED
         ambition = _AMBITION if self._recipe is _SMOOTH and self._reacts else 1.0
-        self._begin_first(ambition * self._recipe.tolerance)
+        self.is_plain_wave = self._recipe is _SMOOTH and problem.is_linear
+        """Whether it is one linear wave on a few boxes, where a high degree in time is cheaper."""
+        self.is_plain_wave &= [*problem.time_orders.values()] == [2]
+        share = ambition * self._recipe.tolerance
+        self._begin_first(max(share, _WAVES) if self._carries_waves else share)
 
     def _degree(self) -> int:
         return self.task.degree(self._recipe.degrees[self.answer is not None])
