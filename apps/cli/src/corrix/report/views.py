@@ -100,7 +100,8 @@ def views(problem: Problem, solution: Solution, points: int) -> list[View]:
     domain = problem.domain
     if domain.timed and len(domain.space) < 2:
         space = ticks(domain, domain.space, points // 100)
-        times = frame_times(domain, solution, 101 if space else 1001)
+        # On a grid each time takes several steps to read, so a rough map has fewer.
+        times = frame_times(domain, solution, min(points // 250, 101) if space else 1001)
         return [View(domain, space | {"t": times})]
     end = 0 if runs_backwards(problem) else -1
     last = {"t": frame_times(domain, solution, 2)[end]} if domain.timed else {}
