@@ -9,6 +9,7 @@ import numpy as np
 from pde_core.errors import ProblemError
 from pde_core.geometry.arrays import Flags, Floats, lattice, lengths
 from pde_core.geometry.assemblies import Assembly
+from pde_core.geometry.meshes import Mesh
 from pde_core.geometry.patches import Patch
 from pde_core.geometry.regions import Region
 from pde_core.geometry.shapes import Box, Face, Shape, directions
@@ -157,6 +158,8 @@ class Body:
             near = np.flatnonzero(
                 Box(patch.face.low - reach, patch.face.high + reach).inside(points)
             )
+            if isinstance(patch.face, Mesh):
+                near = near[patch.face.may_reach(points[near], reach)]
             feet, normals = patch.face.nearest(points[near])
             gaps = lengths(points[near] - feet)
             if patch.test is not None:

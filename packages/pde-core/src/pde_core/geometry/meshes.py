@@ -98,6 +98,11 @@ class Mesh:
         centres = low + width / 2
         return KDTree(self.at(centres)[0]), choose(self._breaks, centres[:, 0])[0]
 
+    def may_reach(self, points: Floats, reach: float) -> Flags:
+        """False where a point is surely further off. It is far quicker than `nearest`."""
+        bound = reach + _FAR * self._spacing
+        return np.asarray(self._landmarks[0].query(points, distance_upper_bound=bound)[0] < np.inf)
+
     def gaps(self, points: Floats) -> tuple[Floats, Floats]:
         """The distances of `points`, to 20% where they are far, and the nearest facets' normals."""
         tree, owners = self._landmarks
