@@ -9,6 +9,7 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
+from pde_core.geometry.arrays import Floats
 from pde_solvers.grids.grid import Grid
 
 Colour = tuple[Tensor, Callable[[Tensor], Tensor]]
@@ -61,6 +62,16 @@ def cell_jacobian(
     if (abs(missed) <= 1e-10 * (probe @ abs(matrix))).all():
         return matrix
     return coloured(output, state, _in_each_channel(state, within_reach(grid, 2)))
+
+
+def dense_jacobian(function: Callable[[Tensor], Tensor], values: Tensor) -> Floats:
+    """Of a function on states `(batch, n)`, at `values` `(n,)`. Each of n copies gives a row."""
+    count = len(values)
+    with torch.enable_grad():
+        output = function(copies := values.repeat(count, 1).requires_grad_())
+    if not output.requires_grad:
+        return np.zeros((count, count))
+    return _pulled_back(output, copies, torch.eye(count).to(output)).view(count, count).numpy()
 
 
 def _pulled_back(output: Tensor, unknowns: Tensor, seed: Tensor) -> Tensor:

@@ -65,12 +65,7 @@ def choose_family(
         names: list[str] = (
             _candidates(problem, features, explicit) if solver == "auto" else [solver]
         )
-        if (
-            gridless
-            and solver == "auto"
-            and features
-            and _is_traceable(problem, features, names[0])
-        ):
+        if gridless and features and _is_traceable(problem, features, names[0]):
             names.insert(0, "characteristics")
         reasons = []
         for name in names:

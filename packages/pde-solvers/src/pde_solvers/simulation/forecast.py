@@ -1,5 +1,6 @@
 """How much of a run is left, by playing its ladder through with errors that go on shrinking."""
 
+import math
 from collections.abc import Sequence
 
 import attrs
@@ -13,8 +14,8 @@ _FIRST_DIFFERENCE = 0.02
 _GAIN, _GAIN_AT_A_FRONT = 3.5, 1.9
 """By how much a level shrinks the difference, until that is known: just under its order's."""
 
-_ONE_MORE = 0.1
-"""The chance of a level beyond the last that is foreseen. It keeps the bar clear of its end."""
+_ONE_MORE, _LEAST_SPARE = 0.1, 0.3
+"""Left for a level that was not foreseen: this share of its cost, or at least this of the last."""
 
 
 def share_of_the_rest(ladder: Ladder, levels: Sequence[Level]) -> float:
@@ -27,8 +28,9 @@ def share_of_the_rest(ladder: Ladder, levels: Sequence[Level]) -> float:
             break
         level = following
     finer = ladder.refined(level) if level.role == "result" else None
-    spare = _ONE_MORE * min(ladder.cost(finer) if finer else costs[-1], ladder.effort)
-    return costs[0] / (sum(costs) + spare) if costs[0] < ladder.effort else 1 - _ONE_MORE
+    further = min(ladder.cost(finer), ladder.effort) if finer else 0
+    spare = max(_ONE_MORE * further, _LEAST_SPARE * costs[-1])
+    return costs[0] / (sum(costs) + spare) if math.isfinite(sum(costs)) else 0.0
 
 
 def _as_if_finished(ladder: Ladder, levels: Sequence[Level], level: Level) -> Level:

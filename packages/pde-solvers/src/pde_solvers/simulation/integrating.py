@@ -31,8 +31,8 @@ _LEAST_RUN = 300
 _STALLING, _OVER_EFFORT = 4000, 100
 """Steps over which the pace is judged, which no sudden start takes, and the factor allowed."""
 
-_USUAL_STEPS, _MORE_STEPS = 150, 1.4
-"""Of a first level, and the factor from each level to the next."""
+_USUAL_STEPS = 150
+"""Of a first level."""
 
 
 @attrs.define
@@ -73,8 +73,9 @@ class ImplicitMarch:
         return []
 
     def cost(self, level: Level, earlier: Level | None) -> float:
-        steps = _MORE_STEPS * sum(earlier.counts) if earlier else _USUAL_STEPS
-        return steps * self._family.step_cost(level.cells)
+        steps, before = (sum(earlier.counts), earlier.resolution) if earlier else (_USUAL_STEPS, 1)
+        more = self._family.more_steps(level.resolution / before)
+        return steps * more * self._family.step_cost(level.cells)
 
     def advance(self, running: Stored, earlier: Stored | None) -> tuple[int, dict[str, float]]:
         level, cost = running[0], self._family.step_cost(running[0].cells)
@@ -158,7 +159,7 @@ class ImplicitMarch:
         slope, allowed = np.zeros(0), None
         if isinstance(integrator, Integrator):
             slope = integrator.slope()
-            allowed = _BETWEEN_KNOTS * integrator.allowed(integrator.values)
+            allowed = _BETWEEN_KNOTS * integrator.allowed
         if starting:
             knots.kept.append(knot(progress.time, before, slope))
         if time > knots.latest:

@@ -34,7 +34,8 @@ _MISFIT = 1.5
 """The error of a fitted stress, over its difference from the second fit."""
 
 _JITTER = 3
-"""A value wavers with where in its cell a front lies. Its error is then this many times that."""
+"""A value wavers with where in its cell a front lies, and that of an ODE with the steps that it
+chose. Its error is then this many times that."""
 
 _WHILE_LOST, _WHILE_GAINING, _WHILE_STALLED = 1 / 15, 1 / 3, 1 / 30
 _FOR_A_MARGIN, _FOR_THE_TARGET, _FOR_DIGITS, _FOR_A_CHECK = 1 / 15, 1 / 100, 1 / 300, 1 / 20
@@ -143,7 +144,8 @@ class Ladder:
                 )
                 parts.append(remaining_error(resolutions, values, noise))
                 jitter = _JITTER * (max(values[-3:]) - min(values[-3:]))
-                if self.fronts and parts[-1] is None and jitter < self.target * abs(value):
+                wavers = self.fronts or not results[-1].cells
+                if wavers and parts[-1] is None and jitter < _MARGIN * self.tolerance * abs(value):
                     parts[-1] = jitter
             elif len(results) == 2:  # with no order to measure, assume a poor one
                 parts.append(abs(value - values[0]) * remaining_share(resolutions, 1 / 2))

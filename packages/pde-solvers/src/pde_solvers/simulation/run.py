@@ -57,7 +57,7 @@ class Simulation:
         self._features = find_features(problem, draws)
         explicit = domain.timed and (given.dt or given.order or given.device != "cpu")
         followed = self._features if given.graded else None
-        gridless = not explicit and given.cells is None
+        gridless = not explicit and given.cells is None and given.solver == "auto"
         self.family = choose_family(
             problem, given.solver, given.stretch, followed, bool(explicit), gridless
         )

@@ -28,16 +28,18 @@ def knot(time: float, values: Floats, slopes: Floats) -> Floats:
     return np.concatenate([[time], values, slopes])
 
 
-def between(first: Floats, second: Floats, time: float, straight: bool = False) -> Floats:
-    """Hermite's cubic through two knots, or a `straight` line through two that have no slopes."""
+def between(first: Floats, second: Floats, time: Floats | float, straight: bool = False) -> Floats:
+    """Hermite's cubic through two knots, or a `straight` line through two that have no slopes.
+
+    With a column of knots for each of several times, the result has a column for each.
+    """
+    length = second[0] - first[0]
+    share = (time - first[0]) / (length + (length == 0))
     if straight:
-        share = (time - first[0]) / (second[0] - first[0] or math.inf)
         return np.asarray(first[1:] + share * (second[1:] - first[1:]))
-    length, (values, slopes), (later, later_slopes) = (
-        second[0] - first[0],
-        *(row[1:].reshape(2, -1) for row in (first, second)),
+    (values, slopes), (later, later_slopes) = (
+        row[1:].reshape(2, -1, *row.shape[1:]) for row in (first, second)
     )
-    share = (time - first[0]) / length if length else 0.0
     bend = length * share * (1 - share) * ((1 - share) * slopes - share * later_slopes)
     return np.asarray(values + share**2 * (3 - 2 * share) * (later - values) + bend)
 
@@ -109,6 +111,11 @@ class Trajectory:
         for number, in_frame in _groups(np.searchsorted(self.ends, times)):
             knots = self._knots(number)
             following = np.searchsorted(knots[:, 0], times[in_frame]).clip(1, len(knots) - 1)
+            if not self.cells and all(symbol.field in self.channels for symbol in wanted):
+                pairs = knots[following - 1].T, knots[following].T
+                for symbol, total in totals.items():
+                    total[in_frame] = self._of_odes(*pairs, times[in_frame], symbol)
+                continue
             for index, rows in _groups(following):
                 rows = in_frame[rows]
                 found = self._within(
@@ -121,6 +128,16 @@ class Trajectory:
     @functools.cached_property
     def _knots(self) -> Callable[[int], Floats]:
         return functools.lru_cache(maxsize=2)(lambda number: self.frame(number).numpy())
+
+    def _of_odes(self, first: Floats, second: Floats, times: Floats, symbol: Partial) -> Tensor:
+        """Their states need no reading in space, so each time can have knots of its own."""
+        asked, order = through_channels(symbol, self.channels)
+        rows = [0, *range(1 + self.channels.index(asked.field), len(first), len(self.channels))]
+        nodes = first[0] + _NODES[:, None] * (second[0] - first[0]) if order else times[None]
+        pair = first[rows], second[rows]
+        samples = torch.from_numpy(np.vstack([between(*pair, at, len(rows) == 2) for at in nodes]))
+        weights = lagrange_weights(torch.from_numpy(nodes - times).T, order)
+        return (weights * (samples - samples[0]).T).sum(1) if order else samples[0]
 
     def _within(
         self, pair: Floats, places: Tensor, times: Floats, wanted: Sequence[Partial]

@@ -42,6 +42,9 @@ class FrontFamily(GradedFamily):
     fronts = True
     description = "finite volumes for fronts, with implicit steps (BDF2)"
 
+    def more_steps(self, finer: float) -> float:
+        return finer
+
     def step_cost(self, cells: Cells) -> float:
         size = math.prod(cells) * len(self.channels)
         return costs.FRONT_STEP * len(cells) + costs.FRONT[len(cells)](size * len(self.channels))

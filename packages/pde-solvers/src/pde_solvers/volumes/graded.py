@@ -28,6 +28,9 @@ _TOLERANCE, _TIGHTENING = 1e-4, 2.5
 _TOLERANCE_OF_ODES, _TIGHTENING_OF_ODES, _TIGHTEST = 1e-5, 5 / 3, 1e-12
 """Tenfold from level to level."""
 
+_MORE_STEPS = 0.5
+"""The power of the resolution by which the steps grow in number. ODEs have half of it."""
+
 _BAND = 30
 """A switch acts over this many times the tolerance, and so sharpens from level to level."""
 
@@ -77,6 +80,10 @@ class GradedFamily(VolumeFamily):
         return Integrator(
             rate, grid, start, ranges, tolerance, stretch.duration, first, self.dispersive
         )
+
+    def more_steps(self, finer: float) -> float:
+        """The factor on the implicit steps of a level that is `finer` times as fine."""
+        return float(finer ** (_MORE_STEPS if self._gradings else _MORE_STEPS / 2))
 
     def step_cost(self, cells: Cells) -> float:
         """The nominal seconds of one implicit step, with its share of the factorisations."""

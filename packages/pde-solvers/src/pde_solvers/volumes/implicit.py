@@ -15,7 +15,7 @@ from torch import Tensor
 from pde_core import Diverged
 from pde_core.geometry.arrays import Floats
 from pde_solvers.grids.grid import Grid
-from pde_solvers.grids.jacobian import cell_jacobian
+from pde_solvers.grids.jacobian import cell_jacobian, dense_jacobian
 from pde_solvers.stepping import Rate
 from pde_solvers.volumes.linear import Inverse, Jacobian
 
@@ -142,7 +142,7 @@ class Integrator:
         self.ranges, self._tolerance = ranges, tolerance
         self._jacobian: Jacobian | None = None
         values = start.flatten().numpy().copy()
-        allowed = self.allowed(values)
+        allowed = self._allowed(values)
         with np.errstate(all="ignore"):
             speed = np.nan_to_num(abs(self._slope(0.0, values) / allowed)).max()
             first = min(duration * 1e-3, longest_first, 1 / speed / math.sqrt(tolerance))
@@ -153,11 +153,12 @@ class Integrator:
             duration,
             rtol=_ROUND_OFF,
             atol=allowed,
-            jac=self._matrix if dispersive else self._linearise,
+            jac=self._matrix if dispersive else self._linearise if grid.axes else self._dense,
             first_step=max(first, 1e-30 * duration),
         )
         if not dispersive:
-            self._solver.lu, self._solver.solve_lu = self._factorise, self._solve
+            self._solver.lu = self._factorise if grid.axes else _inverted
+            self._solver.solve_lu = self._solve
 
     @property
     def time(self) -> float:
@@ -175,13 +176,18 @@ class Integrator:
     def state(self) -> Tensor:
         return torch.from_numpy(self.values).view(self._shape)
 
+    @property
+    def allowed(self) -> Floats:
+        """The error that a step may make in each of `values`."""
+        return np.asarray(self._solver.atol)
+
     def step(self) -> None:
         with np.errstate(all="ignore"):
             self._solver.step()
         if self._solver.status == "failed" or not abs(self.values).max() < _HUGE:
             raise Diverged("the steps shrank to nothing")
         self.ranges = self.ranges.widened(self.values.reshape(self._shape[1], -1))
-        self._solver.atol = self.allowed(self.values)
+        self._solver.atol = self._allowed(self.values)
 
     def slope(self) -> Floats:
         """Of the last step's polynomial. The rate itself would magnify the error of stiff modes."""
@@ -189,8 +195,7 @@ class Integrator:
         before, after = self._solver.dense_output()([self.time - reach, self.time + reach]).T
         return np.asarray((after - before) / (2 * reach))
 
-    def allowed(self, values: Floats) -> Floats:
-        """The error that a step may make in each of `values`."""
+    def _allowed(self, values: Floats) -> Floats:
         channels = values.reshape(self._shape[1], -1)
         noise = _ROUND_OFF * abs(channels).max(1, keepdims=True)
         return np.ravel(self._tolerance * self.ranges.scale(channels) + noise)
@@ -202,6 +207,9 @@ class Integrator:
     def _matrix(self, time: float, values: Floats) -> scipy.sparse.csr_array:
         state = torch.from_numpy(values).view(self._shape)
         return cell_jacobian(lambda u: self._rate(u, time), state, self._grid)
+
+    def _dense(self, time: float, values: Floats) -> Floats:
+        return dense_jacobian(lambda u: self._rate(u, time), torch.from_numpy(values))
 
     def _linearise(self, time: float, values: Floats) -> scipy.sparse.csr_array:
         matrix = self._matrix(time, values)
@@ -223,3 +231,12 @@ class Integrator:
         update = right * math.nan if inverse is None else inverse(right / weight)
         noise = _NEGLIGIBLE * self._solver.atol + _ROUND_OFF / 20 * abs(self.values)
         return 0 * update if (abs(update) < noise).all() else update
+
+
+def _inverted(matrix: Floats) -> tuple[Inverse | None, float]:
+    """For a few ODEs, building a sparse matrix would take longer than all the rest of a step."""
+    rows = abs(matrix).sum(1)
+    try:
+        return (np.linalg.inv(matrix / rows[:, None]) / rows).dot, 1.0
+    except np.linalg.LinAlgError:
+        return None, 1.0
