@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from affine_fourier import BoxTree
 from pde_core import ProblemError, make_problem
 from pde_core.verdict.judgement import judge
+from pde_core.verdict.quantities import measure
 from pinn_solver import PatchworkRun, make_plan, make_task, train
 from pinn_solver.patchwork.materials import materials_of
 from pinn_solver.patchwork.sites import Sites
@@ -164,3 +165,20 @@ def test_every_piece_is_closed_by_its_faces_even_where_surfaces_cross(centre, ra
 def test_the_deep_network_refuses_a_source_by_name():
     with pytest.raises(ProblemError, match=r"does not take delta"):
         make_plan(posed("u_xxxx = delta(x - 0.5)", LINE, CANTILEVER))
+
+
+def test_a_concave_polygon_is_a_material_and_a_place():
+    """All the heat that it makes leaves through its surface."""
+    shapes = {"s": {"polygon": [[-0.5, -0.5], [0.6, -0.4], [0.1, 0], [-0.4, 0.5]]}}
+    found = {"lost": {"integral": "5*jump(u)", "over": "s"}, "made": {"integral": "inside(s)"}}
+    conditions = {"boundary": "u = 0", "s": "5*jump(u) = k*u_n"}
+    problem = posed(
+        "-div(k*grad(u)) = inside(s)",
+        SQUARE,
+        conditions,
+        definitions={"k": "1 + inside(s)"},
+        shapes=shapes,
+        quantities=found,
+    )
+    measured = measure(problem, train(problem).solution())
+    assert measured == pytest.approx({"lost": -0.52, "made": 0.52}, rel=3e-2)

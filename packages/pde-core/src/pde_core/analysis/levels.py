@@ -17,7 +17,8 @@ from pde_core.formulas import Formulas, located_values
 from pde_core.geometry import Domain
 from pde_core.geometry.arrays import Flags, Floats, Indices, lattice, lengths
 from pde_core.geometry.cut_boxes import Test, coverage, inset_boxes, inside_test
-from pde_core.symbols import coordinate
+from pde_core.language.shape_levels import Distance
+from pde_core.symbols import Where, coordinate
 
 _CELLS = (0, 0, 1000, 4000)
 """By the number of dimensions: halving ends once so many cells may hold the surface."""
@@ -93,6 +94,8 @@ def _shown(
 @np.errstate(all="ignore")
 def heights(level: sympy.Expr, space: tuple[str, ...], points: Floats) -> tuple[Floats, Floats]:
     """About how far `points` `(n, space)` lie ahead of the surface, and its normals there."""
+    if isinstance(level, Distance):
+        return level.heights(points)
     found = at_points(_with_slopes(level, space), space, torch.from_numpy(points)).numpy()
     steepness = lengths(found[:, 1:])
     return found[:, 0] / steepness, found[:, 1:] / steepness[:, None]
@@ -112,8 +115,19 @@ def at_points(levels: tuple[sympy.Expr, ...], space: tuple[str, ...], points: Te
 _formulas = functools.lru_cache(maxsize=1024)(Formulas)
 
 
+def signs_at(levels: tuple[sympy.Expr, ...], space: tuple[str, ...], points: Tensor) -> Tensor:
+    """`(..., levels)`: where each is positive."""
+    return at_points(_steps(levels), space, points) > 0
+
+
+@functools.lru_cache(maxsize=1024)
+def _steps(levels: tuple[sympy.Expr, ...]) -> tuple[sympy.Expr, ...]:
+    """A test of a distance is cheaper than its value."""
+    return tuple(Where(each, 1, 0) if isinstance(each, Distance) else each for each in levels)
+
+
 def is_ahead(level: sympy.Expr, space: tuple[str, ...], points: Floats) -> Flags:
-    return at_points((level,), space, torch.from_numpy(points))[:, 0].numpy() > 0
+    return signs_at((level,), space, torch.from_numpy(points))[:, 0].numpy()
 
 
 def sides_of(

@@ -2,15 +2,20 @@
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
+import numpy as np
 import sympy
 
 from pde_core.analysis.fluxes import Across
 from pde_core.analysis.locating import is_curved, is_kink
 from pde_core.language.operators import interfaces, jumping_flux
+from pde_core.language.shape_levels import Distance
 from pde_core.statement import Problem
 from pde_core.symbols import Where, coordinate, partials
+
+_STRAIGHT = 0.99
+"""Two sides make no corner if the cosine between them is over this."""
 
 
 @functools.lru_cache(maxsize=16)
@@ -75,6 +80,18 @@ def taken_apart(expression: sympy.Expr, problem: Problem) -> list[sympy.Expr]:
         return a + math.pi * b if level in levels else Where(level, a, b)  # no two branches cancel
 
     return [*(Where(level, 1, 0) for level in levels), unfolded(expression).replace(Where, both)]
+
+
+def sharp_points(problem: Problem) -> list[Mapping[str, float]]:
+    """The points and lines that are named, and the corners of faceted materials in a plane."""
+    found = [place.at for place in problem.inner_places if len(place.at) > 1]
+    for level in curved_levels(problem) if len(problem.domain.space) == 2 else ():
+        for face in level.shape.faces() if isinstance(level, Distance) else ():
+            turns = (face.normals * np.roll(face.normals, 1, axis=0)).sum(axis=1) < _STRAIGHT
+            found += [
+                dict(zip(problem.domain.space, tip)) for tip in face.facets[turns, 0].tolist()
+            ]
+    return found
 
 
 def plane_levels(problem: Problem) -> tuple[sympy.Expr, ...]:

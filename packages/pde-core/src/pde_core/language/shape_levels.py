@@ -4,7 +4,7 @@ A ball, a box and a simple convex polygon become what one would write by hand in
 """
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,7 +12,7 @@ import sympy
 import torch
 from torch import Tensor
 
-from pde_core.geometry.arrays import as_floats
+from pde_core.geometry.arrays import Flags, Floats, as_floats
 from pde_core.geometry.assemblies import Assembly
 from pde_core.geometry.meshes import Mesh
 from pde_core.geometry.shapes import Ball, Box, Shape
@@ -35,21 +35,35 @@ class Distance(sympy.Function):  # type: ignore[misc]
     """For a slope, the number of its axis."""
 
     @classmethod
-    def on_tensors(cls, *arguments: Tensor) -> Tensor:
-        stacked = torch.stack(torch.broadcast_tensors(*arguments), -1)
-        points = as_floats(stacked).reshape(-1, len(arguments))
+    def heights(cls, points: Floats) -> tuple[Floats, Floats]:
+        """The distances `(n,)` of `points` `(n, d)`, and the normals of their nearest facets."""
         gaps, normals = map(np.stack, zip(*(face.gaps(points) for face in cls.shape.faces())))
         nearest = gaps.argmin(axis=0), np.arange(len(points))
-        if cls.along is None:
-            found = np.where(cls.shape.inside(points), -1, 1) * gaps[nearest]
-        else:
-            found = normals[nearest][:, cls.along]
-        return torch.from_numpy(found).view(stacked.shape[:-1]).to(stacked)
+        return np.where(cls.shape.inside(points), -1, 1) * gaps[nearest], normals[nearest]
+
+    @classmethod
+    def on_tensors(cls, *arguments: Tensor) -> Tensor:
+        def wanted(points: Floats) -> Floats:
+            distances, normals = cls.heights(points)
+            return distances if cls.along is None else normals[:, cls.along]
+
+        return _applied(wanted, arguments).to(arguments[0].dtype)
+
+    @classmethod
+    def chooses(cls, a: Tensor, b: Tensor, *arguments: Tensor) -> Tensor:
+        """`Where(distance, a, b)`, which is many times cheaper than the distance."""
+        return torch.where(_applied(cls.shape.inside, arguments), b, a)
 
     def fdiff(self, argindex: int = 1) -> sympy.Expr:
         if self.along is not None:
             return sympy.S.Zero
         return _distance(self.shape, argindex - 1)(*self.args)
+
+
+def _applied(function: Callable[[Floats], Floats | Flags], arguments: Sequence[Tensor]) -> Tensor:
+    stacked = torch.stack(torch.broadcast_tensors(*arguments), -1)
+    found = function(as_floats(stacked).reshape(-1, len(arguments)))
+    return torch.from_numpy(found).view(stacked.shape[:-1]).to(stacked.device)
 
 
 _DISTANCES: dict[str, Any] = {}

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from pde_core.analysis.fluxes import bend, bend_of
-from pde_core.analysis.levels import at_points, heights, is_ahead
+from pde_core.analysis.levels import at_points, heights, is_ahead, signs_at
 from pde_core.analysis.surfaces import curved_levels, plane_levels, unfolded
 from pde_core.geometry.arrays import Flags, Floats, Indices
 from pde_core.inner import InnerPlace
@@ -67,12 +67,12 @@ class Materials:
 
     def curved_signs(self, points: Tensor) -> Tensor:
         """Of `points` `(n, ≥ space)`."""
-        return at_points(self.curved, self.space, points) > 0
+        return signs_at(self.curved, self.space, points)
 
     def signs(self, points: Floats) -> Flags:
         if not self.levels:
             return np.zeros((len(points), 0), bool)
-        return at_points(self.levels, self.space, torch.from_numpy(points)).numpy() > 0
+        return signs_at(self.levels, self.space, torch.from_numpy(points)).numpy()
 
     def nearest(self, numbers: Indices, points: Floats) -> tuple[Floats, Floats]:
         """For points next to the levels of these `numbers`: the feet, and the normals up them."""
