@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 import torch
 
-from pinn_solver.patchwork import determinacy, effort, smoothing
+from pinn_solver.patchwork import determinacy, effort, smoothing, solids
 from pinn_solver.patchwork.answer import COMPANION, WHOLE_GAIN, Answer
 from pinn_solver.patchwork.blame import Blame
 from pinn_solver.patchwork.budget import Budget
@@ -83,6 +83,7 @@ class Refinement:
         seeds = Seeds(problem, task.features, task.scales.variables, problem.coordinates, flow=flow)
         boxes = smoothing.BOXES[len(problem.coordinates) - 1] if problem.unknown_fields else _BOXES
         self.tree, self.sees_all = seeds.first(boxes, task.share), seeds.complete
+        self.tree = solids.graded_to_readings(task.system, self.tree, task.share)
         self._recipe = _RECIPES[len(problem.coordinates)]
         usual = self._recipe.degrees[0]
         self._is_fast = bool(flow and flow.are_thin and task.has_pairs and task.rate)
@@ -241,4 +242,4 @@ class Refinement:
         self.tree = restored_tree(state["tree"])
         self.degree, self.failures = state["degree"], state["failures"]
         self._inversion.coefficients = [*state.get("coefficients", ())]
-        self._is_stable = state["stable"]
+        self._is_stable = state.get("stable", self._is_stable)

@@ -6,9 +6,13 @@ a face's rows. The finest ripples of a jump die out within a box, so they need n
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from affine_fourier import BoxTree
+from pde_core.language.quantities import read_quantities
+from pde_core.symbols import partials
 from pinn_solver.patchwork.groups import BALANCE
 from pinn_solver.patchwork.relations import System
 from pinn_solver.patchwork.sampled import Sampled
@@ -22,6 +26,10 @@ _REACH = 3.0
 _ELASTIC_BALANCE = 1e5
 """A clamped edge is singular, and too dear to grade. At 1e3 a bar ten times as long as it is thick
 sheds a fifth of its load there; from 3e4 on, none."""
+
+_AT_A_READING, _MOST_FOR_READINGS = 1 / 8, 70
+"""The share of a shape at which a stress beside it is right to about 0.3%, and the boxes past which
+no more are cut for that."""
 
 
 def is_solid(system: System) -> bool:
@@ -42,6 +50,27 @@ def balance(system: System) -> float:
 def face_degree(system: System, degree: int) -> int:
     """That of the features on which the jumps between boxes of `degree` are projected."""
     return max(degree - _UNJOINED, _LEAST_FACE_DEGREE) if is_solid(system) else degree
+
+
+def graded_to_readings(system: System, tree: BoxTree, share: float) -> BoxTree:
+    """`tree`, cut down to each point beside a shape at which a stress or a flux is asked for.
+
+    Refinement would take a round for each level, and fill the memory on the way.
+    """
+    problem = system.problem
+    for quantity in read_quantities(problem).values() if is_solid(system) else ():
+        if quantity.kind != "value" or not any(s.axes for s in partials(quantity.expression)):
+            continue
+        point = np.array([quantity.at[axis] for axis in problem.domain.space])
+        for shape in problem.domain.body.shapes.values():
+            size = _AT_A_READING * (shape.high - shape.low).max()
+            is_beside = ((shape.low - size <= point) & (point <= shape.high + size)).all()
+            while is_beside and len(tree) < _MOST_FOR_READINGS:
+                holding = ((tree.low <= point) & (point <= tree.high)).all(axis=1, keepdims=True)
+                if not (wide := holding & (tree.high - tree.low > size)).any():
+                    break
+                tree = tree.halved(wide, share)
+    return tree
 
 
 def graded_moments(sampled: Sampled, degree: int) -> Tensor:
