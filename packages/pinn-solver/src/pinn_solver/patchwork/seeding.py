@@ -18,7 +18,7 @@ from pde_core.analysis.grading import Span
 from pde_core.analysis.integration import fixed_parts
 from pde_core.analysis.levels import outline
 from pde_core.analysis.locating import locate
-from pde_core.analysis.surfaces import curved_levels, taken_apart
+from pde_core.analysis.surfaces import curved_levels, sharp_points, taken_apart
 from pde_core.geometry.arrays import Flags, Floats, Indices, lengths
 from pde_core.geometry.landmarks import find_corners
 from pde_core.problem import Problem
@@ -102,8 +102,8 @@ class Seeds:
         if not (problem.domain.timed or (flow and flow.are_thin)):
             regions += self._layers(features)
         regions += self._corners()
-        # No point of a rule may fall on a point source, or far from a point that is held.
-        for at in (place.at for place in problem.inner_places if len(place.at) > 1):
+        # No rule may have a point source or a corner within its box.
+        for at in sharp_points(problem):
             spans = {axis: Span(position, position, math.inf) for axis, position in at.items()}
             cuts = [(column, at[axis]) for column, axis in enumerate(axes) if axis in at]
             regions += [self._region(spans, plane) for plane in cuts]
