@@ -30,6 +30,7 @@ from corrix.commands import cli
 from corrix.runs import driver
 from corrix.runs.record import Record
 from io_archive.tables import read_csv
+from pde_solvers.simulation import integrating
 
 STOPS = 100
 MOST_SECONDS = 3.0
@@ -44,6 +45,7 @@ equations = ["u_t + u*u_x = u_xx/20"]
 domain = { x = [0, 1], t = [0, 1], periodic = ["x"] }
 conditions = { initial = "u = sin(2*pi*x)" }
 """
+_SWITCHED = _BURGERS.replace("u_xx/20", "u_xx/20 + where(sin(15*t) > 0, cos(2*pi*x), 0)")
 _PLATE = """
 fields = ["u"]
 equations = ["-lap(u) = 10 - u^3"]
@@ -55,15 +57,16 @@ fields = ["u"]
 equations = ["u_t = lap(u)/20 - u^3"]
 domain = { x = [0, 1], y = [0, 1], t = [0, 1] }
 conditions = { initial = "u = sin(pi*x)*sin(pi*y)", boundary = "u = 0" }
+training = { target = 1e-3 }
 """
 _PATCHWORK = "solve --set=network.kind=patchwork"
 CASES = {
     "deep": (_BURGERS, "solve --steps=8 --set=network.features=6 --set=network.hidden=[6]"),
     "patchwork": (_PLATE, f"{_PATCHWORK} --steps=4"),
     "patchwork-windows": (_BURGERS, f"{_PATCHWORK} --set=training.target=1e-4"),
-    "patchwork-implicit": (_COOLING_PLATE, f"{_PATCHWORK} --set=training.target=1e-3"),
+    "patchwork-implicit": (_COOLING_PLATE, f"{_PATCHWORK} --set=network.degree=6"),
     "simulate": (_BURGERS, "simulate --cells=32 --dt=0.01"),
-    "simulate-implicit": (_BURGERS, "simulate --set=simulate.solver=volumes --cells=32"),
+    "simulate-implicit": (_SWITCHED, "simulate --set=simulate.solver=volumes --cells=32"),
     "hybrid": (
         _BURGERS + "hybrid = { cells = 16, fine_cells = 32, dt = 0.025, trajectories = 2 }",
         "hybrid train --steps=10 --set=hybrid.width=4 --set=hybrid.unroll=2",
@@ -170,6 +173,7 @@ def main() -> None:
     card = Scorecard("Stopped at random")
     torch.set_num_threads(1)  # a pool of threads would not survive a fork
     driver.CHECKPOINT_SECONDS, driver.CHECKPOINT_SHARE = 0.0, math.inf
+    integrating._FRAME_SECONDS = 0.0  # so short a level would otherwise store nothing on its way
     for name in chosen_cases(CASES):
         with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
             measure(card, name)
