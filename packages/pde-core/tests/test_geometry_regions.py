@@ -196,7 +196,6 @@ DISK = {"center": [0, 0.5], "radius": 0.2}
         ({**SQUARE, "periodc": ["x"]}, None, "Did you mean 'periodic'"),
         ({**SQUARE, "periodic": ["z"]}, None, "not an axis"),
         ({"x": [-1, 1], "axisymmetric": True}, None, "negative"),
-        (SQUARE, DISK, "need a region"),
         ({**SQUARE, "region": "box - hoel"}, DISK, "Did you mean 'hole'"),
         ({**SQUARE, "region": "box - (hole"}, DISK, "ends too early"),
         ({**SQUARE, "region": "box | hole"}, DISK, "unexpected"),

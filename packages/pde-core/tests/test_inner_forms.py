@@ -243,3 +243,8 @@ def test_any_text_is_lowered_whole_or_refused_with_a_message(source, key, condit
         assert str(refusal)
     else:
         assert not any("Delta" in str(each) or "Jump" in str(each) for each in problem.residuals)
+
+
+def test_a_shape_that_nothing_names_was_meant_for_a_region():
+    with pytest.raises(ProblemError, match="need a region"):
+        posed("lap(u) = 1", SQUARE, shapes=ROD)
