@@ -138,7 +138,8 @@ class EstimatedErrors:
     expressions: Mapping[str, sympy.Expr]
 
     def partials(self, points: Tensor, wanted: Sequence[Partial]) -> dict[Partial, Tensor]:
-        asked = [self.expressions[symbol.field] for symbol in wanted]
+        if not (asked := [self.expressions[symbol.field] for symbol in wanted]):
+            return {}
         values = evaluate(self.problem, asked, points, self.solution)
         return dict(
             zip(wanted, value_errors(self.problem, asked, points, values, self.companions).T)
