@@ -7,12 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 from matplotlib.collections import LineCollection
+from scripted_method import ScriptedRun
 
 import corrix as api
 from corrix.report.surface import EYES, Surface
 from corrix.report.views import views
 from io_archive import read_csv, read_series
-from pde_core import make_problem
+from pde_core import Assessment, Companion, make_problem
 
 PLATE = """
 fields = ["T"]
@@ -101,3 +102,14 @@ def test_showing_a_finished_run_imports_no_torch(scripted, no_pictures):
     )
     out = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout
     assert "verdict: trusted" in out and out.endswith("[]\n")
+
+
+def test_a_material_s_outline_is_drawn_in_every_map(corrix, scripted, monkeypatch):
+    def with_companion(run):
+        return Assessment(1e-3, companions=(Companion(run),))
+
+    monkeypatch.setattr(ScriptedRun, "assess", with_companion)
+    scripted(problem="fibre", answer={"T": "x"})
+    assert "could not be drawn" not in Path("run/report.html").read_text(encoding="utf-8")
+    (outline,) = api.load("run").plot("T").axes[0].collections
+    np.testing.assert_allclose(np.hypot(*np.vstack(outline.get_segments()).T), 0.4, atol=1e-3)

@@ -31,7 +31,7 @@ FIELD_POINTS = 200**2
 OUTSIDE = "0.85"
 _MOST_FIELDS = 12
 _TAIL, _SPIKE = 0.5, 3
-"""A pressure's scale leaves out this percentage at each end, if that narrows it so many times."""
+"""A spiky scale leaves out this percentage at each end, if that narrows it so many times."""
 
 _STREAMLINES = 0.8
 """Their density along the longer side, in matplotlib's unit of 30 lines."""
@@ -63,7 +63,8 @@ def usual_subjects(problem: Problem) -> list[Subject]:
     alone, most = dict(shown.expressions), len(subjects) + _MOST_FIELDS
     for name, columns in shown.vectors.items() if len(problem.domain.space) > 1 else ():
         subjects.append(Subject(f"|{name}|", tuple(map(alone.pop, columns))))
-    return [*subjects, *scalars(alone)][:most]
+    subjects += [Subject(name, (each,), spiky=bool(flow)) for name, each in alone.items()]
+    return subjects[:most]
 
 
 def draw_fields(
