@@ -83,6 +83,8 @@ class Formulas:
             action, operands = functools.partial(_power, float(node.exp)), (node.base,)
         elif node.is_Mul and node.args[0] == -1:
             action, operands = operator.neg, (sympy.Mul(*node.args[1:]),)
+        elif isinstance(node, Where) and isinstance(level := node.args[0], Distance):
+            action, operands = level.chooses, (*node.args[1:], *level.args)
         elif isinstance(node, Interpolated | Distance):
             action = node.on_tensors
         elif node.func in _FUNCTIONS:
