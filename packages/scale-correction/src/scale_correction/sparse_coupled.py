@@ -52,7 +52,7 @@ class CoupledJacobian(SparseJacobian):
     _spans: list[_Span] = attrs.field(factory=list, init=False)
 
     @property
-    def plan(self) -> Dissection:  # type: ignore[override]
+    def plan(self) -> Dissection:
         return self.guide.plan
 
     @property

@@ -84,4 +84,4 @@ class FieldModes:
         variances = spread ** -(smoothness + len(self.columns) / 2)
         variances[0] = 0
         squares = torch.where(self.rates > 0, 0.5, 1.0).prod(1)
-        return (variances / squares / variances.sum()).sqrt()
+        return torch.sqrt(variances / squares / variances.sum())

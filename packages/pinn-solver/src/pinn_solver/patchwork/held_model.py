@@ -16,7 +16,7 @@ class HeldJacobian(SparseJacobian):
     free: SparseJacobian
 
     @property
-    def plan(self) -> Dissection:  # type: ignore[override]
+    def plan(self) -> Dissection:
         return self.free.plan
 
     def solve(self, residual: Tensor) -> tuple[Tensor, Tensor]:

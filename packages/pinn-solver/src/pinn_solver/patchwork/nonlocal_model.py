@@ -153,7 +153,7 @@ class NonlocalModel(Model):
         reach = {s: (nudged(s) - slopes[s]).abs() / _NUDGE for s in slopes if s in integrals}
         super()._weigh({s: own.abs() + reach.get(s, 0.0) for s, own in slopes.items()})
 
-    @torch.enable_grad()  # type: ignore[no-untyped-call, untyped-decorator]
+    @torch.enable_grad()
     def _size(self, sampled: Sampled, weights: Tensor) -> float:
         """How much a constraint changes when the fields change by their units."""
         probe = weights.view(self.shape).clone()
@@ -164,7 +164,7 @@ class NonlocalModel(Model):
         slopes = torch.autograd.grad((found[:, 0] * sampled.weights).sum(), probe)[0]
         return float((slopes * self.units[:, None]).norm(dim=(1, 2)).nansum()) or 1.0
 
-    @torch.enable_grad()  # type: ignore[no-untyped-call, untyped-decorator]
+    @torch.enable_grad()
     def _coupled(
         self, sparse: SparseJacobian, guide: SparseJacobian, damping: Tensor, weights: Tensor
     ) -> CoupledJacobian:

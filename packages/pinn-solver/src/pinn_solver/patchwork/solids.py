@@ -83,5 +83,5 @@ def graded_moments(sampled: Sampled, degree: int) -> Tensor:
     degrees = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes)).to(sampled.weights)
     roots = sampled.weights[: len(sampled.features), :, None].sqrt()
     moments = torch.linalg.qr(sampled.features[..., : len(degrees)] * roots).Q
-    graded = (moments * (degree / degrees) ** _REACH)[..., degrees > 1].mT
+    graded: Tensor = (moments * (degree / degrees) ** _REACH)[..., degrees > 1].mT
     return graded.expand(len(sampled.boxes), -1, -1)

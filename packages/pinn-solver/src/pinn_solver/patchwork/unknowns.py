@@ -174,11 +174,11 @@ def uncertainty(fitted: Fit) -> Uncertainty:
 
 def shaken(fitted: Fit, scatter: Scatter, moves: Tensor, changes: Tensor | float) -> list[Fit]:
     """With the numbers' `moves` `(DRAWS, unknowns)`, the weights' `changes`, and fresh noise."""
-    changes = changes + scatter.shakes()
+    moved = fitted.weights + changes + scatter.shakes()
     if fitted.unknowns:
-        changes = changes + torch.tensordot(moves, responses(fitted.model, fitted.weights)[0], 1)
+        moved = moved + torch.tensordot(moves, responses(fitted.model, fitted.weights)[0], 1)
     values = (moves + moves.new_tensor(fitted.unknowns)).tolist()
-    return [Fit(fitted.model, fitted.weights + c, True, v) for c, v in zip(changes, values)]
+    return [Fit(fitted.model, weights, True, own) for weights, own in zip(moved, values)]
 
 
 def too_noisy(
