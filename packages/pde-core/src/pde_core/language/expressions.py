@@ -25,8 +25,10 @@ from pde_core.symbols import AXES, SPACE, USUAL_SPACE, Where, coordinate, normal
 
 FUNCTIONS = algebra.FUNCTIONS | complex_numbers.FUNCTIONS
 _CONSTANTS = {"pi": math.pi, "π": math.pi, "e": math.e}
-_OPERATORS = ("lap", "grad", "div", "dot", "diff", "where", "inside", "jump", "delta", "sum")
-_OPERATORS += ("integral", "outer")
+_OPERATORS = (
+    *("lap", "grad", "div", "dot", "diff", "where", "inside", "jump", "delta", "sum"),
+    *("integral", "outer"),
+)
 
 
 @attrs.define
@@ -288,8 +290,8 @@ class Scope:
                 )
             case "inside", [ast.Name(id=shape)]:
                 return self._inside(str(tree.leaves[shape]), sympy.S.One, sympy.S.Zero)
-            case "integral", [node, *rest]:
-                return self._integral(self._value(node, tree), rest, tree)
+            case "integral", [node, *along]:
+                return self._integral(self._value(node, tree), along, tree)
             case "sum", [node] if self.series:
                 return self._sum(node, tree)
         if name not in (known := [*FUNCTIONS, *BINARY_FUNCTIONS, *_OPERATORS]):
