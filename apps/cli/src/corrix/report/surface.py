@@ -25,7 +25,10 @@ _SAMPLES = 1.6
 _THINNEST = 1 / 30
 """A box that is thinner along an axis, as a share of its length, is drawn stretched to this."""
 
-_CORNERS = lattice(*[np.array([1e-6, 1 - 1e-6])] * 2)
+_INSET = 0.02
+"""Of a cell. On an edge itself, the samples of two faces would tie."""
+
+_CORNERS = lattice(*[np.array([_INSET, 1 - _INSET])] * 2)
 _LIGHT = np.array([-0.35, 0.55, 0.76])
 """To the right, up and towards the eye."""
 
@@ -56,6 +59,10 @@ class Surface:
         nearest = np.flatnonzero(positions[:, 2] == depth[up, across])
         winner = np.zeros(depth.shape, int)
         winner[up[nearest], across[nearest]] = nearest
+        for axis in (0, 1):  # samples thin out at a pole or a sharp tip, and may miss a pixel
+            before, after = np.roll(depth, 1, axis), np.roll(depth, -1, axis)
+            missed = np.minimum(before, after) > depth + _STEP
+            depth[missed], winner[missed] = before[missed], np.roll(winner, 1, axis)[missed]
         seen, facing = np.isfinite(depth), normals[winner] @ frame.T
         brightness = 0.74 + 0.26 * (facing @ _LIGHT).clip(0)
         brightness[_edges(np.where(seen, depth, -1e6), facing)] *= 0.55
@@ -97,9 +104,10 @@ def _samples(patch: Patch, to_pixels: np.ndarray, eye: np.ndarray) -> tuple[np.n
     facing = (patch.sign * normals @ eye > 0).reshape(-1, 4).any(1)
     corners = (corners @ to_pixels[:, :2]).reshape(-1, 2, 2, 2)[facing]
     sides = [np.linalg.norm(np.diff(corners, axis=a), axis=-1).max((1, 2)) for a in (1, 2)]
-    counts = np.ceil(_SAMPLES * np.column_stack(sides)).astype(int).clip(1)
+    counts = np.ceil(_SAMPLES * np.column_stack(sides)).astype(int).clip(1) + 1
     cell, step = runs(counts.prod(1))
-    within = (np.column_stack(np.divmod(step, counts[cell, 1])) + 0.5) / counts[cell]
+    within = np.column_stack(np.divmod(step, counts[cell, 1])) / (counts[cell] - 1)
+    within = within.clip(_INSET, 1 - _INSET)
     points, normals = patch.face.at(low[facing][cell] + width[facing][cell] * within)
     normals = patch.sign * normals
     kept = slice(None) if patch.test is None or not len(points) else patch.test(points, normals)
