@@ -17,7 +17,7 @@ from pinn_solver.patchwork import runge_kutta
 from pinn_solver.patchwork.bdf import schedule
 from pinn_solver.patchwork.instant import Frozen, Instant
 from pinn_solver.patchwork.lagrange import extrapolation, interpolation
-from pinn_solver.patchwork.stepping import takes_steps
+from pinn_solver.patchwork.stepping_plan import takes_steps
 
 
 def problem(equations, conditions, more="", fields='"u"', domain="t = [0, 1]", target=1e-3):

@@ -10,6 +10,7 @@ import functools
 import numpy as np
 import torch
 from numpy.polynomial import Polynomial
+from torch import Tensor
 
 from pde_core.geometry.arrays import Floats
 from pinn_solver.patchwork import effort
@@ -18,6 +19,9 @@ from pinn_solver.patchwork.lagrange import extrapolation
 
 _FIFTH_ORDER = 1e-4
 """Above this error, the fourth order takes as few steps and is the more stable."""
+
+_SURPRISE = 4.0
+"""A leg ends early, in its second half, before a step that is so many times over its tolerance."""
 
 
 @functools.cache
@@ -58,7 +62,12 @@ class BackwardDifferences(Integrator):
         values, slopes = extrapolation(times[-order:], time)
         base = states[..., -order:] @ states.new_tensor(values - leg.tau * slopes)
         guess = states[0] @ states.new_tensor(extrapolation(times, time)[0])
-        if (state := self._solved(time, base, guess)) is None:
+        stage, state = leg.stage, self._solved(time, base, guess)
+        may_stop = not (leg.restarts or self._is_companion) and leg.remaining <= STEPS // 2
+        if may_stop and (state is None or self._is_surprising(state[0] - guess)):
+            leg.dropped, leg.times, leg.stage = leg.remaining, leg.times[:number], stage
+            return True
+        if state is None:
             return False
         leg.states.append(state)
         if leg.restarts and number == OPENING and not self._is_companion:
@@ -66,6 +75,10 @@ class BackwardDifferences(Integrator):
             error = torch.stack(leg.states[1:]).diff(2, dim=0)[0] / 2
             leg.states = [each - count * error for count, each in enumerate(leg.states)]
         return True
+
+    def _is_surprising(self, change: Tensor) -> bool:
+        leg = self.leg
+        return STEPS * self.model.distance(change) / (leg.order + 1) > _SURPRISE * leg.allowed
 
     def time_error(self) -> float:
         order = self.leg.order

@@ -27,13 +27,9 @@ class DenseOutput:
         self._model, self._times, self._points = model, leg.times, leg.order + 3
         fields = torch.stack([state[0] for state in leg.states]).view(-1, *model.shape)
         if leg.restarts:
-            for columns, count in (
-                (model.frozen.projected, 1),
-                (model.frozen.following, 1 + OPENING),
-            ):
-                mixing = interpolation(leg.times[count:], np.array(leg.times[:count]), 2)
-                later = fields[count:, :, columns]
-                fields[:count, :, columns] = torch.tensordot(later.new_tensor(mixing), later, 1)
+            self._continue_back(fields, model.frozen.forgetful, 1)
+        if leg.restarts and model.system.pressure is not None:
+            self._continue_back(fields, [model.system.pressure], 1 + OPENING)
         self._orthonormal = torch.einsum("bij,nbfj->bfin", model.roots, fields).contiguous()
         self._degree, frequency = model.features.degree + _EXTRA, model.features.frequency
         self._unit, shares = unit_rule(self._degree + 2, 1)
@@ -44,12 +40,18 @@ class DenseOutput:
         self._kept = degrees + torch.arange(self._degree + 1, device=model.device) <= self._degree
         self.effort = effort.of_passing(fields.numel())
 
+    def _continue_back(self, fields: Tensor, columns: list[int], count: int) -> None:
+        """Replace the first `count` states of some fields by a parabola through the next."""
+        mixing = interpolation(self._times[count:], np.array(self._times[:count]), 3)
+        later = fields[count:, :, columns]
+        fields[:count, :, columns] = torch.tensordot(later.new_tensor(mixing), later, 1)
+
     def _series(self, start: float, end: float) -> Tensor:
         """`(boxes, F, M, degree + 1)`: for orthonormal features in space, the weights in time."""
         wanted = start + (end - start) * self._unit[:, 0]
         mixing = self._projection.new_tensor(interpolation(self._times, wanted, self._points))
         self.effort += effort.of_passing(self._orthonormal.numel())
-        return self._orthonormal @ (self._projection @ mixing).T
+        return torch.matmul(self._orthonormal, (self._projection @ mixing).T)
 
     def seams(self, allowed: float) -> list[float]:
         """From 0 to the leg's end: those of windows that keep to the `allowed` error."""

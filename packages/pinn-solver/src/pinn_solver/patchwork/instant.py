@@ -88,12 +88,14 @@ class Frozen:
     def __init__(self, problem: Problem, variables: Mapping[sympy.Symbol, float]) -> None:
         self.problem, self._variables = problem, variables
         self.rates = [symbol for symbol in partials(*problem.residuals) if "t" in symbol.axes]
-        self.levels = max([1, *problem.time_orders.values()])
-        flow, fields = problem.flow, problem.fields
-        self.projected = [*map(fields.index, flow.velocity)] if flow else []
-        """The fields that lose a part of their start at once: a velocity's divergence."""
-        self.following = [n for n, field in enumerate(fields) if not problem.time_orders.get(field)]
-        """Those with no rate, and so no start. A pressure lags in the first steps."""
+        self.levels = max([1, *(symbol.axes.count("t") for symbol in self.rates)])
+        velocity = problem.flow.velocity if problem.flow else ()
+        self.forgetful = [
+            column
+            for column, field in enumerate(problem.fields)
+            if field in velocity or not problem.time_orders.get(field)
+        ]
+        """The fields that may leave their start at once: a velocity, and those with no rate."""
         stepped = {
             s: _STEP_RATE ** s.axes.count("t") * _in_space(s) + _known_part(s) for s in self.rates
         }

@@ -25,7 +25,7 @@ STEPS = 16
 """Those of a leg. They cost about what its factors do."""
 
 OPENING = 3
-"""The first steps after a start or a switch, in which a field with no rate is not yet right."""
+"""The first steps after a start or a switch, which may be of order 1. A pressure lags in them."""
 
 _NEWTON = 0.5, 1.5
 """The share of a step's allowed error to which it is solved: the answer's, and its companion's."""
@@ -41,8 +41,8 @@ class Leg:
     """Whether it takes only the last state of the leg before."""
     order: int = 0
     tau: float = 0.0
-    accuracy: float = 0.0
-    """To which each stage is solved."""
+    allowed: float = 0.0
+    """The error that it aims at."""
     times: list[float] = attrs.field(factory=list)
     """From `start`: of the states that it sets out from, and of all its steps."""
     states: list[Tensor] = attrs.field(factory=list)
@@ -51,6 +51,8 @@ class Leg:
     """Of each step, if the scheme measures them as it goes."""
     stage: Stage | None = None
     """The latest."""
+    dropped: int = 0
+    """The steps by which it was cut short."""
 
     @property
     def remaining(self) -> int:
@@ -85,17 +87,17 @@ class Integrator(abc.ABC):
         """That of a finished leg's first steps, if they are of lower order."""
         return 0.0
 
-    def begin(self, start: float, end: float, restarts: bool, allowed: float) -> None:
-        """A leg that aims at the `allowed` error."""
+    def begin(self, start: float, end: float, restarts: bool, allowed: float, dropped: int) -> None:
+        """A leg that aims at the `allowed` error, without its last `dropped` steps."""
         order, times = self._plan(restarts, allowed)
+        times = times[: len(times) - dropped]
         tau = self.solver.matching((end - start) / float(times[-1]))
         before = tau * times[times <= 0]
         states = self._recalled(before, order + 2)
         states = states.reshape(len(before), self.solver.frozen.levels, *states.shape[1:])
-        accuracy = _NEWTON[self._is_companion] * allowed / STEPS
         planned = [*(tau * times[:-1]).tolist(), end - start]
         copies = [state.clone(memory_format=torch.contiguous_format) for state in states]
-        self.leg = Leg(start, restarts, order, tau, accuracy, planned, copies)
+        self.leg = Leg(start, restarts, order, tau, allowed, planned, copies)
 
     def _recalled(self, times: Floats, points: int) -> Tensor:
         model = self.model
@@ -116,7 +118,9 @@ class Integrator(abc.ABC):
         """The state at the leg's `time` whose rate is (state − `base`) / τ."""
         leg, moment = self.leg, self.leg.start + time
         leg.stage = Stage.after(moment - _BEFORE * math.ulp(moment), leg.tau, base)
-        return self.solver.solve(leg.stage, guess, leg.accuracy)
+        return self.solver.solve(
+            leg.stage, guess, _NEWTON[self._is_companion] * leg.allowed / STEPS
+        )
 
     def keep(self) -> None:
         """The next leg goes on from the end of this one."""

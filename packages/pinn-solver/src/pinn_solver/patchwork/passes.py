@@ -166,7 +166,7 @@ class Passes(abc.ABC):
         return sum(window.weight.numel() for window in self.windows[0]) / _STORED
 
     def _haste(self, budget: Budget) -> float:
-        """A pass may spend half its allowance and its room at once, and the rest as time goes on."""
+        """A pass may take half its allowance and its room at once, and the rest as time goes."""
         began, most = self.course.efforts
         gone = (budget.effort - began) / (
             min(most, budget.effort + budget.left) - began or math.inf

@@ -16,7 +16,8 @@ from pinn_solver.patchwork.marching import Marching
 from pinn_solver.patchwork.passes import Passes
 from pinn_solver.patchwork.refinement import Refinement
 from pinn_solver.patchwork.solution import PatchworkSolution
-from pinn_solver.patchwork.stepping import Stepping, takes_steps
+from pinn_solver.patchwork.stepping import Stepping
+from pinn_solver.patchwork.stepping_plan import takes_steps
 from pinn_solver.patchwork.task import Task
 from pinn_solver.planning.description import gauge_choice
 from pinn_solver.settings import CorrectionSettings
@@ -30,7 +31,7 @@ def _strategy(task: Task) -> Passes | Refinement:
     if not takes_steps(task.problem):
         return Marching(task)
     stepping = Stepping(task)
-    return Marching(task) if stepping.is_plain_wave else stepping
+    return Marching(task) if stepping.plan.is_plain_wave else stepping
 
 
 class PatchworkRun:
@@ -69,7 +70,10 @@ class PatchworkRun:
                 f"It has {len(network.weight):,} boxes of degree {network.features.degree},"
                 f" with {network.weight.numel():,} weights."
             )
-        manner = {Stepping: ", in implicit steps of time", Marching: ", window by window"}
+        manner: dict[type, str] = {
+            Stepping: ", in implicit steps of time",
+            Marching: ", window by window",
+        }
         said.append(f"Sparse Gauss-Newton fits it{manner.get(type(self._strategy), '')}.")
         if task.rate:
             said.append(

@@ -5,6 +5,8 @@ Equations II. Its five stages all have τ = h / 4, so one factorisation serves t
 """
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from pde_core.geometry.arrays import Floats
 from pinn_solver.patchwork.integrator import STEPS, Integrator
@@ -35,7 +37,7 @@ class RungeKutta(Integrator):
     def step(self) -> bool:
         leg, model = self.leg, self.model
         now, end = leg.times[len(leg.states) - 1 : len(leg.states) + 1]
-        last, gains = leg.states[-1], []
+        last, gains = leg.states[-1], list[Tensor]()
         gain = _DIAGONAL * (last - leg.states[-2:][0])
         for row in _TABLEAU:
             base = last + sum(entry / _DIAGONAL * each for entry, each in zip(row, gains))
@@ -44,9 +46,9 @@ class RungeKutta(Integrator):
                 return False
             gain = state - base
             gains.append(gain)
-        miss = sum(weight / _DIAGONAL * each[0] for weight, each in zip(_MISS, gains, strict=True))
-        miss.view(model.shape)[:, model.frozen.following] = 0
-        leg.states.append(state)
+        miss = torch.stack(gains, -1)[0] @ last.new_tensor(_MISS) / _DIAGONAL
+        miss.view(model.shape)[:, model.frozen.forgetful] = 0
+        leg.states.append(base + gain)
         leg.errors.append(_OF_MISS * model.distance(miss))
         return True
 

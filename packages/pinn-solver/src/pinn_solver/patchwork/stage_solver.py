@@ -12,6 +12,7 @@ from torch import Tensor
 from affine_fourier import BoxFeatures, BoxTree
 from pde_core.errors import Diverged
 from pinn_solver.patchwork import effort
+from pinn_solver.patchwork.fitting import settle
 from pinn_solver.patchwork.instant import Frozen, Instant, Stage
 from pinn_solver.patchwork.solution import restored_tree, tree_state
 from pinn_solver.patchwork.task import Task
@@ -84,11 +85,13 @@ class StageSolver:
         """The state, from a `guess` at the fields' weights. None if Newton's method fails."""
         factors = self._factors
         stale = not factors or factors.stage.tau != stage.tau or self._is_slow(factors)
-        for _ in range(1 if self.frozen.is_constant else _LINEARISATIONS):
+        for _ in range(_LINEARISATIONS):
             if stale:
                 self._linearise(_Factors(stage, guess))
             self.model.hold(stage)
             guess, converged = self._corrected(guess, accuracy)
+            if not converged and self.frozen.is_constant:  # round-off has spoilt the factors
+                guess, converged = settle(self.model, guess, 0.0, 1).weights, True
             if converged:
                 return torch.cat([guess[None], stage.rates(guess)[:-1]])
             stale = True

@@ -1,7 +1,7 @@
 """Time in implicit steps on a tree in space, for a plane or a solid.
 
 A leg is a row of steps that share a tree and a length, and so their factors. The companion takes
-the same legs with two degrees fewer in space, and one order less in time.
+the same legs with two degrees fewer in space, and a worse formula in time.
 """
 
 import itertools
@@ -13,48 +13,18 @@ import attrs
 from torch import Tensor
 
 from affine_fourier import BoxTree
-from pde_core.problem import Problem
-from pde_core.symbols import partials
 from pinn_solver.patchwork.answer import COMPANION
 from pinn_solver.patchwork.bdf import BackwardDifferences
 from pinn_solver.patchwork.blame import Blame
 from pinn_solver.patchwork.budget import Budget
 from pinn_solver.patchwork.dense_output import DenseOutput
-from pinn_solver.patchwork.instant import Frozen, starts
+from pinn_solver.patchwork.instant import Frozen
 from pinn_solver.patchwork.integrator import STEPS, Integrator
-from pinn_solver.patchwork.materials import materials_of
 from pinn_solver.patchwork.passes import SHORTEST, Passes
 from pinn_solver.patchwork.runge_kutta import RungeKutta
+from pinn_solver.patchwork.stepping_plan import SteppingPlan
 from pinn_solver.patchwork.task import Task
 from pinn_solver.patchwork.window_control import WindowControl
-
-
-@attrs.frozen
-class _Recipe:
-    degrees: tuple[int, int]
-    """Of the first pass, and of later ones."""
-    tolerance: float
-    """Of the first pass, over the problem's."""
-
-
-_SOLID, _ROUGH = _Recipe((6, 8), 0.2), _Recipe((8, 10), 0.05)
-_SMOOTH, _CROWDED = _Recipe((12, 14), 0.01), _Recipe((10, 12), 0.05)
-"""In a box with no sudden change and few features: for up to two fields, and for more."""
-
-_FEW_BOXES = 24
-
-_AMBITION = 0.2
-"""On the tolerance of a smooth nonlinear problem, whose errors grow and whose passes are dear."""
-
-_WAVES = 0.1
-"""The least tolerance of a first pass with waves, as their legs share it out."""
-
-_PLANNED, _FRONT_LOADED, _RELAXING = 75.0, 0.4, 16
-"""A first pass plans on this effort, times that power of the share of the time that is gone. It
-loosens its tolerance by so many decades if it falls the whole effort behind."""
-
-_LOOSEST = 0.4
-"""It does so up to this share of the problem's tolerance."""
 
 _EARLY = 0.1
 """See `Timetable`."""
@@ -69,15 +39,15 @@ _SAFETY, _KEPT, _SHRINKING = 0.85, (0.8, 1.4), (0.02, 1 / 3)
 """Factors on a leg's length: on that which its error suggests; between which it keeps its factors;
 and the least of all, and that after Newton's method has failed."""
 
+_AFTER_SURPRISE = 0.5
+"""The most after a leg that ended early."""
+
 _REACH = 2.0, 4.0
 """The next leg is at most so many times as long: after a restart, and otherwise. Its first step
 looks back over most of the last leg."""
 
 _GROWTH = 0.6
 """The most e-foldings of a reaction in one step."""
-
-_FALLEN = 0.1
-"""A nonlinear field may grow again, so its tolerance falls with it, down to this share."""
 
 _GAIN_IN_TIME = 0.4
 """On steps that pass, the answer's error in time is at most this share of its companion's."""
@@ -87,18 +57,6 @@ _FIXED_COST = 1.0
 
 _PAUSE = 0.7
 """The effort after which a run reports in the middle of a leg."""
-
-
-def takes_steps(problem: Problem) -> bool:
-    """Whether each instant is a problem in space alone, which a box in time would make dear."""
-    if len(problem.domain.space) < 2 or problem.integrals or problem.constraints:
-        return False
-    inner = [each.residual for each in problem.inner] + [s.strength for s in problem.sources]
-    rates = [symbol for symbol in partials(*problem.residuals) if "t" in symbol.axes]
-    crossing = materials_of(problem).levels and any(symbol.axes.strip("t") for symbol in rates)
-    singular = any(source.place.level is None for source in problem.sources)
-    held_inside = any("t" in symbol.axes for symbol in partials(*inner))
-    return not (crossing or singular or held_inside or starts(problem) is None)
 
 
 @attrs.define
@@ -111,6 +69,8 @@ class _Attempt:
     """About the error that it will be allowed."""
     passed: bool = False
     """Whether the answer's steps have, so that the companion's follow."""
+    dropped: int = 0
+    """The steps that the answer cut off its end."""
     stretch: float = 1.0
     """For the next."""
 
@@ -120,25 +80,13 @@ class Stepping(Passes):
 
     def __init__(self, task: Task) -> None:
         super().__init__(task, _EARLY)
-        problem, space = task.problem, task.problem.domain.space
-        self._frozen = Frozen(problem, task.scales.variables)
-        self._reacts = not (problem.is_linear or problem.flow)
+        self._frozen = Frozen(task.problem, task.scales.variables)
         self._carries_waves = self._frozen.carries_waves
-        self._is_sudden = self._timetable.is_sudden or bool(self._timetable.time.edges)
-        self._is_sudden |= bool(self._frozen.start_levels)
-        smooth = problem.domain.is_box and len(self.tree) <= _FEW_BOXES and not self._is_sudden
-        self._recipe = _SOLID if len(space) > 2 else _ROUGH
-        if smooth and len(space) == 2:
-            self._recipe = _SMOOTH if len(problem.fields) <= 2 else _CROWDED
-        ambition = _AMBITION if self._recipe is _SMOOTH and self._reacts else 1.0
-        self.is_plain_wave = self._recipe is _SMOOTH and problem.is_linear
-        """Whether it is one linear wave on a few boxes, where a high degree in time is cheaper."""
-        self.is_plain_wave &= [*problem.time_orders.values()] == [2]
-        share = ambition * self._recipe.tolerance
-        self._begin_first(max(share, _WAVES) if self._carries_waves else share)
+        self.plan = SteppingPlan(self._frozen, self._timetable, len(self.tree))
+        self._begin_first(self.plan.tolerance)
 
     def _degree(self) -> int:
-        return self.task.degree(self._recipe.degrees[self.answer is not None])
+        return self.task.degree(self.plan.recipe.degrees[self.answer is not None])
 
     def _power(self, cost: float) -> float:
         """Steps follow an order of 4 or 5, and boxes that of the degree."""
@@ -154,6 +102,8 @@ class Stepping(Passes):
         self._attempt: _Attempt | None = None
         self._reach, self._error = 0.0, tolerance
         """The longest next leg, and the error that the last one was allowed."""
+        self._growth = 0.0
+        """The fastest of the reactions so far."""
 
     def _blank_integrators(self) -> list[Integrator]:
         """The answer's and its companion's."""
@@ -161,35 +111,26 @@ class Stepping(Passes):
         return [scheme(self.task, self._frozen, is_companion) for is_companion in (False, True)]
 
     def _earliness(self, end: float) -> float:
-        """A smooth start needs no such allowance, and a reaction may magnify it."""
-        allows = self._is_sudden or not self._reacts
-        return self._timetable.earliness(self.course.seams[-1], end) if allows else 1.0
+        return self.plan.earliness(self.course.seams[-1], end)
 
     def _lenience(self, end: float, spreads: Tensor, budget: Budget) -> float:
-        course, problem = self.course, self.task.problem
-        lenience = self._earliness(end)
-        if self._reacts:
-            shares = (spreads / course.spreads).where(course.spreads >= self._units()[0], 1.0)
-            lenience *= float(shares.nan_to_num(1).min().clamp(_FALLEN, 1))
-        if self.answer:
-            return lenience
-        behind = budget.effort / _PLANNED - self._timetable.share(end) ** _FRONT_LOADED
-        loosest = max(_LOOSEST * min(problem.tolerance, 0.01) / course.tolerance, 1.0)
-        return lenience * min(float(10 ** (_RELAXING * min(max(behind, 0.0), 1.0))), loosest)
+        greatest = self.course.spreads
+        shares = (spreads / greatest).where(greatest >= self._units()[0], 1.0).nan_to_num(1)
+        relaxing = 1.0 if self.answer else self.plan.relaxing(end, budget.effort, self._growth)
+        return self._earliness(end) * self.plan.following(float(shares.min())) * relaxing
 
     def advance(self, budget: Budget) -> dict[str, float]:
         hurried = not budget.left or self._stored() > 1
         if hurried and self.answer:
             self._end()
             return {}
-        row = self._worked(
-            self._attempt if self._attempt and not hurried else self._open(hurried), budget
-        )
+        attempt = self._attempt if self._attempt and not hurried else self._open(hurried)
+        row = self._worked(attempt, budget)
         budget.effort += sum(each.solver.spent() for each in self._integrators)
         return row
 
     def _worked(self, attempt: _Attempt, budget: Budget) -> dict[str, float]:
-        (fine, coarse), row = self._integrators, {}
+        (fine, coarse), row = self._integrators, dict[str, float]()
         if not attempt.passed:
             if not self._stepped(fine, attempt, budget):
                 return row
@@ -215,7 +156,7 @@ class Stepping(Passes):
         integrator, now = self._integrators[which], self.course.seams[-1]
         restarts = attempt.hurried or now == self._timetable.settling(now)[0]
         integrator.solver.use(self.tree, self.course.degree - COMPANION * which, self._units()[1])
-        integrator.begin(now, attempt.end, restarts, attempt.aim)
+        integrator.begin(now, attempt.end, restarts, attempt.aim, attempt.dropped)
 
     def _stepped(self, integrator: Integrator, attempt: _Attempt, budget: Budget) -> bool:
         """Whether its leg is finished. A step that fails ends the attempt."""
@@ -236,17 +177,24 @@ class Stepping(Passes):
     def _judge(self, attempt: _Attempt, budget: Budget) -> dict[str, float]:
         """Pass the answer's leg, or choose a shorter one or a finer tree."""
         course, integrator, tree = self.course, self._integrators[0], self.tree
-        fitted, length = integrator.fit(), attempt.end - course.seams[-1]
+        if dropped := integrator.leg.dropped:
+            attempt.dropped, attempt.end = dropped, course.seams[-1] + integrator.leg.times[-1]
+        growth, length = integrator.growth(), _whole_length(attempt, course.seams[-1])
+        fitted = integrator.fit()
+        self._growth = max(self._growth, growth)
         blame, allowed = Blame(fitted, 1.0), self._allowed(fitted, attempt.end, budget)[0]
         steps = integrator.time_error() / allowed
         start = integrator.opening_error() / (_OPENING_ERROR * allowed)
-        longest = self._longest(_GROWTH * STEPS, integrator.growth())
+        longest = self._longest(_GROWTH * STEPS, growth)
         power = -1 / (integrator.leg.order + 1)
         attempt.stretch = min(_SAFETY * max(steps, 1e-30) ** power, longest / length)
+        attempt.stretch = min(attempt.stretch, _AFTER_SURPRISE) if dropped else attempt.stretch
         course.attempts, self._error = course.attempts + 1, allowed
         if attempt.hurried or course.attempts >= _ATTEMPTS:
             attempt.passed = True
-            course.overrun |= attempt.hurried and max(blame.total / allowed, steps, start) > 1
+            skips = self._timetable.window(course.seams[-1], length)[1] < attempt.end
+            fails = skips or max(blame.total / allowed, steps, start, length / longest) > 1
+            course.overrun |= attempt.hurried and fails
             return _row(blame, attempt)
         if blame.total > _REJECTED * allowed:
             self.tree = WindowControl(fitted, blame, allowed, self.task.share).cut()
@@ -284,7 +232,9 @@ class Stepping(Passes):
         self.tree = control.renewed(self._seeds)
         stretch = 1.0 if _KEPT[0] < attempt.stretch < _KEPT[1] else attempt.stretch
         # A leg that a stop cut short says little about a longer one.
-        course.length = max(stretch * length, course.length if stretch > _REACH[1] else 0.0)
+        course.length = max(
+            stretch * _whole_length(attempt, now), course.length if stretch > _REACH[1] else 0.0
+        )
         return row
 
     def _end(self) -> None:
@@ -297,6 +247,7 @@ class Stepping(Passes):
             "attempt": self._attempt and attrs.asdict(self._attempt),
             "reach": self._reach,
             "error": self._error,
+            "growth": self._growth,
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -304,7 +255,11 @@ class Stepping(Passes):
         for integrator, own in zip(self._integrators, state["integrators"], strict=True):
             integrator.load_state_dict(own)
         self._attempt = state["attempt"] and _Attempt(**state["attempt"])
-        self._reach, self._error = state["reach"], state["error"]
+        self._reach, self._error, self._growth = state["reach"], state["error"], state["growth"]
+
+
+def _whole_length(attempt: _Attempt, now: float) -> float:
+    return (attempt.end - now) * STEPS / (STEPS - attempt.dropped)
 
 
 def _row(blame: Blame, attempt: _Attempt) -> dict[str, float]:

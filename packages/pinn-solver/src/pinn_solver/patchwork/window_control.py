@@ -4,7 +4,7 @@ import attrs
 import numpy as np
 
 from affine_fourier import BoxTree
-from pde_core.geometry.arrays import Indices
+from pde_core.geometry.arrays import Floats, Indices
 from pinn_solver.patchwork.blame import Blame
 from pinn_solver.patchwork.fitting import Fit
 from pinn_solver.patchwork.seeding import Seeds
@@ -71,33 +71,39 @@ class WindowControl:
                 break
         return stretch
 
-    def cut(self) -> BoxTree:
-        bulk = np.clip(1 - _EMPTY * (self.allowed / self.blame.total) ** 2, *_BULKS)
+    def cut(self, left: float = _EMPTY) -> BoxTree:
+        """So that the other boxes are `left` with this share of the squared tolerance."""
+        bulk = np.clip(1 - left * (self.allowed / self.blame.total) ** 2, *_BULKS)
         cuts = self.blame.marked(bulk, self._space, self.fitted.more_boxes())
         return self._tree.halved(cuts, self.share)
 
     def renewed(self, seeds: Seeds) -> BoxTree:
         """For a tree in space alone, on which a window has passed."""
-        nodes = self._idle(seeds)
+        nodes, errors = self._mergers(seeds, lasting(self._tree, 1.0))
+        order = np.argsort(errors, kind="stable")
+        idle = nodes[order[errors[order].cumsum() < _FULL * self.allowed**2]]
         if self.blame.total > self.allowed:
-            tree = self.cut()
-            return tree.merged(np.intersect1d(nodes, tree.twins()[0]))
-        saves = len(nodes) > _WORTH_FACTORS * self.fitted.model.shape[0]
-        return self._tree.merged(nodes) if saves else self._tree
+            tree = self.cut(_FULL)
+            return tree.merged(np.intersect1d(idle, tree.twins()[0]))
+        return self._without(idle, _WORTH_FACTORS / 2)
 
     def _merged(self, seeds: Seeds, least: float) -> BoxTree:
-        """Without the cuts that are no longer needed, if they are over this share of the boxes."""
-        nodes = self._idle(seeds)
+        """Without the cuts that are no longer needed."""
+        nodes, errors = self._mergers(seeds, self._tree)
+        idle = errors < _EMPTY * self.allowed**2 / self.fitted.model.shape[0]
+        return self._without(nodes[idle], least)
+
+    def _without(self, nodes: Indices, least: float) -> BoxTree:
+        """The cuts of `nodes`, if they are over this share of the boxes."""
         saves = len(nodes) > least * self.fitted.model.shape[0]
         return self._tree.merged(nodes) if saves else self._tree
 
-    def _idle(self, seeds: Seeds) -> Indices:
-        """The nodes whose cuts are no longer needed."""
-        tree, sites, count = self._tree, self.fitted.model.sites, self.fitted.model.shape[0]
+    def _mergers(self, seeds: Seeds, timed: BoxTree) -> tuple[Indices, Floats]:
+        """The nodes of the `timed` tree that may be merged, and the squared error of each then."""
+        tree, sites = self._tree, self.fitted.model.sites
         nodes, twins = tree.twins()
         errors = np.zeros(tree.low.shape)
-        for axis, stretch in enumerate(1 + np.eye(self._space, errors.shape[1])):
+        for axis, stretch in enumerate(1 + np.eye(self._space, len(errors.T))):
             errors[:, axis] = sites.by_box(self.blame.along(stretch)[:, : self._space].sum(axis=1))
-        idle = errors[twins, tree.axes[nodes, None]].sum(axis=1) < _EMPTY * self.allowed**2 / count
-        timed = tree if errors.shape[1] > self._space else lasting(tree, 1.0)
-        return np.asarray(nodes[idle & ~seeds.holds(timed, nodes) & ~sites.near_walls(twins)])
+        free = ~seeds.holds(timed, nodes) & ~sites.near_walls(twins)
+        return nodes[free], errors[twins, tree.axes[nodes, None]].sum(axis=1)[free]
