@@ -65,6 +65,27 @@ def test_a_line_gives_what_statics_does(equation, conditions, quantity, known):
     assert found["q"] == pytest.approx(known, rel=1e-7)
 
 
+@pytest.mark.parametrize(
+    "test",
+    [
+        "abs(x - 0.1) < 0.2",
+        "max(abs(x - 0.1), abs(y) - 5) < 0.2",
+        "(x + 0.1)*(x - 0.3)*(y + 2) < 0",
+        "where(y < 2, abs(x - 0.1), 1) < 0.2",
+        "inside(layer)",
+    ],
+)
+def test_a_layer_keeps_the_flux_however_it_is_written(test):
+    problem = posed(
+        f"div(where({test}, 0.1, 1)*grad(u)) = 0",
+        SQUARE,
+        {"x_min": "u = 0", "x_max": "u = 1", "boundary": "u_n = 0"},
+        shapes={"layer": {"x": [-0.1, 0.3], "y": [-1, 1]}} if "layer" in test else {},
+        quantities=value("u_x", 0.9, 0),
+    )
+    assert quantities(problem)["q"] == pytest.approx(1 / (1.6 + 4), rel=1e-6)
+
+
 def test_doses_add_up():
     conditions = {"initial": "u = 0", "at t = 2": "jump(u) = 3"}
     problem = posed("u_t = 2*delta(t - 1) - u", {"t": [0, 3]}, conditions, quantities=value("u", 3))

@@ -36,13 +36,18 @@ def curved_in(expression: sympy.Expr, problem: Problem) -> Iterator[sympy.Expr]:
 
 
 def unfolded(expression: sympy.Expr) -> sympy.Expr:
-    """With each test of an `abs`, a `min`, a `max` or a product as tests of plain surfaces.
+    """With each test of a `where`, `abs`, `min`, `max` or product as tests of plain surfaces.
 
     A layer `abs(r - R) < d` is then no thin set, but what lies between two circles.
     """
 
     def branch(level: sympy.Expr, a: sympy.Expr, b: sympy.Expr) -> sympy.Expr:
-        for kink in filter(is_kink, sorted(level.atoms(Where), key=sympy.default_sort_key)):
+        inner = sorted(level.atoms(Where), key=sympy.default_sort_key)
+        for step in (each for each in inner if not (is_kink(each) or partials(level))):
+            return branch(
+                step.args[0], *(branch(level.xreplace({step: s}), a, b) for s in step.args[1:])
+            )
+        for kink in filter(is_kink, inner):
             factor = level.xreplace({kink: (mark := sympy.Dummy(real=True))}).diff(mark)
             if factor.is_number and factor and not partials(level):
                 first, second = (level.xreplace({kink: each}) for each in kink.args[1:])

@@ -18,10 +18,16 @@ def held_back(expression: sympy.Expr, axes: tuple[str, ...]) -> sympy.Expr:
     """With its tests on planes across `axes` taken `behind`."""
     moved = {coordinate(axis): behind(axis) for axis in axes}
 
-    def branch(level: sympy.Expr, a: sympy.Expr, b: sympy.Expr) -> sympy.Expr:
-        return Where(level.xreplace(moved) if len(level.free_symbols) == 1 else level, a, b)
+    def held(node: sympy.Expr) -> sympy.Expr:
+        if not node.has(Where):
+            return node
+        if isinstance(node, Where) and len(node.args[0].free_symbols) == 1:
+            return Where(node.args[0].xreplace(moved), *map(held, node.args[1:]))
+        if isinstance(node, Where) and not node.args[0].has(Partial):  # a curved level stays whole
+            return Where(node.args[0], *map(held, node.args[1:]))
+        return node.func(*map(held, node.args))
 
-    return unfolded(expression).replace(Where, branch)
+    return held(unfolded(expression))
 
 
 def is_far(symbol: sympy.Symbol) -> bool:
