@@ -264,3 +264,17 @@ def test_the_coloured_jacobian_is_the_dense_one(nx, ny):
     )
     found = unknowns.jacobian(rates, unknowns.scatter(vector))
     np.testing.assert_allclose(found.toarray(), dense, atol=1e-10)
+
+
+def test_a_second_fit_of_the_stress_shows_the_error_of_a_torque():
+    conditions = 'inner = ["u = -y", "v = x"]\nouter = ["u = 0", "v = 0"]'
+    torque = '[quantities]\nM = { integral = "x*v_n - y*u_n", over = "outer" }'
+    problem = read_problem(flow_text(RING, conditions, more=DISCS + torque))
+    family = FlowFamily(problem, 0.0, graded=True)
+    state = family.steady((96, 96), None, Options())
+    usual, second = (
+        measure(problem, family.solution(state, 0.0, Options(second_fit=narrow)))["M"]
+        for narrow in (False, True)
+    )
+    error = abs(usual + 4 * math.pi * 0.16 / 0.84)
+    assert family.has_second_fit((96, 96)) and error / 3 < abs(second - usual) < 3 * error

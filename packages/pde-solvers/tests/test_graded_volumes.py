@@ -184,3 +184,9 @@ def test_each_linear_solver_inverts_the_jacobian(equation, domain, cells):
     matrix, true = cell_jacobian(function, state, grid), state.flatten().numpy()
     found = Jacobian(matrix, grid).inverse(2.0, accuracy=1e-10)(2 * true - matrix @ true)
     np.testing.assert_allclose(found, true, atol=1e-5)
+
+
+def test_a_thin_layer_against_the_flow_is_found_on_a_large_offset():
+    walls = 'x_max = "u = 2.7e9 + 3600*sin(pi*y)" | boundary = "u = 2.7e9"'
+    inside = 'value = "u - 2.7e9", at = [0.999999, 0.5]'
+    assert_right(judged("1e6*u_x = lap(u)", SQUARE, walls, inside), 3600 / math.e)

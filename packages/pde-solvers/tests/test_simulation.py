@@ -246,3 +246,19 @@ def test_what_no_solver_fits_is_refused_with_the_reason(reason):
 def test_a_setting_that_cannot_apply_is_refused_by_name(key, value):
     with pytest.raises(ProblemError, match=key):
         Simulation(problem(*HEAT, COLD_ENDS, **{key: value}))
+
+
+def test_progress_rises_with_the_work_and_keeps_most_of_the_bar_for_the_last_level():
+    stated = problem("u", "lap(u) = 1", SQUARE, 'boundary = "u = 0"', target=3e-5)
+    run, shares = Simulation(stated), {}
+    while not run.done:
+        shares.setdefault(run.steps, run.progress)
+        before = run.progress
+        run.step()
+        assert before <= run.progress <= 1
+    assert len(shares) > 5 and 0 < shares[max(shares)] < 0.7
+
+
+def test_a_long_steady_solve_pauses_before_it_ends():
+    run = Simulation(problem(*SOLVED["brick"][1:], cells=40))
+    assert not run.step() and run.steps == 0 < run.progress

@@ -1,16 +1,22 @@
 """Diffusion that makes fronts: melting, wetting and flow in a porous medium."""
 
 import functools
+import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Protocol, runtime_checkable
 
 import sympy
 import torch
 
 from pde_core.analysis.elimination import eliminate
+from pde_core.analysis.features import Features
 from pde_core.analysis.given import pulled_towards, typical_variables
+from pde_core.analysis.grading import Span
 from pde_core.formulas import Formulas, located_values
 from pde_core.geometry import Stream
+from pde_core.geometry.arrays import Floats
+from pde_core.running import Solution
 from pde_core.statement import Problem
 from pde_core.symbols import Partial, Where, partial, partials
 from pde_core.terms import substituted
@@ -22,6 +28,24 @@ _PLACES, _VALUES, _BEYOND = 8, 1 << 13, 0.01
 """It is read at some places, for many values, which reach this share beyond any threshold."""
 
 _MOST_BRANCHES = 64
+
+
+@runtime_checkable
+class WithFronts(Protocol):
+    """A solution that may jump within any of its cells."""
+
+    @property
+    def front_faces(self) -> Mapping[str, Floats]:
+        """Those of its cells, by axis. A solution with no front gives none."""
+
+
+def with_fronts(features: Features, solution: Solution) -> Features:
+    """`features`, and a panel for each cell: two coarser rules can misplace a front alike."""
+    found = dict(features)
+    for axis, faces in solution.front_faces.items() if isinstance(solution, WithFronts) else ():
+        cells = (Span(low, high, high - low) for low, high in itertools.pairwise(faces.tolist()))
+        found[axis] = found[axis].including(layers=cells)
+    return found
 
 
 def thresholds(formula: sympy.Expr, value: Partial) -> list[float]:

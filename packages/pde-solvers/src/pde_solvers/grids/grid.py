@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from pde_core import Domain
+from pde_core.geometry.arrays import Floats
 from pde_solvers.grids.interpolation import Nodes
 
 
@@ -81,6 +82,10 @@ class Grid:
     @property
     def centres(self) -> list[Tensor]:
         return [axis.centres for axis in self.axes]
+
+    @property
+    def faces(self) -> dict[str, Floats]:
+        return {axis.name: axis.faces.numpy() for axis in self.axes}
 
     @property
     def volumes(self) -> Tensor:

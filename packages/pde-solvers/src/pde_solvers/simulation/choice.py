@@ -51,7 +51,10 @@ def choose_family(
                     return FrontFamily(problem, features)
                 if _gains_by_grading(problem, features):
                     return GradedFamily(problem, features)
-        return VolumeFamily(problem)
+        family = VolumeFamily(problem)
+        if features is not None and not explicit and family.dispersive:
+            return GradedFamily(problem, features)
+        return family
 
     families: dict[str, Callable[[Problem], Family]] = {
         "fourier": functools.partial(FourierFamily, conserving=features is not None),

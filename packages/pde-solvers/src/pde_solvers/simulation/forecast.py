@@ -14,6 +14,9 @@ _FIRST_DIFFERENCE = 0.02
 _GAIN, _GAIN_AT_A_FRONT = 3.5, 1.9
 """By how much a level shrinks the difference, until that is known: just under its order's."""
 
+_LIKELY = 0.6
+"""The chance that a level which is foreseen will run, if the one before it does."""
+
 _ONE_MORE, _LEAST_SPARE = 0.1, 0.3
 """Left for a level that was not foreseen: this share of its cost, or at least this of the last."""
 
@@ -22,13 +25,13 @@ def share_of_the_rest(ladder: Ladder, levels: Sequence[Level]) -> float:
     """The cost of the last level, which is about to run, over that of all that remains."""
     played, costs, level = list(levels[:-1]), [], levels[-1]
     while True:
-        costs.append(ladder.cost(level))
+        costs.append(ladder.cost(level) * _LIKELY ** len(costs))
         played.append(_as_if_finished(ladder, played, level))
         if (following := ladder.following(played)) is None:
             break
         level = following
     finer = ladder.refined(level) if level.role == "result" else None
-    further = min(ladder.cost(finer), ladder.effort) if finer else 0
+    further = min(ladder.cost(finer), ladder.effort) * _LIKELY ** (len(costs) - 1) if finer else 0
     spare = max(_ONE_MORE * further, _LEAST_SPARE * costs[-1])
     return costs[0] / (sum(costs) + spare) if math.isfinite(sum(costs)) else 0.0
 

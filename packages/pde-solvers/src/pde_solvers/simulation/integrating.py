@@ -31,6 +31,8 @@ _LEAST_RUN = 300
 _STALLING, _OVER_EFFORT = 4000, 100
 """Steps over which the pace is judged, which no sudden start takes, and the factor allowed."""
 
+_ALMOST = 0.99
+
 _USUAL_STEPS = 150
 """Of a first level."""
 
@@ -56,17 +58,16 @@ class ImplicitMarch:
         self._family, self._time, self._options, self._effort = family, time, options, effort
         self._stops, self._sizes = _stops(time)
         self._margin = 2 * COINCIDENT * time.length + 8 * math.ulp(max(-time.low, time.high))
+        self._share = 0.0
         self.resume(None)
 
     @property
     def within(self) -> float:
-        reached = self.at["time"] if self.at else self._time.low
-        if self._progress and self._progress.knots.kept:
-            reached = min(self._progress.knots.latest, self._time.high - self._margin)
-        return float((reached - self._time.low) / self._time.length)
+        """By the steps that the level before leads one to expect: they crowd at sudden changes."""
+        return 1.0 if self.at and self.at["time"] == self._time.high else self._share
 
     def resume(self, at: Mapping[str, Any] | None) -> None:
-        self.at = at
+        self.at, self._share = at, self._share if at else 0.0
         self._progress: _Progress | None = None
 
     def first_counts(self, finer: float) -> list[int]:
@@ -80,6 +81,7 @@ class ImplicitMarch:
     def advance(self, running: Stored, earlier: Stored | None) -> tuple[int, dict[str, float]]:
         level, cost = running[0], self._family.step_cost(running[0].cells)
         self._progress = progress = self._progress or self._taken_up(level, earlier)
+        expected = self.cost(level, earlier[0] if earlier else None) / cost
         for _ in range(math.ceil(_PIECE_SECONDS / cost)):
             try:
                 stopped = self._step(level, progress)
@@ -92,6 +94,9 @@ class ImplicitMarch:
                     " equations themselves may have no solution after that."
                 ) from None
             spent = cost * progress.steps
+            elapsed = (progress.knots.latest - self._time.low) / self._time.length
+            taken = (sum(level.counts) + progress.steps) / expected if earlier else elapsed
+            self._share = min(taken, _ALMOST)
             due = spent > _RESTART_SECONDS and progress.steps > _LEAST_RUN
             if due or (stopped and (spent > _FRAME_SECONDS or progress.time == self._time.high)):
                 time = self._store(running, progress)
@@ -119,6 +124,7 @@ class ImplicitMarch:
             in_space,
             self._options.draws,
             self._family.channels,
+            self._family.grid(level.cells).faces if self._family.fronts else {},
         )
 
     def step_times(self, level: Level) -> None:

@@ -16,7 +16,7 @@ from pde_core.runtime.memory import require_memory
 from pde_core.verdict.norm import ROUND_OFF
 from pde_solvers.grids.interpolation import lagrange_weights
 from pde_solvers.simulation.levels import Level, Stored
-from pde_solvers.simulation.recording import STENCIL, STENCIL_AT_SHOCKS, Recording
+from pde_solvers.simulation.recording import STENCIL, Recording
 from pde_solvers.simulation.schedule import MAX_STEPS, Schedule
 from pde_solvers.simulation.settings import SimulateSettings
 from pde_solvers.stepping import (
@@ -145,7 +145,7 @@ class ExplicitMarch:
             options.draws,
             self.family.channels if self._graded else (),
             self._graded,
-            STENCIL_AT_SHOCKS if isinstance(self.family, Capturing) else STENCIL,
+            self.family.grid(level.cells).faces if isinstance(self.family, Capturing) else {},
         )
 
     def step_times(self, level: Level) -> Tensor:

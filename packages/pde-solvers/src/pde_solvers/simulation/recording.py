@@ -10,12 +10,13 @@ import torch
 from torch import Tensor
 
 from pde_core import Partial, Solution, partial
+from pde_core.geometry.arrays import Floats
 from pde_solvers.grids.interpolation import Nodes, lagrange_weights
 from pde_solvers.simulation.levels import within_run
 from pde_solvers.simulation.schedule import Schedule
 from pde_solvers.stepping import Cells
 
-STENCIL, STENCIL_AT_SHOCKS = 6, 3
+STENCIL, _STENCIL_AT_SHOCKS = 6, 3
 
 
 def through_channels(symbol: Partial, channels: Collection[str]) -> tuple[Partial, int]:
@@ -49,8 +50,12 @@ class Recording:
     channels: Collection[str] = ()
     graded: bool = False
     """Whether its intervals differ in length, so that each is taken by itself."""
-    stencil: int = STENCIL
-    """The steps to interpolate among."""
+    front_faces: Mapping[str, Floats] = attrs.field(factory=dict)
+
+    @property
+    def stencil(self) -> int:
+        """The steps to interpolate among."""
+        return _STENCIL_AT_SHOCKS if self.front_faces else STENCIL
 
     @property
     def times(self) -> tuple[float, ...]:

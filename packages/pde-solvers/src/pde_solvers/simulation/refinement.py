@@ -41,9 +41,12 @@ _WHILE_LOST, _WHILE_GAINING, _WHILE_STALLED = 1 / 15, 1 / 3, 1 / 30
 _FOR_A_MARGIN, _FOR_THE_TARGET, _FOR_DIGITS, _FOR_A_CHECK = 1 / 15, 1 / 100, 1 / 300, 1 / 20
 """The shares of `effort` that the next level may cost, by what it is for."""
 
-_AT_A_FRONT = 1 / 10
+_AT_A_FRONT = 1 / 20
 """Once the tolerance is met, a level that takes four times as long to halve the error gets this
 part of its share."""
+
+_AT_A_STAIRCASE = 2
+"""On the share for a margin, as its values approach their limit unevenly, and from one side."""
 
 _MARGIN = 1 / 3
 """A quantity is refined to this share of the tolerance, and beyond only while that is cheap."""
@@ -61,6 +64,8 @@ class Ladder:
     """Whether the cells are graded, and any steps implicit."""
     fronts: bool
     """Whether the solution has shocks or other fronts, which cells hold only to first order."""
+    staircase: bool
+    """Whether a conductivity jumps along a curve, which cells also hold only to first order."""
     target: float
     tolerance: float
     effort: float
@@ -191,6 +196,8 @@ class Ladder:
         share = max(shares)
         if self.fronts and share < _WHILE_GAINING:
             share *= _AT_A_FRONT
+        if self.staircase and share == _FOR_A_MARGIN:
+            share *= _AT_A_STAIRCASE
         return self._fits(finer, share)
 
     def _showing_all(self, level: Level) -> Level:

@@ -9,6 +9,7 @@ import attrs
 from torch import Tensor
 
 from pde_core import Diverged, Problem, ProblemError, find_features, partials
+from pde_core.analysis.surfaces import curved_levels
 from pde_core.analysis.travelling import carried
 from pde_core.running import Assessment, Companion, Solution, frames_of
 from pde_core.runtime.settings import check_device, read_settings
@@ -73,6 +74,7 @@ class Simulation:
             spectral=isinstance(self.family, Spectral),
             graded=graded,
             fronts=isinstance(self.family, Capturing | FrontFamily),
+            staircase=graded and bool(curved_levels(problem)),
             target=given.target or min(self.family.target, problem.tolerance / 2),
             tolerance=problem.tolerance,
             effort=given.effort,

@@ -89,6 +89,7 @@ class Trajectory:
     in_space: Callable[[Floats, float], Solution]
     variables: Mapping[sympy.Symbol, Tensor]
     channels: Sequence[str]
+    front_faces: Mapping[str, Floats]
 
     @property
     def end(self) -> float:

@@ -34,5 +34,8 @@ SEPARATED, SEPARATED_STEP = Growth(5e-6), Growth(4e-7)
 FRONT_STEP, FRONT = 2e-3, (Growth(0), Growth(3e-6), Growth(2e-6, 1.15), Growth(1e-6, 1.6))
 """A step across a front: its overhead along each axis, and by dimensions its factorisations."""
 
+RADAU = 2
+"""The factor on a step of three stages, with a real and a complex factorisation."""
+
 EVALUATION, NONLINEAR_EVALUATIONS, STEPS_PER_SOLVE = 4e-4, 3, 8
 """An implicit step: a rate's overhead, the rates that it needs, and how many cost one solve."""

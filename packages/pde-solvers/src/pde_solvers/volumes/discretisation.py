@@ -30,6 +30,8 @@ from pde_solvers.volumes.balance import Balance, Rates, through_rings
 from pde_solvers.volumes.meshing import find_breaks, layered_grid
 from pde_solvers.volumes.walls import read_rules, side_name
 
+Slopes = Callable[[Tensor, float | Tensor], list[Tensor]]
+
 MAX_UNKNOWNS = 1 << 21
 """Of a steady problem, whose sparse factors then take a few GB."""
 
@@ -167,9 +169,7 @@ class Discretisation:
         pairs = zip(self.grid(tuple(state.shape[2:])).axes, self.grid(cells).axes, strict=True)
         return mapped(state, [overlaps(fine.faces, coarse.faces) for fine, coarse in pairs])
 
-    def slopes(
-        self, rates: Rates, options: Options
-    ) -> Callable[[Tensor, float | Tensor], list[Tensor]]:
+    def slopes(self, rates: Rates, options: Options) -> Slopes:
         """The entries of the linearisation in every cell, for a state and a time."""
         grid, linearisation = rates.grid, self.linearisation
         evaluation = linearisation.slopes.on(grid, grid.centres, options)

@@ -91,6 +91,8 @@ class GradedFamily(VolumeFamily):
         overhead = costs.EVALUATION * (1 + len(cells) * len(self.channels))
         if not self.problem.is_linear:
             overhead *= costs.NONLINEAR_EVALUATIONS
+        if self.dispersive:
+            return costs.RADAU * (overhead + costs.GRADED[len(cells)](size) / costs.STEPS_PER_SOLVE)
         if self._separates:
             return overhead + costs.SEPARATED_STEP(size)
         return overhead + costs.GRADED[len(cells)](size) / costs.STEPS_PER_SOLVE

@@ -10,6 +10,7 @@ import attrs
 import numpy as np
 import scipy.sparse
 import torch
+from scipy.sparse.linalg import SuperLU, splu
 from torch import Tensor
 
 from pde_core import Diverged
@@ -156,7 +157,9 @@ class Integrator:
             jac=self._matrix if dispersive else self._linearise if grid.axes else self._dense,
             first_step=max(first, 1e-30 * duration),
         )
-        if not dispersive:
+        if dispersive:
+            self._solver.lu = _without_pivots
+        else:
             self._solver.lu = self._factorise if grid.axes else _inverted
             self._solver.solve_lu = self._solve
 
@@ -231,6 +234,11 @@ class Integrator:
         update = right * math.nan if inverse is None else inverse(right / weight)
         noise = _NEGLIGIBLE * self._solver.atol + _ROUND_OFF / 20 * abs(self.values)
         return 0 * update if (abs(update) < noise).all() else update
+
+
+def _without_pivots(matrix: scipy.sparse.csc_array) -> SuperLU:
+    """A shift less a skew matrix needs none, and they would spoil the sparse order."""
+    return splu(matrix, "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
 
 
 def _inverted(matrix: Floats) -> tuple[Inverse | None, float]:

@@ -20,7 +20,9 @@ from pde_solvers.grids.pointwise import Evaluation, Pointwise, stacked
 from pde_solvers.grids.runge_kutta import ExplicitStepper, Rate
 from pde_solvers.stepping import Cells, Options
 from pde_solvers.volumes import costs, weno
+from pde_solvers.volumes.balance import Rates
 from pde_solvers.volumes.differences import Line
+from pde_solvers.volumes.discretisation import Slopes
 from pde_solvers.volumes.parabolas import Parabolas
 from pde_solvers.volumes.shocks import ShockFamily, ShockRates
 from pde_solvers.volumes.solution import VolumeSolution
@@ -35,6 +37,10 @@ it. That is only of second order, but keeps a velocity q/h bounded."""
 _STEEP = 100
 """Where the squared speed of sound changes by this factor within WENO's five cells, a polynomial
 could take a pressure below zero. Those cells are constant."""
+
+_SHOCK = 0.02
+"""Five cells hold a shock if the waves' mean speed falls by this share of the speed of sound. The
+overshoot behind a slow bore is then 0.1% in place of 3%."""
 
 _REACH = 0.8
 """The share by which a density on a face may differ from its cell's (Zhang and Shu 2010)."""
@@ -54,7 +60,7 @@ class _Formulas:
     sides: dict[str, Pointwise]
     """By axis: the fluxes, then Q, then the two parts of the spectrum."""
     sound: dict[str, Pointwise]
-    """By axis, the second part of the spectrum, if it depends on the state."""
+    """By axis, the spectrum of a system whose speed of sound depends on the state."""
     densities: list[int]
 
 
@@ -79,6 +85,18 @@ class RiemannFamily(ShockFamily):
             _mapping(each, law.values, plain.grid, options) for each in self._changes
         )
 
+        rates = cast(RiemannRates, plain.rate)
+        slopes = super().slopes(rates, options)
+        entries = enumerate(self.linearisation.entries if self.formulas.densities else ())
+        sinks = {n: row for n, (row, column, s) in entries if row == column and not s.axes}
+
+        def relaxed(state: Tensor, time: float | Tensor) -> Tensor:
+            """Friction in a film is stiff, so there a step goes no farther than to its balance."""
+            found, thin, decays = rates(state, time), rates.thin(state), slopes(state, time)
+            for number, row in sinks.items():
+                found[:, row] /= (-dt * decays[number]).nan_to_num(0).clamp(min=1).where(thin, 1)
+            return found
+
         @torch.inference_mode()
         def method(rate: Rate, state: Tensor, time: float | Tensor, dt: float) -> Tensor:
             if law.conserved == law.values:
@@ -86,7 +104,14 @@ class RiemannFamily(ShockFamily):
             amounts = plain.method(lambda q, t: rate(recovered(q), t), conserved(state), time, dt)
             return recovered(amounts)
 
-        return attrs.evolve(plain, method=method, adaptive=True)
+        return attrs.evolve(plain, rate=relaxed if sinks else rates, method=method, adaptive=True)
+
+    def slopes(self, rates: Rates, options: Options) -> Slopes:
+        """But for those in a film, which limit no step."""
+        every, thin = super().slopes(rates, options), cast(RiemannRates, rates).thin
+        if not self.formulas.densities:
+            return every
+        return lambda state, time: [each.where(~thin(state), 0) for each in every(state, time)]
 
     def solution(self, state: Tensor, time: float, options: Options) -> Solution:
         rates = cast(RiemannRates, self.rates_for(state, options))
@@ -104,7 +129,7 @@ class RiemannFamily(ShockFamily):
         spectra = {axis: law.spectrum(axis) for axis in law.fluxes}
         return _Formulas(
             {a: Pointwise([*flux, *law.conserved, *spectra[a]]) for a, flux in law.fluxes.items()},
-            {a: Pointwise([own]) for a, (_, own) in spectra.items() if own.has(*law.values)},
+            {a: Pointwise(own) for a, own in spectra.items() if own[1].has(*law.values)},
             law.densities,
         )
 
@@ -181,6 +206,11 @@ class RiemannRates(ShockRates):
             every = every.where(self._wet(sides), 0)
         return list(every.split([channels, channels, 1, 1], 2))
 
+    def thin(self, state: Tensor) -> Tensor:
+        """`(batch, *cells)`"""
+        density = state[:, self._densities[0]]
+        return density < _THIN * density.max()
+
     def _wet(self, states: Tensor) -> Tensor:
         """One flag for all channels. What is NaN counts as wet, so that it is noticed."""
         dim = -1 - len(self.lines)
@@ -210,9 +240,10 @@ class RiemannRates(ShockRates):
         lower, upper = self._reconstructed(padded, line)
         if not (sound := self._sound.get(line.axis.name)):
             return lower, upper
-        (squares,) = sound(dict(zip(self._symbols, padded.unbind(1), strict=True)), time)
+        drift, squares = sound(dict(zip(self._symbols, padded.unbind(1), strict=True)), time)
         least, most = _extremes_of_five(squares[:, None], line.dim)
         means = padded.narrow(line.dim, 2, lower.shape[line.dim])
+        lower, upper = _flattened(padded, lower, upper, drift, most, line.dim)
         share = (_STEEP * least > most).to(means.dtype)
         for number in self._densities:
             mean = means[:, number, None]
@@ -221,6 +252,19 @@ class RiemannRates(ShockRates):
             )
             share = share.fmin(_REACH * mean.abs() / reach)
         return means.lerp(lower, share), means.lerp(upper, share)
+
+
+def _flattened(
+    padded: Tensor, lower: Tensor, upper: Tensor, drift: Tensor, squares: Tensor, dim: int
+) -> tuple[Tensor, Tensor]:
+    """With minmod slopes in the cells at a shock, behind which polynomials would ring."""
+    count, drift = lower.shape[dim], drift.expand_as(padded[:, 0])[:, None]
+    drop = drift.narrow(dim, 0, count) - drift.narrow(dim, 4, count)
+    shocked = drop > _SHOCK * squares.abs().sqrt()
+    before, centre, after = (padded.narrow(dim, start, count) for start in (1, 2, 3))
+    left = (centre - before) / 2
+    half = ((after - centre) / 2).clamp(left.clamp(max=0), left.clamp(min=0))
+    return (centre - half).where(shocked, lower), (centre + half).where(shocked, upper)
 
 
 def _extremes_of_five(values: Tensor, dim: int) -> list[Tensor]:
