@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from pde_core.analysis.features import Features, find_features, place_tests, with_expressions
+from pde_core.analysis.fronts import with_fronts
 from pde_core.analysis.grading import AxisFeatures, Grading
 from pde_core.analysis.travelling import carried
 from pde_core.errors import located
@@ -156,6 +157,8 @@ def _measured(
     if domain.timed:
         times = np.array([_off_edges(features["t"], time, "t") for time in times.tolist()])
         features = carried(problem, features, times.tolist())
+        if quantity.kind != "value" and not most_points:
+            features = with_fronts(features, solution)
     rule = quantity_rule(problem, solution, quantity, features, at, rough)
     rule = rule.thinned(most_points) if most_points else rule
 
