@@ -99,4 +99,4 @@ def _reached(
     there, lap = line.length / rightwards, line.length / rightwards + line.length / leftwards
     phases = (start - line.low) / rightwards, there + (line.high - start) / leftwards
     ways = [(phase + elapsed) % lap for phase in phases]
-    return np.interp(ways, [0, there, lap], [line.low, line.high, line.low]).tolist()  # type: ignore[no-any-return]
+    return np.interp(ways, [0, there, lap], [line.low, line.high, line.low]).tolist()

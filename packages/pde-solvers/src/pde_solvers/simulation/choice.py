@@ -132,7 +132,7 @@ def _candidates(problem: Problem, features: Features | None, explicit: bool) -> 
         fourier
         and features
         and not explicit
-        and _is_sharp(problem, features)
+        and (_is_sharp(problem, features) or diffuses_to_a_front(problem))
         and _diffuses(problem)
     ):
         smooth.reverse()

@@ -23,7 +23,7 @@ _ONE_MORE, _LEAST_SPARE = 0.1, 0.3
 
 def share_of_the_rest(ladder: Ladder, levels: Sequence[Level]) -> float:
     """The cost of the last level, which is about to run, over that of all that remains."""
-    played, costs, level = list(levels[:-1]), [], levels[-1]
+    played, costs, level = list(levels[:-1]), list[float](), levels[-1]
     while True:
         costs.append(ladder.cost(level) * _LIKELY ** len(costs))
         played.append(_as_if_finished(ladder, played, level))

@@ -161,7 +161,7 @@ class FrontIntegrator:
 
     def _phases(self, variable: Floats) -> np.ndarray:
         """The phase of each cell, as one bit."""
-        return np.left_shift(1, (variable > self._marks).sum(0))
+        return np.asarray(1 << (variable > self._marks).sum(0))
 
     def _moved(self, variable: Floats, update: Floats) -> Floats:
         """No farther than just into the next phase, of whose slopes the update knew nothing."""

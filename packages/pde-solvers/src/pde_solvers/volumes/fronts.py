@@ -142,8 +142,8 @@ def _with_one_flux(rate: sympy.Expr) -> sympy.Expr:
     fluxes: dict[sympy.Symbol, sympy.Expr] = {}
     rest = sympy.S.Zero
     for factor, body in summands(rate):
-        if isinstance(body, Partial) and len(body.axes) == 2:
-            body = Slope(partial(body.field, body.axes[0]), coordinate(body.axes[1]))
+        if isinstance(body, Partial) and body.axes:
+            body = Slope(partial(body.field, body.axes[:-1]), coordinate(body.axes[-1]))
         if isinstance(body, Slope):
             fluxes[body.args[1]] = fluxes.get(body.args[1], 0) + factor * body.args[0]
         else:

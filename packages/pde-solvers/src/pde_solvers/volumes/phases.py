@@ -86,7 +86,7 @@ class Phases:
                 own = mean * (ends[1] - ends[0]) * per_gap
                 diffused = diffused + own
                 if varies[0]:
-                    offset, onwards = offset[:2], onwards + _to_the_face(offset, own)
+                    offset, onwards = offset[:2], onwards + _to_the_face(offset, own, ends)
                 if self.offset != 0:
                     offsets = torch.where(pair == ends, offset, offsets)
             return Parts(offsets[0], offsets[0] + onwards, offsets[1], diffused)
@@ -111,7 +111,7 @@ class Phases:
             both = torch.cat([first, first + 1])
             (low, high), (below, above) = steps.gather(0, both), found.gather(0, both)
             steps = low.lerp(high, _SECTIONS.view(column))
-        root = start + low.lerp(high, (below / (below - above)).nan_to_num(0))
+        root: Tensor = start + low.lerp(high, (below / (below - above)).nan_to_num(0))
         return root.where(nearest[0].isfinite(), math.nan)
 
 
@@ -124,15 +124,16 @@ def _chord(formula: sympy.Expr, value: Partial, end: float, reach: float) -> sym
     return Where(1 - share, first + (second - first) * share, formula)
 
 
-def _to_the_face(offsets: Tensor, diffused: Tensor) -> Tensor:
+def _to_the_face(offsets: Tensor, diffused: Tensor, ends: Tensor) -> Tensor:
     """The change of G from a to the face, given G at a, at b and halfway.
 
     It leaves G's upwind value by no more than diffusion makes up for. That keeps the scheme
     monotone where G is steep, as a soil's conductivity is just short of saturation.
     """
     before, after, middle = offsets
-    upwind, most = before.where((after - before) * diffused < 0, after), diffused.abs()
-    return upwind + (middle - upwind).clamp(-most, most) - before
+    drop = diffused.where(diffused != 0, ends[1] - ends[0])
+    upwind, most = before.where((after - before) * drop < 0, after), diffused.abs()
+    return torch.sub(upwind + (middle - upwind).clamp(-most, most), before)
 
 
 def _within(formula: sympy.Expr, value: Partial, low: float, high: float) -> sympy.Expr:
