@@ -15,6 +15,9 @@ from pde_core.symbols import partial
 _MARGIN, _SINGLE_PRECISION = 1e-6, 2e-7
 """A point may miss a bound by this share of the range, and by that share of the bound itself."""
 
+_POINTS_AT_ONCE = 1 << 14
+"""A network takes some 4 kB for each, and is quickest while that stays small."""
+
 
 class Confined(nn.Module):
     """Points `(n, coordinates)` to fields `(n, fields)`, NaN beyond the domain and the parameters.
@@ -64,8 +67,8 @@ class Confined(nn.Module):
 
     def _fields(self, points: Tensor) -> Tensor:
         if isinstance(self.solution, nn.Module):
-            fields: Tensor = self.solution(points)
-            return fields
+            parts = points.split(_POINTS_AT_ONCE) if _is_plain(points) else [points]
+            return torch.cat([self.solution(part) for part in parts])
         wanted = [partial(field) for field in self.fields]
         values = self.solution.partials(self._wrapped(points), wanted)
         return torch.stack([values[symbol] for symbol in wanted], 1).to(points)
