@@ -1,6 +1,8 @@
 """`corrix solve` with no settings on problems with exact solutions: its errors and its verdicts.
 
-python -m benchmarks.unseen [GROUP | GROUP/NAME]... [--time SECONDS] [--jobs N]
+python -m benchmarks.unseen [GROUP | GROUP/NAME]... [--time SECONDS] [--jobs N] [--release]
+
+Times are in processor seconds. `--release` runs the released commit on each too, for the ratio.
 """
 
 import argparse
@@ -14,12 +16,16 @@ from pathlib import Path
 import attrs
 import numpy as np
 
-from benchmarks.harness.command import PROBLEMS, corrix, fields_at, summary
+from benchmarks.against_release import released
+from benchmarks.harness.command import KILLED, PROBLEMS, corrix, fields_at, summary
 from benchmarks.harness.reference import centre_line
 from benchmarks.harness.tables import Scorecard, markdown
 
-LIMITS = {"typical": 120, "tuning": 300, "held_out": 300, "hard": 120, "starved": 120}
-"""Seconds for each run. `starved` is the typical problems, stopped after a few steps."""
+SOLVABLE = ("typical", "tuning", "held_out")
+GROUPS = (*SOLVABLE, "hard", "starved")
+"""`starved` is the typical problems, stopped after a few steps."""
+FASTER, CUT_OFF = 4, 5
+"""The median speed owed over the release, and the ratio at which a run of that is ended."""
 STARVED_STEPS = 5
 CAVITY = "hard/uncorrected-cavity"
 TOLERANCE = 1e-2
@@ -44,7 +50,7 @@ class Result:
 def all_cases() -> dict[str, list[object]]:
     """The arguments of `corrix solve` for each case."""
     cases: dict[str, list[object]] = {}
-    for group in LIMITS:
+    for group in GROUPS:
         starved = group == "starved"
         for file in sorted((PROBLEMS / ("typical" if starved else group)).glob("*.toml")):
             cases[f"{group}/{file.stem}"] = [file, "--steps", STARVED_STEPS] if starved else [file]
@@ -61,20 +67,33 @@ def cavity_error(folder: Path) -> float:
     return max(errors)
 
 
-def solve(case: str, arguments: list[object], limit: float) -> Result:
+def solve(case: str, arguments: list[object]) -> Result:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch) / "run"
-        outcome = corrix("solve", *arguments, "--time", limit, "--out", folder, accept=(0, 1, 2, 3))
+        outcome = corrix("solve", *arguments, "--out", folder, accept=(0, 1, 2, 3))
+        seconds = outcome.processor_seconds
         if outcome.code in (1, 2):
             print(f"{case}: {outcome.stderr[-2000:]}", file=sys.stderr)
-            return Result(case, math.inf, None, f"exit {outcome.code}", outcome.seconds, {})
+            return Result(case, math.inf, None, f"exit {outcome.code}", seconds, {})
         facts = summary(folder)
         errors = [cavity_error(folder)] if case == CAVITY else facts.get("error", {}).values()
     worst = max((math.inf if error is None else error for error in errors), default=math.inf)
     verdict, estimate = facts["verdict"], facts.get("estimated_error")
-    result = Result(case, worst, estimate, verdict, outcome.seconds, facts.get("unknowns", {}))
+    result = Result(case, worst, estimate, verdict, seconds, facts.get("unknowns", {}))
     print(result, file=sys.stderr, flush=True)
     return result
+
+
+def speed_up(now: Result, arguments: list[object], environment: dict[str, str]) -> float:
+    """Over the release. Where that is cut off, the true ratio is larger."""
+    with tempfile.TemporaryDirectory() as scratch:
+        before = corrix(
+            *("solve", *arguments, "--out", Path(scratch) / "run"),
+            accept=(0, 3, KILLED),
+            timeout=CUT_OFF * now.seconds,
+            environment=environment,
+        )
+    return before.processor_seconds / now.seconds
 
 
 def score(results: list[Result]) -> Scorecard:
@@ -87,11 +106,10 @@ def score(results: list[Result]) -> Scorecard:
         for name, true in TRUE_UNKNOWNS.get(result.case, {}).items():
             off = abs(result.unknowns.get(name, math.inf) / true - 1)
             card.at_most(f"{result.case}: relative error of {name}", off, 0.01)
-    for group in ("tuning", "held_out"):
-        if runs := [r for r in results if r.case.startswith(f"{group}/")]:
-            what = f"{group}: share of {len(runs)} that reach 1e-3 in 5 minutes"
-            share = statistics.fmean(r.error <= 1e-3 and r.seconds <= 300 for r in runs)
-            card.at_least(what, share, 0.9, 1.0)
+    if errors := [r.error for r in results if r.case.startswith(SOLVABLE)]:
+        for bound, must in ((1e-5, 33 / 37), (1e-7, 0)):
+            share = statistics.fmean(error <= bound for error in errors)
+            card.at_least(f"share of {len(errors)} that reach {bound:g}", share, must, 1.0)
     false = sum(r.verdict == "trusted" and r.error > TOLERANCE for r in results)
     card.at_most(f"runs of {len(results)} that are trusted, and wrong", false, 0)
     if good := [r for r in results if r.error <= TOLERANCE]:
@@ -104,23 +122,28 @@ def score(results: list[Result]) -> Scorecard:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=list(LIMITS), help=", ".join(LIMITS))
-    parser.add_argument("--time", type=float, help="seconds for each run, instead of its group's")
+    parser.add_argument("cases", nargs="*", default=list(GROUPS), help=", ".join(GROUPS))
+    parser.add_argument("--time", type=float, help="a limit on each run, in seconds")
+    parser.add_argument("--release", action="store_true")
     parser.add_argument("--jobs", type=int, default=1, help="runs side by side")
     options = parser.parse_args()
     known = all_cases()
-    if unknown := set(options.cases) - {*known, *LIMITS}:
+    if unknown := set(options.cases) - {*known, *GROUPS}:
         parser.error(f"no case {', '.join(unknown)}; known: {', '.join(known)}")
     chosen = [case for case in known if {case, case.split("/")[0]} & set(options.cases)]
-
-    def run(case: str) -> Result:
-        return solve(case, known[case], options.time or LIMITS[case.split("/")[0]])
-
+    limit = ["--time", options.time] if options.time else []
+    arguments = [[*known[case], *limit] for case in chosen]
     with ThreadPoolExecutor(options.jobs) as pool:
-        results = list(pool.map(run, chosen))
+        results = list(pool.map(solve, chosen, arguments))
+        card = score(results)
+        if options.release:
+            with released() as earlier:
+                ratios = list(pool.map(speed_up, results, arguments, [earlier] * len(results)))
+            card.at_least("median of the times faster, at least", statistics.median(ratios), FASTER)
     header = ("Problem", "Error", "Estimated", "Verdict", "Seconds")
     print(markdown(header, [attrs.astuple(result)[:5] for result in results]), end="\n\n")
-    score(results).finish()
+    card.note("median seconds", statistics.median(result.seconds for result in results))
+    card.finish()
 
 
 if __name__ == "__main__":
