@@ -72,7 +72,7 @@ def linearize(
             raise ValueError(f"a term must give one row a point, (n, k), not {tuple(rows.shape)}")
         return (rows[0] / term.divisor,) * 2
 
-    jacobians, rows, chunk = [], [], max(_CHUNK // len(weights), 16)
+    jacobians, rows, chunk = list[Tensor](), list[Tensor](), max(_CHUNK // len(weights), 16)
     for term in terms:
         slope = torch.func.jacrev(functools.partial(at_point, term), has_aux=True)
         pieces = []

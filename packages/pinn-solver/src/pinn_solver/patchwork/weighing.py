@@ -114,7 +114,8 @@ class Weighing:
             return sampled.weights[:, None][:, :0]
         roots = sampled.weights.sqrt()[..., None]
         features = sampled.features[..., : math.comb(top + dimensions, dimensions)]
-        return torch.linalg.qr(features * roots).Q[..., 1 + dimensions :].mT
+        basis: Tensor = torch.linalg.qr(features * roots).Q
+        return basis[..., 1 + dimensions :].mT
 
     def _sizes(self, rates: Tensor) -> Tensor:
         """`(N, F)`. A pressure is as large as it must be to matter in each box."""
