@@ -3,6 +3,7 @@
 import copy
 import math
 
+import numpy as np
 import pytest
 import torch
 
@@ -101,6 +102,15 @@ def test_a_spare_condition_fixes_an_unknown_and_without_one_it_is_doubted():
     verdict = solved(problem("-lap(u) = q - 3", SQUARE, HELD, unknowns={"q": 1}))[1]
     assert not verdict.trusted
     assert "Nothing fixes q" in verdict.reasons[0]
+
+
+def test_data_fix_the_time_of_a_memory():
+    t = np.linspace(0, 5, 20)
+    turn = math.sqrt(0.75) * t
+    data = {"t": t, "u": np.exp(-t / 2) * (np.cos(turn) + np.sin(turn) / math.sqrt(3))}
+    equation = "u_t = -integral(exp((t - outer(t))/tau)*u, t, 0, t)"
+    posed = problem(equation, {"t": [0, 5]}, {"initial": "u = 1"}, unknowns={"tau": 3}, data=data)
+    assert train(posed).assess().facts["unknowns"]["tau"] == pytest.approx(1)
 
 
 def test_a_kernel_at_its_eigenvalue_is_doubted():

@@ -27,7 +27,7 @@ from pde_core.language.integrals import (
     integrals_in,
 )
 from pde_core.statement import Equation, Problem
-from pde_core.symbols import AXES, Partial, coordinate
+from pde_core.symbols import AXES, Partial, coordinate, variable
 
 _POINTS, _NODES, _PANELS = 8, 2048, 4
 _ROUNDED = 1e-9
@@ -41,7 +41,8 @@ def sketched(problem: Problem) -> Problem:
     def stand_in(integral: IntegralSymbol) -> sympy.Expr:
         _check(problem, integral)
         inner = {each: stand_in(each) for each in integrals_in(integral.density)}
-        return _mass(problem, integral) * integral.density.xreplace(inner)
+        factor = _mass(problem, integral) * _by_unknowns(problem, integral)
+        return factor * integral.density.xreplace(inner)
 
     def marked(key: str, text: str, expression: sympy.Expr) -> sympy.Expr:
         with located(f"{key}: {text!r}"):
@@ -141,6 +142,18 @@ def _limits(problem: Problem, integral: IntegralSymbol) -> Tensor:
     points = _lattice(problem.domain)
     given = {s: points.new_tensor(value) for s, value in typical_variables(problem).items()}
     return evaluate(problem, integral.limits, points, given=given)
+
+
+def _by_unknowns(problem: Problem, integral: IntegralSymbol) -> sympy.Expr:
+    """It is 1 at the guesses, and holds the unknowns of the kernel and the limits as they do."""
+    parts, factor = (integral.kernel, *integral.limits), sympy.S.One
+    divisors = {p.base for p in integral.kernel.atoms(sympy.Pow) if p.exp.is_negative}
+    for name, guess in problem.unknowns.items():
+        if variable(name) in divisors:
+            factor *= guess / variable(name)
+        elif any(part.has(variable(name)) for part in parts):
+            factor *= 1 + variable(name) - guess
+    return factor
 
 
 def _mass(problem: Problem, integral: IntegralSymbol) -> sympy.Float:

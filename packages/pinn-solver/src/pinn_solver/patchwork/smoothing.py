@@ -5,7 +5,6 @@ regression, which `evidence` solves with a smoothing that the data choose.
 """
 
 import functools
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 
@@ -25,14 +24,14 @@ from pinn_solver.patchwork.task import Task
 BOXES = (16, 16, 8, 16)
 """The fewest, by the number of coordinates."""
 
-_SMOOTHNESSES, _LENGTHS = (1.0, 2.5, 8.0), (0.06, 0.15, 0.4, 1.0)
-"""Of Matérn's fields: how often they can be differentiated, and their scale over the extent."""
+_SPECTRA = {1.0: (0.1, 0.4, 1.5), 2.5: (0.1, 0.25, 0.6, 1.3, 3.0), 8.0: (0.08, 0.16, 0.3, 0.6, 1.1)}
+"""Of Matérn's fields: by how often they can be differentiated, their scales over the extent."""
 
 _AMPLITUDES = (0.02, 1.0)
 """The usual range of a field's variation, over its size."""
 
-_DEGREES_PER_HALF_WAVE, _COMPANION_WAVES = 2.6, 0.7
-"""A tree takes the modes that it resolves, and a companion this share of them."""
+_DEGREES_PER_HALF_WAVE, _COMPANION_WAVES, _OPENING_WAVES = 2.6, 0.7, 0.5
+"""A tree takes the modes that it resolves. A companion takes a share, and so do the first steps."""
 
 _ROUNDS, _STEPS, _LENGTHS_TRIED = 25, 12, (1.0, 0.4, 0.1)
 _ANNEALING = 0.15
@@ -42,8 +41,9 @@ _SETTLED, _WORSE = 1.0, 2.0
 """The change of the misfits, in units of one datum's noise, at which a search ends; and the
 multiple of the misfit past which a step is shortened."""
 
-_CAUTION = 1.3
-"""On the fields' standard errors, since no true field is a random one."""
+_CAUTION, _PROBES = 1.3, 512
+"""The error of a field is this multiple of the posterior's median error, at so many points.
+No true field is a random one, and a mean square would follow the rare spectra."""
 
 _STATED: tuple[Kind, ...] = ("wall", "start", "point")
 
@@ -65,7 +65,17 @@ class Smoothed:
 
 def smoothed(task: Task, first: Fit, before: Sequence[Tensor], is_companion: bool) -> Smoothed:
     """From the coefficients `before`, which are none at the start."""
-    search = _Search(task, first, _COMPANION_WAVES if is_companion else 1.0)
+    if is_companion or before:
+        return _searched(task, first, before, _COMPANION_WAVES if is_companion else 1.0)
+    rough = _searched(task, first, before, _OPENING_WAVES)
+    start = (rough.fit, rough.coefficients) if rough.fit.converged else (first, before)
+    found = _searched(task, *start, 1.0)
+    return attrs.evolve(found, effort=rough.effort + found.effort)
+
+
+def _searched(task: Task, first: Fit, before: Sequence[Tensor], share: float) -> Smoothed:
+    """With this `share` of the waves. Only all of them give an uncertainty."""
+    search = _Search(task, first, share)
     parts = [torch.zeros(len(modes), dtype=torch.float64) for modes in search.modes]
     for part, earlier in zip(parts, before):
         part[: len(earlier)] = earlier[: len(part)]
@@ -86,7 +96,7 @@ def smoothed(task: Task, first: Fit, before: Sequence[Tensor], is_companion: boo
         values, fitted = moved, other
         change = float((regression.slopes @ found.step).norm())
         if change < _SETTLED * found.noise and length == 1 and reach < 1:
-            return search.result(fitted, values, None if is_companion else found)
+            return search.result(fitted, values, found if share == 1 else None)
     return search.result(attrs.evolve(fitted, converged=False), values, None)
 
 
@@ -163,8 +173,14 @@ class _Search:
         rows = torch.cat([*columns, residual[None, kept]]).T
         noisy, given = (rows * emphasis[kept, None])[~exact[kept]].cpu(), rows[exact[kept]].cpu()
         spectra = [
-            torch.cat([*(m.deviations(*choice) for m in self.modes), torch.zeros(self._sizes[-1])])
-            for choice in itertools.product(_SMOOTHNESSES, _LENGTHS)
+            torch.cat(
+                [
+                    *(m.deviations(smoothness, length) for m in self.modes),
+                    torch.zeros(self._sizes[-1]),
+                ]
+            )
+            for smoothness, lengths in _SPECTRA.items()
+            for length in lengths
         ]
         self._effort += len(values) ** 2 * (len(noisy) + _SVD * len(spectra) * len(values)) * _QR
         # A guess says nothing about the size of a field that may change its sign.
@@ -189,7 +205,11 @@ class _Search:
         if found is None:
             return Smoothed(fitted, parts, self._effort)
         assert model.jacobian
-        errors = _CAUTION * found.errors[:DRAWS].to(fitted.weights)
+        errors = found.errors[:DRAWS].to(fitted.weights, copy=True)
+        every, few = (each.split(self._sizes, 1) for each in (found.errors, errors))
+        for modes, part, own, shown in zip(self.modes, parts, every, few):
+            sizes = (own @ modes.slopes(part, self._probes[:_PROBES]).T).norm(dim=1)
+            shown *= float(_CAUTION * sizes.median() / sizes[:DRAWS].square().mean().sqrt())
         rates = errors.new_tensor(self._numbers.rates(fitted.unknowns))
         changes = errors.new_zeros(len(errors), *fitted.weights.shape)
         first = 0
