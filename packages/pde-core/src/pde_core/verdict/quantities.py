@@ -152,7 +152,7 @@ def _measured(
     variables = variables_of(solution)
     own = [quantity.expression.xreplace({s: sympy.Float(v) for s, v in variables.items()})]
     own += [test for _, test in place_tests(problem, over.name)] if over else []
-    features = with_expressions(find_features(problem, variables), domain, own)
+    features: Features = with_expressions(find_features(problem, variables), domain, own)
     at = {axis: _off_edges(features[axis], place, axis) for axis, place in quantity.at.items()}
     if domain.timed:
         times = np.array([_off_edges(features["t"], time, "t") for time in times.tolist()])
