@@ -1,6 +1,7 @@
 """The `corrix` process."""
 
-import gc
+import atexit
+import contextlib
 import os
 import signal
 import sys
@@ -12,7 +13,8 @@ from corrix.runs.messages import working
 
 
 def main() -> None:
-    started = time.monotonic()
+    started, ended = time.monotonic(), list[int]()
+    atexit.register(_leave, ended)  # first, so that it runs after the libraries' own handlers
     # Files are written atomically and the driver handles signals while it runs. At any other
     # time, Ctrl-C may end the process at once, which spares a traceback from deep in an import.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -32,8 +34,17 @@ def main() -> None:
             status = run_shared(command)
         else:
             status = command()
-        gc.freeze()  # or it would walk everything once more on exit
+    ended.append(status)
     sys.exit(status)
+
+
+def _leave(ended: list[int]) -> None:
+    """Every file is closed by now. Taking torch apart object by object would take 0.15 s more."""
+    if ended:
+        with contextlib.suppress(OSError):  # then Python's own exit tries again, and says why
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(ended[0])
 
 
 if __name__ == "__main__":
