@@ -41,7 +41,7 @@ _SETTLED, _WORSE = 1.0, 2.0
 """The change of the misfits, in units of one datum's noise, at which a search ends; and the
 multiple of the misfit past which a step is shortened."""
 
-_CAUTION, _PROBES = 1.3, 512
+_CAUTION, _PROBES = 1.5, 512
 """The error of a field is this multiple of the posterior's median error, at so many points.
 No true field is a random one, and a mean square would follow the rare spectra."""
 
