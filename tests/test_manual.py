@@ -14,7 +14,7 @@ from pde_solvers.simulation.settings import SimulateSettings
 from pinn_solver import CorrectionSettings, PatchworkSettings, TrainingSettings
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("[ap]*/*/*.md")]
+PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("[ap]*/*/*.md")])
 
 
 @pytest.mark.parametrize(
@@ -31,10 +31,17 @@ def test_a_method_s_page_has_its_settings_class(page, settings):
     assert reference(settings) in (ROOT / "docs" / page).read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/problem-file.md", "docs/geometry.md"])
-def test_the_problem_file_that_a_page_shows_is_valid(page):
-    (text,) = re.findall(r"```toml\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
-    assert read_problem(text).conditions
+FILES = [
+    pytest.param(text, id=page.name)
+    for page in PAGES
+    for text in re.findall(r"```toml\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+    if re.search("^equations =", text, re.MULTILINE)
+]
+
+
+@pytest.mark.parametrize("text", FILES)
+def test_the_problem_file_that_a_page_shows_is_valid(text):
+    assert read_problem(text).equations
 
 
 def anchors(page):
