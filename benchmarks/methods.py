@@ -132,7 +132,7 @@ def draw(curves: dict[str, dict[str, Curve]], path: Path) -> None:
             axes.loglog(*zip(*curve, strict=True), "o-", **style)
         axes.set(title=Path(case).name, xlabel="seconds", ylabel="error")
         axes.set_ylim(top=3)
-    lines = {line.get_label(): line for axes in figure.axes for line in axes.lines}
+    lines = {str(line.get_label()): line for axes in figure.axes for line in axes.lines}
     figure.legend(lines.values(), lines, loc="outside lower center", ncols=len(lines))
     figure.savefig(path, dpi=80)
 

@@ -25,7 +25,10 @@ SCOPE = make_problem(WAVE).scope
 RE, IM = "re(psi)", "im(psi)"
 X, PSI = 0.37, 0.61 - 0.83j
 
-UNARY = {name: getattr(cmath, name) for name in "exp sin cos tan sinh cosh tanh sqrt log".split()}
+UNARY = {
+    name: getattr(cmath, name)
+    for name in ["exp", "sin", "cos", "tan", "sinh", "cosh", "tanh", "sqrt", "log"]
+}
 UNARY |= {"abs": abs, "arg": cmath.phase, "conj": complex.conjugate}
 UNARY |= {"re": lambda z: z.real, "im": lambda z: z.imag}
 BINARY = {"+": complex.__add__, "-": complex.__sub__, "*": complex.__mul__}

@@ -171,7 +171,7 @@ def _network(model: Model, modes: Tensor) -> Patchwork:
 def _probed(task: Task, model: Model, modes: Tensor) -> Tensor:
     """`(k, probes, F)`."""
     values = values_of(_network(model, modes))(task.norm.probes.points)
-    return values.unflatten(1, (len(modes), -1)).transpose(0, 1)
+    return values.reshape(len(values), len(modes), -1).transpose(0, 1)
 
 
 def _normalised(task: Task, model: Model, modes: Tensor) -> Tensor:
