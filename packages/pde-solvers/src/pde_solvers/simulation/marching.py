@@ -44,6 +44,9 @@ _ROUGH_START = 1e-3
 _OUTRUN = 1.25
 """A jump releases waves that no cell had. Steps this much too long for them are taken again."""
 
+_MORE, _MORE_AT_SHOCKS = 1.2, 1.03
+"""The factor on steps that are too long. Where a stepper is cheap to build, a small one serves."""
+
 _FIRST_STEPS = 32
 _OVER_EFFORT = 20
 """A level is given up once it would cost this many times the effort."""
@@ -263,8 +266,9 @@ class ExplicitMarch:
                 self._blow_up(level, interval, 0, adapt)
             return at.calm
         count = level.counts[interval]
+        more = _MORE_AT_SHOCKS if isinstance(self.family, Capturing) else _MORE
         while self.schedule.dt(interval, count) > stable and count < MAX_STEPS:
-            count = math.ceil(1.2 * count)
+            count = math.ceil(more * count)
         left = count * (len(level.counts) - interval)
         seconds = left * self.family.cost(level.cells, self.schedule.dt(interval, count))
         if seconds > self._limit or left > MAX_STEPS:

@@ -48,6 +48,9 @@ part of its share."""
 _AT_A_STAIRCASE = 2
 """On the share for a margin, as its values approach their limit unevenly, and from one side."""
 
+_JUST_MET = 0.8
+"""The share of the tolerance that a long stride aims at, as the order is a little under 1."""
+
 _MARGIN = 1 / 3
 """A quantity is refined to this share of the tolerance, and beyond only while that is cheap."""
 
@@ -76,8 +79,10 @@ class Ladder:
         results, checks = _results_and_checks(levels)
         result, climbed = results[-1], self._climbing_error(results) is not None
         stuck = levels[-1].outcome == "failed"
-        if not (checks or stuck) and (finer := self.refined(result)) and self._pays(levels, finer):
-            return finer
+        if not (checks or stuck):
+            for ratio in dict.fromkeys([self._stride(results), 2.0]):
+                if (finer := self.refined(result, ratio)) and self._pays(levels, finer):
+                    return finer
         planned = [] if self.graded else result.counts
         in_time, in_space = climbed and not self.fixed_dt, climbed and not self.fixed_cells
         counts = list(planned) if in_time else [2 * count for count in planned]
@@ -95,7 +100,7 @@ class Ladder:
                 return finer
         return None
 
-    def refined(self, level: Level) -> Level | None:
+    def refined(self, level: Level, ratio: float = 2.0) -> Level | None:
         """Finer in whatever is free and still matters."""
         if self.graded and not level.cells:
             return Level((), [], 4 * level.resolution)
@@ -107,12 +112,11 @@ class Ladder:
         keep_cells = self.fixed_cells or not level.cells or (resolved and not self.fixed_dt)
         if keep_cells and (self.fixed_dt or (level.cells and not self.spectral)):
             return None
-        ratio = 2.0
         if self.graded and len(level.cells) == 3:  # twice the cells would cost too much
             ratio = 1.5 if math.log2(level.resolution).is_integer() else 4 / 3
         counts = [count if self.fixed_dt else 2 * count for count in level.counts]
         if self.fronts and not self.fixed_dt:  # waves set each count, which was rounded up
-            counts = [max(count - 1, 2) for count in counts]
+            counts = [max(int(ratio * (count - 1)) + 1, 2) for count in level.counts]
         cells = level.cells if keep_cells else _scaled(level.cells, ratio)
         if level.idle and not keep_cells:
             cells = tuple(MIN_CELLS if n in level.idle else own for n, own in enumerate(cells))
@@ -181,6 +185,13 @@ class Ladder:
             ),
             default=0.0,
         )
+
+    def _stride(self, results: Sequence[Level]) -> float:
+        """At a front, one level that just meets the tolerance costs half as much as two."""
+        if not self.fronts or len(results) < 3 or len(results[-1].cells) == 3:
+            return 2.0
+        needed = (self._climbing_error(results) or 0) / (_JUST_MET * self.tolerance)
+        return math.ceil(4 * needed) / 4 if 2 / _JUST_MET < needed <= 4 else 2.0
 
     def _pays(self, levels: Sequence[Level], finer: Level) -> bool:
         results = _results_and_checks(levels)[0]

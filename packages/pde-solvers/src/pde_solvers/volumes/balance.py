@@ -197,7 +197,8 @@ class Rates:
         values |= {symbol: bands[channel] for symbol, channel in self.balance.bands.items()}
         values |= {name: line.divergence(flux(differences)) for name, line, flux in self._fluxes}
         local = stacked(self._local(values, time), self.grid.cells)
-        return functools.reduce(torch.add, [source(time) for source in self._sources], local)
+        # Large sources may cancel, and would round away the fields' terms if those came first.
+        return functools.reduce(torch.add, [*(source(time) for source in self._sources), local])
 
 
 def through_rings(rate: sympy.Expr) -> sympy.Expr:
