@@ -116,7 +116,7 @@ class Stepping(Passes):
     def _lenience(self, end: float, spreads: Tensor, budget: Budget) -> float:
         greatest = self.course.spreads
         shares = (spreads / greatest).where(greatest >= self._units()[0], 1.0).nan_to_num(1)
-        relaxing = 1.0 if self.answer else self.plan.relaxing(end, budget.effort, self._growth)
+        relaxing = 1.0 if self.answer else self.plan.relaxing(end, budget, self._growth)
         return self._earliness(end) * self.plan.following(float(shares.min())) * relaxing
 
     def advance(self, budget: Budget) -> dict[str, float]:

@@ -4,6 +4,7 @@ import attrs
 
 from pde_core.problem import Problem
 from pde_core.symbols import partials
+from pinn_solver.patchwork.budget import Budget
 from pinn_solver.patchwork.instant import Frozen, starts
 from pinn_solver.patchwork.materials import materials_of
 from pinn_solver.patchwork.windows import Timetable
@@ -36,8 +37,11 @@ _PLANNED, _FRONT_LOADED, _RELAXING = 60.0, 0.45, 16
 """A first pass plans on this effort, times that power of the share of the time that is gone. It
 loosens its tolerance by so many decades if it falls the whole effort behind."""
 
+_OF_BUDGET = 0.5
+"""It plans on no more than this share of its budget."""
+
 _LOOSEST = 0.4
-"""It does so up to this share of the problem's tolerance."""
+"""It loosens up to this share of the problem's tolerance."""
 
 _FALLEN = 0.1
 """A nonlinear field may grow again, so its tolerance falls with it, down to this share."""
@@ -102,9 +106,10 @@ class SteppingPlan:
         """Another, where a field has fallen to this `share` of its greatest spread."""
         return min(max(share, _FALLEN), 1.0) if self._reacts else 1.0
 
-    def relaxing(self, end: float, effort: float, growth: float) -> float:
-        """Another, for a first pass that has reached `end` with this `effort` and `growth`."""
-        behind = effort / _PLANNED - self.timetable.share(end) ** _FRONT_LOADED
+    def relaxing(self, end: float, budget: Budget, growth: float) -> float:
+        """Another, for a first pass that has reached `end` and seen this `growth`."""
+        planned = min(_PLANNED, _OF_BUDGET * (budget.effort + budget.left)) or _PLANNED
+        behind = budget.effort / planned - self.timetable.share(end) ** _FRONT_LOADED
         relaxing = 10 ** (_RELAXING * min(max(behind, 0.0), 1.0))
         if growth * self.timetable.time.length > _FOLDINGS:
             relaxing *= max(_ROUGH.tolerance / self.tolerance, 1.0)
