@@ -106,6 +106,18 @@ def test_a_run_that_is_out_of_time_ends_with_an_answer_for_all_times_that_torch_
     assert torch.equal(torch.export.export(solution, (points,)).module()(points), solution(points))
 
 
+def test_a_faint_seed_grows_at_the_right_time_on_a_large_background():
+    posed = problem(
+        '"u_t = 30*(u - y)*(1 - (u - y))"',
+        'initial = "u = y + 1e-6"',
+        'exact.u = "y + 1/(1 + (1e6 - 1)*exp(-30*t))"',
+        domain="t = [0, 0.6]",
+    )
+    run = train(posed)
+    error = error_against_exact(posed, run.solution())["u"]
+    assert error < min(3 * run.assess().estimated_error, 1e-2)
+
+
 def test_a_start_that_jumps_on_a_circle_keeps_its_heat():
     start = 'initial = "u = where((x - 0.4)^2 + (y - 0.5)^2 < 0.04, 1, 0)"\nboundary = "u_n = 0"'
     frozen = Frozen(problem('"u_t = lap(u)"', start), {})
