@@ -58,7 +58,7 @@ EXACT = {
 
 
 @pytest.mark.parametrize("kind", EXACT)
-def test_it_finds_the_exact_solution_and_does_not_understate_its_error(kind):
+def test_the_steps_are_trusted_and_within_their_estimated_error(kind):
     posed = problem(*EXACT[kind])
     run = train(posed)
     verdict = judge(posed, run.solution(), run.assess())
