@@ -13,11 +13,11 @@ from pde_core.problem import read_problem
 from pde_core.verdict.differences import error_against_exact
 from pde_core.verdict.judgement import judge
 from pinn_solver import PatchworkRun, is_patchwork, make_task, train
-from pinn_solver.patchwork import runge_kutta
-from pinn_solver.patchwork.bdf import schedule
-from pinn_solver.patchwork.instant import Frozen, Instant
-from pinn_solver.patchwork.lagrange import extrapolation, interpolation
-from pinn_solver.patchwork.stepping_plan import takes_steps
+from pinn_solver.patchwork.timed import runge_kutta
+from pinn_solver.patchwork.timed.bdf import schedule
+from pinn_solver.patchwork.timed.instant import Frozen, Instant
+from pinn_solver.patchwork.timed.lagrange import extrapolation, interpolation
+from pinn_solver.patchwork.timed.stepping_plan import takes_steps
 
 
 def problem(equations, conditions, more="", fields='"u"', domain="t = [0, 1]", target=1e-3):
@@ -85,7 +85,7 @@ def test_the_first_steps_shorten_until_they_follow_a_fast_oscillation(equations)
 
 @pytest.mark.parametrize(("case", "every"), [(FRONT, 2), (WAVE, 3)])
 def test_a_run_that_is_resumed_again_and_again_ends_on_the_same_bits(case, every, monkeypatch):
-    monkeypatch.setattr("pinn_solver.patchwork.stepping._PAUSE", 0.03)
+    monkeypatch.setattr("pinn_solver.patchwork.timed.stepping._PAUSE", 0.03)
     posed = problem(*case)
     whole, run = train(posed), PatchworkRun(make_task(posed))
     while not run.done:

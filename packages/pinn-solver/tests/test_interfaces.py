@@ -13,8 +13,8 @@ from pde_core import ProblemError, make_problem
 from pde_core.verdict.judgement import judge
 from pde_core.verdict.quantities import measure
 from pinn_solver import PatchworkRun, make_plan, make_task, train
-from pinn_solver.patchwork.materials import materials_of
-from pinn_solver.patchwork.sites import Sites
+from pinn_solver.patchwork.rows.materials import materials_of
+from pinn_solver.patchwork.rows.sites import Sites
 
 LINE, SQUARE = {"x": [0, 1]}, {"x": [-1, 1], "y": [-1, 1]}
 CANTILEVER = {"x_min": ["u = 0", "u_x = 0"], "x_max": ["u_xx = 0", "u_xxx = 0"]}

@@ -12,7 +12,7 @@ from pde_core.verdict.judgement import judge
 from pinn_solver import PatchworkRun, make_task, train
 from pinn_solver.patchwork.flow_layers import FlowLayers
 from pinn_solver.patchwork.picard import lagged
-from pinn_solver.patchwork.relations import RATE
+from pinn_solver.patchwork.rows.relations import RATE
 from pinn_solver.patchwork.seeding import Seeds
 
 

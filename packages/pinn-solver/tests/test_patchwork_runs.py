@@ -16,7 +16,7 @@ from pde_core.problem import read_problem
 from pde_core.verdict.differences import error_against_exact
 from pde_core.verdict.judgement import judge
 from pinn_solver import PatchworkRun, is_patchwork, make_task, train
-from pinn_solver.patchwork.sites import Sites
+from pinn_solver.patchwork.rows.sites import Sites
 
 
 def problem(equations, domain, conditions, more="", fields='"u"'):

@@ -5,7 +5,7 @@ import pytest
 from pde_core import make_problem
 from pde_core.verdict.quantities import measure
 from pinn_solver import make_task, train
-from pinn_solver.patchwork.solids import is_solid
+from pinn_solver.patchwork.rows.solids import is_solid
 
 CUBE = {"x": [0, 1], "y": [0, 1], "z": [0, 1]}
 STRESSES = {"sxx": "2*u_x", "syy": "2*v_y", "szz": "2*w_z"}

@@ -17,8 +17,8 @@ from pde_core import Domain, Place
 from pinn_solver.deep.trend import DEGREE
 from pinn_solver.loss.objective import Objective
 from pinn_solver.loss.requirements import Sample
+from pinn_solver.patchwork.rows.sites import Site, Sites
 from pinn_solver.patchwork.seeding import Seeds
-from pinn_solver.patchwork.sites import Site, Sites
 from pinn_solver.planning.plan import Plan
 from scale_correction.gauss_newton import Term
 

@@ -17,8 +17,8 @@ from pde_core.verdict.norm import carries_shocks
 from pinn_solver.forms import DEEP_FORMS, PATCHWORK_FORMS
 from pinn_solver.patchwork.budget import EFFORT, TARGET
 from pinn_solver.patchwork.settings import SHARED_KEYS, PatchworkSettings
-from pinn_solver.patchwork.stepping_plan import takes_steps
 from pinn_solver.patchwork.task import Task
+from pinn_solver.patchwork.timed.stepping_plan import takes_steps
 from pinn_solver.settings import CorrectionSettings, TrainingSettings
 
 _WHILE_FUTILE = 1 / 30

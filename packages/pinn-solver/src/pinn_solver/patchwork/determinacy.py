@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from pinn_solver.patchwork.fitting import Fit
-from pinn_solver.patchwork.model import Model
+from pinn_solver.patchwork.rows.model import Model
 
 _FREE, _SOFT, _SOFTENING = 2e-6, 3e-4, 10
 """A mode is free if its residual is under the first, or under the second and falls by the third

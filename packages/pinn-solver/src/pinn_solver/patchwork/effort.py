@@ -6,7 +6,7 @@ The rates were fitted to the benchmark problems on one core of an AMD EPYC.
 from collections.abc import Sequence
 
 from pde_core.problem import Problem
-from pinn_solver.patchwork.sampled import Sampled
+from pinn_solver.patchwork.rows.sampled import Sampled
 from scale_correction import SparseJacobian
 
 _OPERATION, _NUMBER = 1 / 40e9, 1e-9

@@ -9,7 +9,7 @@ from torch import Tensor
 from affine_fourier import Patchwork
 from pde_core.errors import Diverged
 from pinn_solver.patchwork.budget import MOST_NUMBERS
-from pinn_solver.patchwork.model import Function, Model
+from pinn_solver.patchwork.rows.model import Function, Model
 from pinn_solver.patchwork.task import Task
 from scale_correction import sparse_gauss_newton
 

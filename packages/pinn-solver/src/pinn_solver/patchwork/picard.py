@@ -13,9 +13,9 @@ from affine_fourier import BoxTree
 from pde_core.errors import Diverged
 from pde_core.formulas import Formulas
 from pinn_solver.patchwork.fitting import values_of
-from pinn_solver.patchwork.model import Function
-from pinn_solver.patchwork.nonlocal_model import make_model
-from pinn_solver.patchwork.relations import System
+from pinn_solver.patchwork.rows.model import Function
+from pinn_solver.patchwork.rows.nonlocal_model import make_model
+from pinn_solver.patchwork.rows.relations import System
 from pinn_solver.patchwork.task import Task
 
 _RELAXATION, _RATE = 0.7, 0.1

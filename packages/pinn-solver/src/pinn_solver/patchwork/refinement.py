@@ -8,16 +8,18 @@ import attrs
 import numpy as np
 import torch
 
-from pinn_solver.patchwork import determinacy, effort, smoothing, solids
+from pinn_solver.patchwork import determinacy, effort
 from pinn_solver.patchwork.answer import COMPANION, WHOLE_GAIN, Answer
 from pinn_solver.patchwork.blame import Blame
 from pinn_solver.patchwork.budget import Budget
 from pinn_solver.patchwork.fitting import Fit, fit, settle, values_of
 from pinn_solver.patchwork.flow_layers import FlowLayers
-from pinn_solver.patchwork.inversion import Inversion
-from pinn_solver.patchwork.model import Function, Model
-from pinn_solver.patchwork.nonlocal_model import make_model
+from pinn_solver.patchwork.inverse import smoothing
+from pinn_solver.patchwork.inverse.inversion import Inversion
 from pinn_solver.patchwork.picard import picard
+from pinn_solver.patchwork.rows import solids
+from pinn_solver.patchwork.rows.model import Function, Model
+from pinn_solver.patchwork.rows.nonlocal_model import make_model
 from pinn_solver.patchwork.seeding import Seeds
 from pinn_solver.patchwork.solution import restored_tree, tree_state
 from pinn_solver.patchwork.task import Task

@@ -12,13 +12,13 @@ from pde_core.running import Assessment
 from pinn_solver.patchwork.answer import Answer
 from pinn_solver.patchwork.budget import Budget
 from pinn_solver.patchwork.eigen.search import ModeSearch
-from pinn_solver.patchwork.marching import Marching
-from pinn_solver.patchwork.passes import Passes
 from pinn_solver.patchwork.refinement import Refinement
 from pinn_solver.patchwork.solution import PatchworkSolution
-from pinn_solver.patchwork.stepping import Stepping
-from pinn_solver.patchwork.stepping_plan import takes_steps
 from pinn_solver.patchwork.task import Task
+from pinn_solver.patchwork.timed.marching import Marching
+from pinn_solver.patchwork.timed.passes import Passes
+from pinn_solver.patchwork.timed.stepping import Stepping
+from pinn_solver.patchwork.timed.stepping_plan import takes_steps
 from pinn_solver.planning.description import gauge_choice
 from pinn_solver.settings import CorrectionSettings
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from affine_fourier import BoxTree, Patchwork, Sides
 from pde_core.problem import Problem
 from pde_core.symbols import Partial
-from pinn_solver.patchwork.materials import materials_of
+from pinn_solver.patchwork.rows.materials import materials_of
 
 
 class PatchworkSolution(nn.Module):

@@ -21,8 +21,8 @@ from pde_core.runtime.settings import as_table
 from pde_core.scaling import Scales
 from pde_core.symbols import partial, variable
 from pde_core.verdict.norm import Norm, Probes
-from pinn_solver.patchwork.point_sources import SolutionWithSources
-from pinn_solver.patchwork.relations import System
+from pinn_solver.patchwork.rows.point_sources import SolutionWithSources
+from pinn_solver.patchwork.rows.relations import System
 from pinn_solver.patchwork.settings import SHARED_KEYS, PatchworkSettings
 from pinn_solver.patchwork.solution import PatchworkSolution
 from pinn_solver.planning.pairing import Pair, find_pairs, named_pairs, time_scale

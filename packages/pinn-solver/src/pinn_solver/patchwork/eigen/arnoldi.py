@@ -13,7 +13,7 @@ from torch import Tensor
 from pde_core.geometry.arrays import Floats
 from pde_core.statement import Eigen
 from pinn_solver.patchwork.eigen.powers import Values, remoteness
-from pinn_solver.patchwork.model import Model
+from pinn_solver.patchwork.rows.model import Model
 
 SPARE = 4
 """The vectors of a block beyond the count. They speed it up, and hold a cluster that it cuts."""

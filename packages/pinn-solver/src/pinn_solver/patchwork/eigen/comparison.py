@@ -21,7 +21,7 @@ from pinn_solver.patchwork.eigen.arnoldi import SPARE, Spectrum
 from pinn_solver.patchwork.eigen.powers import Values, raised, remoteness, root
 from pinn_solver.patchwork.eigen.shifts import spacing
 from pinn_solver.patchwork.fitting import values_of
-from pinn_solver.patchwork.model import Model
+from pinn_solver.patchwork.rows.model import Model
 from pinn_solver.patchwork.task import Task
 
 _ROUND_OFF, _OF_SHIFT = 1e-7, 1e-10

@@ -23,8 +23,8 @@ from pinn_solver.patchwork.eigen.powers import raised, remoteness
 from pinn_solver.patchwork.eigen.shifts import two_shifts
 from pinn_solver.patchwork.eigen.short_waves import short_waves
 from pinn_solver.patchwork.fitting import Fit
-from pinn_solver.patchwork.model import Model
 from pinn_solver.patchwork.refinement import Refinement
+from pinn_solver.patchwork.rows.model import Model
 from pinn_solver.patchwork.task import Task
 
 _SCOUTING, _STEPS = 3, 16

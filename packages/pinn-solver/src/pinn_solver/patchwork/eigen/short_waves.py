@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from pde_core.geometry.arrays import Flags
-from pinn_solver.patchwork.model import Model
-from pinn_solver.patchwork.sampled import Sampled
+from pinn_solver.patchwork.rows.model import Model
+from pinn_solver.patchwork.rows.sampled import Sampled
 
 _FAR = 1e3
 """At this many times the highest wavenumber of a box, only the leading terms matter."""

@@ -1,0 +1,1 @@
+"""Unknown numbers and fields on a patchwork."""

@@ -1,0 +1,1 @@
+"""A patchwork through time: in windows of boxes, or in implicit steps."""
