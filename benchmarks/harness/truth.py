@@ -47,7 +47,9 @@ def truth(name: str) -> Truth:
         if domain.timed:
             unit[:, -1] = np.arange(_POINTS) % (_FRAMES + 1) / _FRAMES
         points = low + unit * (high - low)
-        finer = "--set=simulate.target=1e-7" if len(domain.space) == 1 else "--device=cpu"
+        finer = (
+            "--set=simulate.target=1e-7" if len(domain.space) == 1 else "--set=simulate.target=1e-5"
+        )
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch) / "run"
             corrix("simulate", name, "--out", folder, finer if domain.timed else "--cells=512x512")
