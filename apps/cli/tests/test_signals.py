@@ -71,11 +71,12 @@ def forever(*_):
 def test_a_caller_gets_keyboard_interrupt_from_a_step_or_a_verdict_without_end(
     corrix, scripted, summary, no_pictures, monkeypatch, place
 ):
+    handler = signal.getsignal(signal.SIGINT)
     with monkeypatch.context() as patch:
         patch.setattr(signals, "GRACE_SECONDS", 0.01)
         patch.setattr(*place, forever)
         assert scripted(code=130).err.count("corrix resume run") == 1
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGINT) is handler
     assert signal.set_wakeup_fd(-1) == -1
     corrix("resume", "run")
     assert summary("run")["steps"] == 10

@@ -232,7 +232,7 @@ def test_a_wave_that_had_too_few_steps_is_doubted():
         ('"lap(u) = 1"', "network.hidden = [8]", "network.hidden"),
         ('"lap(u) = 1"', 'training.optimizer = "adam"', "training.optimizer"),
         ('"lap(u) = a"', "parameters.a = [1, 2]", "parameters"),
-        ('"div(where(u < 1, 1, 2)*grad(u)) = 1"', "", "moving"),
+        ('"div(where(u < 1, 1, 2)*grad(u)) = 1"', "", "flux"),
     ],
 )
 def test_what_only_the_deep_network_takes_chooses_it_or_is_refused_by_name(equation, more, named):

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from pde_core.axes import OPTIONS
-from pde_core.language.document import TABLES, VALUES
+from pde_core.language.document import METHOD_TABLES, TABLES, VALUES
 
 _HOMES = {
     **dict.fromkeys(VALUES, ""),
@@ -22,7 +22,9 @@ def slipped_keys(document: Mapping[str, Any], tables: Collection[str] = TABLES) 
     for table in tables:
         for header, key, value in _entries(table, document.get(table, {})):
             is_arithmetic = header == "quantities" and isinstance(value, str)
-            if _HOMES.get(key, header) != header and key not in used and not is_arithmetic:
+            is_setting = table in (*METHOD_TABLES, "recipes") and key in OPTIONS  # as network.periodic
+            is_own = key in used or is_arithmetic or is_setting
+            if _HOMES.get(key, header) != header and not is_own:
                 home = f"under [{_HOMES[key]}]" if _HOMES[key] else "above the first [header]"
                 said.append(f"{header}.{key}: it has no effect under [{header}]. Move it {home}.")
     return said
