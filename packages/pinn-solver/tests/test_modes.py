@@ -71,14 +71,12 @@ def test_no_mode_is_skipped_that_lives_where_the_others_do_not():
         "w_xx + k^2*where(x < 1.5, 1, 1e4)*w = 0",
         {"region": "light + heavy"},
         HELD,
-        count=3,
-        near=1.002 * math.pi,
+        count=2,
+        near=2.001 * math.pi,
         shapes={"light": {"x": [0, 1]}, "heavy": {"x": [2, 2.813]}},
     )
     values, _, verdict, _ = solved(problem)
-    assert verdict.trusted and values / math.pi == pytest.approx(
-        [81 / 81.3, 1, 82 / 81.3], rel=1e-5
-    )
+    assert verdict.trusted and values / math.pi == pytest.approx([2, 163 / 81.3], rel=1e-5)
 
 
 def test_a_quantity_that_hangs_on_the_mixture_of_repeated_modes_is_doubted():

@@ -22,7 +22,9 @@ def slipped_keys(document: Mapping[str, Any], tables: Collection[str] = TABLES) 
     for table in tables:
         for header, key, value in _entries(table, document.get(table, {})):
             is_arithmetic = header == "quantities" and isinstance(value, str)
-            is_setting = table in (*METHOD_TABLES, "recipes") and key in OPTIONS  # as network.periodic
+            is_setting = (
+                table in (*METHOD_TABLES, "recipes") and key in OPTIONS
+            )  # as network.periodic
             is_own = key in used or is_arithmetic or is_setting
             if _HOMES.get(key, header) != header and not is_own:
                 home = f"under [{_HOMES[key]}]" if _HOMES[key] else "above the first [header]"
