@@ -90,9 +90,10 @@ def speed_up(now: Result, arguments: list[object], environment: dict[str, str]) 
         before = corrix(
             *("solve", *arguments, "--out", Path(scratch) / "run"),
             accept=(0, 3, KILLED),
-            timeout=CUT_OFF * now.seconds,
+            processor_limit=math.ceil(CUT_OFF * now.seconds),
             environment=environment,
         )
+    print(f"{now.case}: the release, {before.processor_seconds:.1f} s", file=sys.stderr, flush=True)
     return before.processor_seconds / now.seconds
 
 

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -36,17 +37,21 @@ def corrix(
     *arguments: object,
     accept: Container[int] = (0, 3),
     timeout: float | None = None,
+    processor_limit: int | None = None,
     environment: Mapping[str, str] | None = None,
 ) -> Outcome:
     """Run the command. An exit code outside `accept` raises, with the command's message.
 
-    After `timeout` seconds it is killed, and its code is `KILLED`.
+    After `timeout` seconds, or `processor_limit` of the processor, it is killed, and its code is
+    `KILLED`.
     """
     line = [sys.executable, "-m", "corrix", *map(str, arguments)]
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         start = time.perf_counter()
         variables = {**os.environ, **(environment or {})}
         with subprocess.Popen(line, stdout=out, stderr=err, env=variables) as process:
+            if processor_limit:
+                resource.prlimit(process.pid, resource.RLIMIT_CPU, (processor_limit,) * 2)
             watchdog = threading.Timer(timeout or threading.TIMEOUT_MAX, process.kill)
             watchdog.start()
             try:
