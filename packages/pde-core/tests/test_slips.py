@@ -91,3 +91,12 @@ def test_a_faulty_table_is_told_its_own_fault(rows, message, monkeypatch):
 def test_a_fault_of_toml_shows_its_line_and_its_cause(line, hint):
     with pytest.raises(ProblemError, match=f"line 16.*, in .[ax].*{hint}"):
         read_problem(FILE + line + "\n")
+
+
+@pytest.mark.parametrize("header", ["", "recipes.paper."])
+def test_a_method_s_own_keys_have_not_slipped(header):
+    own = f'[{header}network]\nperiodic = ["x"]\n'
+    own += f"[{header}training.weights]\ninitial = 9\nequations = 2"
+    problem = read_problem(FILE + own, {"training.recipe": "paper"} if header else {})
+    refuse_flaws(problem)
+    assert problem.settings["training"]["weights"] == {"initial": 9, "equations": 2}

@@ -22,14 +22,17 @@ def slipped_keys(document: Mapping[str, Any], tables: Collection[str] = TABLES) 
     for table in tables:
         for header, key, value in _entries(table, document.get(table, {})):
             is_arithmetic = header == "quantities" and isinstance(value, str)
-            is_setting = (
-                table in (*METHOD_TABLES, "recipes") and key in OPTIONS
-            )  # as network.periodic
-            is_own = key in used or is_arithmetic or is_setting
+            is_own = key in used or is_arithmetic or _is_setting(header, key)
             if _HOMES.get(key, header) != header and not is_own:
                 home = f"under [{_HOMES[key]}]" if _HOMES[key] else "above the first [header]"
                 said.append(f"{header}.{key}: it has no effect under [{header}]. Move it {home}.")
     return said
+
+
+def _is_setting(header: str, key: str) -> bool:
+    """Methods have keys of the same names: `network.periodic`, and `initial` among the weights."""
+    of_method = header.partition(".")[0] in (*METHOD_TABLES, "recipes")
+    return of_method and (key not in VALUES or header.endswith(".weights"))
 
 
 def _entries(header: str, table: Mapping[str, Any]) -> Iterator[tuple[str, str, object]]:
