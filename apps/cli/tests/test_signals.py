@@ -49,7 +49,9 @@ def test_a_signal_ends_a_native_call_and_the_compiler_that_it_waits_for(stuck, n
     process.send_signal(number)
     assert process.communicate(timeout=60)[1].split() == ["Farewell."]
     assert process.returncode == 128 + number
-    assert not child.is_running() or child.status() == psutil.STATUS_ZOMBIE
+    # A killed process takes a moment to end. Left alone, this one would sleep far longer.
+    alive = psutil.wait_procs([child], timeout=2)[1]
+    assert all(each.status() == psutil.STATUS_ZOMBIE for each in alive)
 
 
 @on_linux
