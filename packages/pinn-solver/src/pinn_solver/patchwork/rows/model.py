@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
+import sympy
 import torch
 from torch import Tensor
 
@@ -195,11 +196,15 @@ class Model:
         weights[torch.cat([each.boxes for each in self.inside])] = torch.cat(parts)
         return weights.flatten(1)
 
+    def _numbers(self, rate: float = 0.0) -> dict[sympy.Symbol, float]:
+        """What is the same at every point."""
+        unknowns = zip(map(variable, self.system.problem.unknowns), self.unknowns, strict=True)
+        return {**self.system.variables, **dict(unknowns), RATE: rate}
+
     def reader(
         self, weights: Tensor, formulas: Callable[[Relations], Formulas], rate: float = 0.0
     ) -> Reader:
-        unknowns = zip(map(variable, self.system.problem.unknowns), self.unknowns, strict=True)
-        numbers = {**self.system.variables, **dict(unknowns), RATE: rate}
+        numbers = self._numbers(rate)
         variables = {symbol: weights.new_tensor(value) for symbol, value in numbers.items()}
         return lambda s: s.evaluate(formulas(s.relations), weights.view(self.shape), variables)
 

@@ -16,13 +16,12 @@ from pde_core.analysis.sketches import held_along
 from pde_core.formulas import Formulas
 from pde_core.geometry.arrays import gauss
 from pde_core.language.integrals import SKETCH
-from pde_core.symbols import variable
 from pinn_solver.deep.solution import gauge_point
 from pinn_solver.patchwork.inverse.held_model import HeldModel
 from pinn_solver.patchwork.rows.groups import Reader, Slopes
 from pinn_solver.patchwork.rows.integrals import Integrals
 from pinn_solver.patchwork.rows.model import Model
-from pinn_solver.patchwork.rows.relations import RATE, Relations, System
+from pinn_solver.patchwork.rows.relations import Relations, System
 from pinn_solver.patchwork.rows.sampled import Sampled
 from pinn_solver.patchwork.rows.sites import Site
 from scale_correction import CoupledJacobian, Rows, SparseJacobian
@@ -106,8 +105,7 @@ class NonlocalModel(Model):
         self._integrals.remember(windows, seams)
 
     def _numbers(self, rate: float = 0.0) -> dict[sympy.Symbol, float]:
-        unknowns = zip(map(variable, self.system.problem.unknowns), self.unknowns, strict=True)
-        return {**self.system.variables, **dict(unknowns), RATE: rate, SKETCH: 0.0}
+        return super()._numbers(rate) | {SKETCH: 0.0}
 
     def reader(
         self, weights: Tensor, formulas: Callable[[Relations], Formulas], rate: float = 0.0
