@@ -69,7 +69,6 @@ class Spectrum:
     """`(k, n)`, each of size 1. A complex pair has the real and the imaginary part of its mode."""
     images: Tensor
     """T of each."""
-    converged: bool
 
     @property
     def modes(self) -> Tensor:
@@ -119,11 +118,11 @@ def arnoldi(model: Model, eigen: Eigen, shift: float, accuracy: float, steps: in
         # Only the latest images reach beyond the basis.
         beyond = (block @ image.T).cpu().numpy() @ mixes[-len(image) :]
         misfits = np.linalg.norm(beyond, axis=0) * abs(values - shift)
-        if converged := bool((misfits[: eigen.count + 1] < accuracy).all()):
+        if (misfits[: eigen.count + 1] < accuracy).all():
             break
     parts = np.where(values.imag < 0, mixes.imag, mixes.real)
     combinations = basis.new_tensor(parts / np.linalg.norm(parts, axis=0)).T
-    return Spectrum(operator, values, combinations @ basis, combinations @ images, converged)
+    return Spectrum(operator, values, combinations @ basis, combinations @ images)
 
 
 def _new_directions(block: Tensor, basis: Tensor) -> Tensor:
