@@ -42,7 +42,7 @@ def tools(tmp_path, monkeypatch):
     monkeypatch.setenv("CORRIX_CACHE", str(tools.cache))
     monkeypatch.setattr(compiling, "_failed", set())
     monkeypatch.setattr(inductor, "build", build)
-    monkeypatch.setattr(inductor, "load", lambda library, _: library.read_bytes())
+    monkeypatch.setattr(inductor, "load", lambda library, *_: library.read_bytes())
     with warnings.catch_warnings():
         warnings.simplefilter("error", compiling.NotCompiled)
         yield tools

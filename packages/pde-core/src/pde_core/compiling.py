@@ -49,11 +49,14 @@ def available() -> bool:
     return obstacle() is None
 
 
-def compiled(function: Function, *examples: Tensor, tiny: bool = False) -> Function:
+def compiled(
+    function: Function, *examples: Tensor, tiny: bool = False, shared: bool = False
+) -> Function:
     """`function`, for CPU tensors with the shapes and dtypes of `examples`.
 
     It must be pure, and must not branch on values. It may call `torch.autograd.grad`. A tensor
-    that it closes over is built in as a constant. If `tiny`, its work fits on the stack.
+    that it closes over is built in as a constant. If `shared`, a copy is passed in instead, so that
+    one library serves any values of those. If `tiny`, its work fits on the stack.
 
     Where nothing is `available`, or the build fails, this is `function` itself. The first failure
     warns with `NotCompiled`.
@@ -62,14 +65,16 @@ def compiled(function: Function, *examples: Tensor, tiny: bool = False) -> Funct
         return function
     inputs, tools = _copies(examples), (_compiler(), cache_folder())
     try:
-        from pde_core.runtime import inductor
+        from pde_core.runtime import inductor, lifting
 
-        key = inductor.fingerprint(function, inputs, tiny)
+        general, packs = lifting.lifted(function, inputs) if shared else (function, [])
+        every = (*inputs, *packs)
+        key = inductor.fingerprint(general, every, tiny)
         if (library := library_cache.find(key)) is None:
             if tools in _failed:
                 return function
-            library = _built(key, lambda path: inductor.build(function, inputs, tiny, path))
-        return inductor.load(library, inputs)
+            library = _built(key, lambda path: inductor.build(general, every, tiny, path))
+        return inductor.load(library, inputs, packs, tiny)
     except Exception as error:
         if tools not in _failed:
             _failed.add(tools)

@@ -38,6 +38,8 @@ _LEAST_SIDE, _LEAST_POINTS = 32, 256
 """Of the three sizes of a product: the smallest, and the larger of the rows and the terms."""
 _LEAST_WEIGHTS, _LEAST_WEIGHTS_TRANSPOSED = 1500, 4000
 """The two smaller sizes, multiplied. With few rows, both operands must be transposed first."""
+_MANY_TERMS, _FEW_COLUMNS = 128, 8
+"""With so many terms, as in a convolution, it pays from so few columns."""
 
 
 def fingerprint(function: Callable[..., Any], inputs: Sequence[Tensor], tiny: bool) -> str:
@@ -73,15 +75,22 @@ def build(
             return Path(str(aot_compile(graph, inputs, options=options)))
 
 
-def load(library: Path, inputs: Sequence[Tensor]) -> Callable[..., Sequence[Tensor]]:
-    """It is run once on `inputs`, so that a library that cannot run fails here."""
+def load(
+    library: Path, inputs: Sequence[Tensor], held: Sequence[Tensor], tiny: bool
+) -> Callable[..., Sequence[Tensor]]:
+    """It is run once on `inputs`, so that a library that cannot run fails here.
+
+    `held` follow the inputs in every call.
+    """
     runner = torch._C._aoti.AOTIModelContainerRunnerCpu(str(library), 1)
     layout = [(tensor.shape, tensor.dtype) for tensor in inputs]
 
     def run(*tensors: Tensor) -> Sequence[Tensor]:
         if [(tensor.shape, tensor.dtype) for tensor in tensors] != layout:
             raise ValueError(f"this function was compiled for tensors of {layout}")
-        return runner.run([tensor.contiguous() for tensor in tensors])
+        outputs = runner.run([*(tensor.contiguous() for tensor in tensors), *held])
+        # What was on the stack comes back in a buffer that the next call overwrites.
+        return [output.clone() for output in outputs] if tiny else outputs
 
     run(*inputs)
     return run
@@ -132,6 +141,7 @@ def _matrix_product(left: Tensor, right: Tensor) -> Any:
     least = _LEAST_WEIGHTS if rows >= inner else _LEAST_WEIGHTS_TRANSPOSED
     _, long, short = sorted((rows, inner, columns), reverse=True)
     wide = short >= _LEAST_SIDE and short * long >= least and max(rows, inner) >= _LEAST_POINTS
+    wide |= rows >= max(inner, _LEAST_POINTS) and inner >= _MANY_TERMS and columns >= _FEW_COLUMNS
     if not (wide and left.dtype == torch.float32 and _HAS_ONEDNN):
         return NotImplemented
     return torch.ops.mkldnn._linear_pointwise(left, right.T, None, "none", [], "")
