@@ -13,6 +13,7 @@ from .geometry import Domain as Domain
 from .geometry import Place as Place
 from .geometry import Stream as Stream
 from .problem import make_problem as make_problem
+from .problem import pinned as pinned
 from .problem import read_problem as read_problem
 from .ranks import Ranks as Ranks
 from .reversal import reversed_in_time as reversed_in_time

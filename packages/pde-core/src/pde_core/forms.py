@@ -16,4 +16,5 @@ class Form(enum.StrEnum):
     EIGEN = "[eigen]"
     BOTH_ENDS = "conditions at both the first and the last time"
     FINAL = "conditions at the last time"
+    SIZES = "[parameters] in the sizes of the domain or its shapes"
     MANY_DIMENSIONS = "more than three space dimensions"

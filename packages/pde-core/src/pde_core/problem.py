@@ -45,6 +45,7 @@ from pde_core.language.relations import (
     refuse_other_times,
 )
 from pde_core.language.shown import read_shown
+from pde_core.language.sizes import Sizes
 from pde_core.language.slips import slipped_keys
 from pde_core.loading import Loader
 from pde_core.reversal import reversed_in_time, runs_backwards, with_final_forms
@@ -52,7 +53,7 @@ from pde_core.runtime.parameters import middles
 from pde_core.statement import Condition, Equation, Problem
 from pde_core.symbols import coordinate, partial, variable
 
-__all__ = ["Condition", "Equation", "Problem", "make_problem", "read_problem"]
+__all__ = ["Condition", "Equation", "Problem", "make_problem", "pinned", "read_problem"]
 
 MAX_PARAMETERS = 4
 
@@ -68,6 +69,12 @@ def make_problem(values: Mapping[str, Any] | None = None, /, **keys: Any) -> Pro
     """A problem from a dict or keywords, with the keys of a file and arrays in place of files."""
     document, arrays = without_arrays(laid_over(values or {}, keys))
     return _problem(settled(document, {}), arrays)
+
+
+def pinned(problem: Problem, values: Mapping[str, float]) -> Problem:
+    """`problem` with the parameters in `values` as constants."""
+    held = {name: repr(value) for name, value in values.items()}
+    return _problem(settled(problem.document, held), problem.loader) if held else problem
 
 
 def _problem(document: dict[str, Any], loader: Loader | None) -> Problem:
@@ -86,8 +93,7 @@ def _checked(document: dict[str, Any], loader: Loader | None) -> Problem:
         problem = _stated(document, loader)
         check_well_posed(reversed_in_time(problem) if runs_backwards(problem) else problem)
     if problem.domain.parameters and problem.quantities:  # they are measured at one value of each
-        held = {name: repr(value) for name, value in middles(problem.domain).items()}
-        _problem(settled(document, held), loader)
+        pinned(problem, middles(problem.domain))
     else:
         read_quantities(problem)
     read_shown(problem)
@@ -98,16 +104,19 @@ def _stated(document: dict[str, Any], loader: Loader | None) -> Problem:
     definitions = document.get("definitions", {})
     ranges = {name: coordinate(name) for name in document.get("parameters", {})}
     constants = Scope(symbols=ranges, definitions=definitions)
+    intervals = read_entries(document, "parameters", lambda _, v: read_range(v, constants))
+    sizes = Sizes(constants, intervals)
     domain = read_domain(
-        document.get("domain", {}), document.get("shapes", {}), constants.number, loader
+        document.get("domain", {}), document.get("shapes", {}), sizes.number, loader
     )
+    with located("domain.t"):
+        for moment in document.get("domain", {}).get("t", ()):
+            constants.number(moment)
     fields = tuple(texts_of(document.get("fields"), "fields"))
     check_names(fields, document, domain)
     complex_fields = read_complex(document.get("complex", []), fields)
     fields = tuple(listed_fields(document))
-    domain = domain.over(
-        read_entries(document, "parameters", lambda _, v: read_range(v, constants))
-    )
+    domain = domain.over(intervals)
     if len(domain.parameters) > MAX_PARAMETERS:
         raise ProblemError(f"[parameters]: the limit is {MAX_PARAMETERS}")
     guesses = read_entries(
@@ -172,17 +181,19 @@ def _stated(document: dict[str, Any], loader: Loader | None) -> Problem:
         scope=scope,
         constraints=read_constraints(document.get("constraints", []), scope),
         complex_fields=complex_fields,
+        loader=loader,
     )
-    problem = sketched(attrs.evolve(problem, forms=_forms(problem)))
+    problem = sketched(attrs.evolve(problem, forms=_forms(problem, sizes)))
     problem = with_inner(problem, {key: texts_of(inner[key], f"conditions.{key}") for key in inner})
     return with_final_forms(problem)
 
 
-def _forms(problem: Problem) -> frozenset[Form]:
+def _forms(problem: Problem, sizes: Sizes) -> frozenset[Form]:
     stated = [e.residual for e in problem.equations] + [c.residual for c in problem.conditions]
     used = {
         Form.INTEGRAL: bool(integrals_in(*stated)),
         Form.CONSTRAINTS: bool(problem.constraints),
+        Form.SIZES: sizes.vary,
         Form.MANY_DIMENSIONS: len(problem.domain.space) > 3,
     }
     return frozenset(form for form in used if used[form])

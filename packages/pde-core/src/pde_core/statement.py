@@ -16,6 +16,7 @@ from pde_core.language.draws import Draw
 from pde_core.language.expressions import Scope
 from pde_core.language.integrals import IntegralSymbol, integrals_in
 from pde_core.language.measurements import Measurements
+from pde_core.loading import Loader
 from pde_core.structure import Flow, flow_in, time_orders
 from pde_core.symbols import partials
 
@@ -86,6 +87,8 @@ class Problem:
     """For each, its real and its imaginary part, which are among `fields`."""
     eigen: Eigen | None = None
     """With it, the fields are those of every mode in turn, and the unknowns their eigenvalues."""
+    loader: Loader | None = None
+    """That of its files, to read it again at one value of its parameters."""
 
     def forms_beyond(self, taken: Collection[Form]) -> list[Form]:
         """What a method that has a rule for `taken` must refuse."""

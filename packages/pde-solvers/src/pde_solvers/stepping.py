@@ -1,7 +1,7 @@
 """What a time stepper is, and what a family of solvers offers to a simulation."""
 
 from collections.abc import Callable, Generator, Mapping
-from typing import Protocol, TypeVar, cast, runtime_checkable
+from typing import Any, Protocol, TypeVar, cast, runtime_checkable
 
 import attrs
 import sympy
@@ -158,6 +158,14 @@ class Staggered(Protocol):
 
 
 @runtime_checkable
+class Following(Protocol):
+    """A family whose cells depend on the geometry."""
+
+    def follow(self, other: Any) -> None:
+        """Take the grids of a family of its kind, for the same problem with other sizes."""
+
+
+@runtime_checkable
 class Fitting(Protocol):
     """A family that may fit the stress on obstacles, with an error that two grids can share."""
 
@@ -219,6 +227,23 @@ class Adapting(Protocol):
 class Compiling(Protocol):
     def compiled(self) -> Stepper:
         """The same steps as native code, where that is quicker and there is a C++ compiler."""
+
+
+@runtime_checkable
+class Tracing(Protocol):
+    def traceable(self) -> Stepper | None:
+        """The same steps in operations that compile well, if there are such."""
+
+
+def traceable(stepper: Stepper) -> Stepper | None:
+    """`stepper` in a form that can be compiled as part of a larger function, if it has one."""
+    if isinstance(stepper, Tracing):
+        return stepper.traceable()
+    return None if is_adaptive(stepper) else stepper
+
+
+def is_adaptive(stepper: Stepper) -> bool:
+    return isinstance(stepper, Adapting) and stepper.adaptive
 
 
 def compiled(stepper: Stepper) -> Stepper:

@@ -2,5 +2,5 @@
 
 from pde_core import Form
 
-PATCHWORK_FORMS = frozenset(Form) - {Form.MANY_DIMENSIONS}
+PATCHWORK_FORMS = frozenset(Form) - {Form.MANY_DIMENSIONS, Form.SIZES}
 DEEP_FORMS = frozenset({Form.MANY_DIMENSIONS})

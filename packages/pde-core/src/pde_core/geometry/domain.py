@@ -18,6 +18,11 @@ from pde_core.geometry.streams import Stream
 _NODES = 1 << 15
 
 
+def is_wide(low: float, high: float) -> bool:
+    """Whether a parameter's range is sampled by its logarithm."""
+    return 0 < 5 * low <= high
+
+
 @attrs.frozen(eq=False)
 class Domain:
     """Points are rows of `coordinates`. Measures are those of the plane, also when axisymmetric."""
@@ -58,7 +63,7 @@ class Domain:
     @property
     def logarithmic(self) -> tuple[str, ...]:
         """The parameters that span a factor of five or more."""
-        return tuple(p for p in self.parameters if 0 < 5 * self.bounds[p][0] <= self.bounds[p][1])
+        return tuple(name for name in self.parameters if is_wide(*self.bounds[name]))
 
     @property
     def timed(self) -> bool:

@@ -103,6 +103,8 @@ def _override(document: dict[str, Any], key: str, text: str) -> None:
     if not path and key in document.get("parameters", {}):
         del document["parameters"][key]
         path = ["parameters" if isinstance(value, list) else "definitions"]
+    if path == ["parameters"]:
+        document.get("definitions", {}).pop(last, None)
     if not path:
         tables = [document.get(table, {}) for table in ("definitions", "unknowns", "parameters")]
         owners = [table for table in ("definitions", "unknowns") if key in document.get(table, {})]

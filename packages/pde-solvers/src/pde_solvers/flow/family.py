@@ -89,6 +89,13 @@ class FlowFamily:
         notes = f" (assuming {', '.join(assumed)})" if assumed else ""
         return f"incompressible flow on {grid}{walls}, by {method}{notes}"
 
+    def follow(self, other: "FlowFamily") -> None:
+        """Take the grids of the same flow with other sizes. Each cell keeps its place by a wall."""
+        self.stretch = other.stretch
+        self._spacing = Spacing(self._surfaces, self.stretch, *self._across(), None)
+        moved = functools.partial(self._spacing.moved, other._spacing)
+        self._grid = functools.lru_cache(maxsize=8)(moved)
+
     def has_second_fit(self, cells: Cells) -> bool:
         narrower = reach_of(self.grid(cells), narrow=True) < reach_of(self.grid(cells))
         return bool(self._features and self._surfaces.obstacles) and narrower

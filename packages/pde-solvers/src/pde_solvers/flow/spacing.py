@@ -107,6 +107,22 @@ class Spacing:
             )
         )
 
+    def moved(self, other: "Spacing", cells: Cells) -> Grid:
+        """The grid of `other`, stretched in pieces so that its walls and shapes lie on these."""
+        if not self._stretch:
+            return self.grid(cells)
+        axes = []
+        for a, axis in enumerate(other.grid(cells).axes):
+            knots = _matched(other._landmarks(a), self._landmarks(a))
+            axes.append(attrs.evolve(axis, faces=torch.from_numpy(np.interp(axis.faces, *knots))))
+        return Grid(tuple(axes))
+
+    def _landmarks(self, a: int) -> NDArray[np.float64]:
+        """The two ends of an axis, and then the ends of each obstacle and the edges."""
+        ends = [float(each[a]) for each in (self._surfaces.low, self._surfaces.high)]
+        hulls = [corner[a] for hull in self._hulls for corner in hull]
+        return np.array([*ends, *hulls, *self._densities[a].edges])
+
     def _slots(self, a: int) -> list[tuple[float, float]]:
         """The intervals along axis `a` into which conditions split the sides."""
         surfaces, slots = self._surfaces, []
@@ -161,6 +177,20 @@ class Spacing:
             density *= np.diff(positions)
         shares = np.cumsum([0, *density])
         return _Density(positions, shares / shares[-1], edges)
+
+
+def _matched(
+    old: NDArray[np.float64], new: NDArray[np.float64]
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """The landmarks in rising order, or only the two ends if the others have changed places."""
+    if len(old) == len(new):
+        order = np.argsort(old)
+        apart = np.diff(old[order], prepend=-np.inf) > _CLEAR * (old[1] - old[0])
+        kept = order[apart]
+        kept[[0, -1]] = 0, 1
+        if (np.diff(new[kept]) > _CLEAR * (new[1] - new[0])).all():
+            return old[kept], new[kept]
+    return old[:2], new[:2]
 
 
 def _size(extents: NDArray[np.float64]) -> float:

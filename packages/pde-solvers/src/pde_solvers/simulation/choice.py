@@ -4,14 +4,14 @@ import contextlib
 import functools
 from collections.abc import Callable
 
-from pde_core import Features, Problem, ProblemError
+from pde_core import Features, Form, Problem, ProblemError
 from pde_core.analysis.fronts import diffuses_to_a_front
 from pde_core.analysis.travelling import has_narrow_waves
 from pde_core.language.operators import interfaces
 from pde_solvers.characteristics.family import CharacteristicFamily
 from pde_solvers.fourier.family import FourierFamily
 from pde_solvers.simulation.settings import Solver
-from pde_solvers.stepping import Family, Unfit
+from pde_solvers.stepping import Family, Following, Unfit
 from pde_solvers.volumes.conservation import expects_shocks
 from pde_solvers.volumes.discretisation import LEAST_CELLS
 from pde_solvers.volumes.family import VolumeFamily
@@ -86,13 +86,23 @@ def choose_family(
         raise Unfit(f"{subject} this problem: {reason}.") from None
 
 
+def family_like(other: Family, problem: Problem) -> Family:
+    """The method of `other`, for its problem with other numbers."""
+    kind: Callable[[Problem], Family] = type(other)
+    family = kind(problem)
+    if isinstance(family, Following):
+        family.follow(other)
+    return family
+
+
 def _refuse_what_none_does(problem: Problem) -> None:
-    if forms := problem.forms_beyond(()):
+    if forms := problem.forms_beyond({Form.SIZES}):  # its parameters are refused below
         raise Unfit(f"it has {forms[0]}")
     if problem.unknowns or problem.data:
         raise Unfit("it is an inverse problem, with [unknowns] or [data]")
     if names := problem.domain.parameters:
-        raise Unfit(f"it has [parameters], and needs one value of each, as in --set {names[0]}=...")
+        sets = " ".join(f"--set {name}=..." for name in names)
+        raise Unfit(f"it has [parameters], and needs one value of each, as in {sets}")
     if "t" in problem.domain.periodic:
         raise Unfit("it is periodic in time")
     if len(problem.equations) != len(problem.fields):

@@ -1,6 +1,6 @@
 """Problems and combinations of settings that have no rule, refused before training."""
 
-from pde_core import Problem, ProblemError, suggestion
+from pde_core import Form, Problem, ProblemError, suggestion
 from pde_core.runtime.settings import check_device
 from pinn_solver.loss.materials import moving_jumps
 from pinn_solver.planning.plan import Plan
@@ -9,6 +9,8 @@ from pinn_solver.settings import WEIGHT_KINDS
 
 def check_problem(problem: Problem) -> None:
     """Refuse what no network could get right. A run that was stored with it still opens."""
+    if Form.SIZES in problem.forms:
+        raise ProblemError(f"`solve` does not take {Form.SIZES}. Give each a value with --set.")
     if jumps := moving_jumps(problem):
         raise ProblemError(f"equations: {jumps[0]}")
 
