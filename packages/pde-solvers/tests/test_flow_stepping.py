@@ -242,7 +242,7 @@ def test_restriction_keeps_the_heat_and_leaves_no_divergence(device, fine, coars
 @pytest.mark.parametrize("build", ["succeeds", "fails"])
 def test_compiled_steps_and_gradients_are_the_eager_ones(monkeypatch, build):
     if build == "fails":
-        monkeypatch.setattr(compiling, "compiled", lambda function, *_: function)
+        monkeypatch.setattr(compiling, "compiled", lambda function, *_, **__: function)
         monkeypatch.setattr(flow_stepper, "_loop", flow_stepper._loop.__wrapped__)
     stepper, state = prepared("channel", (8, 8), "cpu", order=1, batch=2)
     inputs = [state.requires_grad_(), noise(state).requires_grad_()]

@@ -105,7 +105,7 @@ def quick_and_plain(name, order):
 @pytest.mark.parametrize("name", REAL_CASES)
 def test_the_real_basis_takes_the_same_steps_and_gradients(monkeypatch, name):
     # Without the compiler, which is slow; the next test has it.
-    monkeypatch.setattr("pde_solvers.fourier.compiled.compiled", lambda f, *_, **__: f)
+    monkeypatch.setattr(compiling, "compiled", lambda f, *_, **__: f)
     monkeypatch.setattr(compiling, "available", lambda: True)
     torch.testing.assert_close(*quick_and_plain(name, 4), rtol=0, atol=1e-11)
 

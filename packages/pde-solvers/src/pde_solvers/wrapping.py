@@ -1,11 +1,14 @@
-"""Steppers made of another: several of its steps as one, or its step as a CUDA graph."""
+"""Steppers made of another: several of its steps as one, or its step with no Python in it."""
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
+from pde_core import compiling
 from pde_core.capturing import captured
-from pde_solvers.compilation.compiled_loop import CompiledLoop
-from pde_solvers.stepping import Adapting, Stepper, advance, compiled, projected
+from pde_solvers.compilation.compiled_loop import CompiledLoop, shared_library
+from pde_solvers.stepping import Compiling, Stepper, advance, compiled, is_adaptive, projected
 
 
 class _Wrapper:
@@ -25,11 +28,16 @@ class Substepped(_Wrapper):
 
 
 class Graphed(_Wrapper):
-    """`inner` on a CUDA device. Gradients reach the state and the source, to first order."""
+    """`inner` as a CUDA graph, or as what else `build` makes of it.
 
-    def __init__(self, inner: Stepper) -> None:
+    Gradients reach the state and the source, to first order.
+    """
+
+    def __init__(
+        self, inner: Stepper, build: Callable[..., compiling.Function] | None = None
+    ) -> None:
         super().__init__(inner)
-        self._loop = CompiledLoop(lambda _, *inputs: inner(*inputs), captured)
+        self._loop = CompiledLoop(lambda _, *inputs: inner(*inputs), build or captured)
 
     def __call__(self, state: Tensor, time: float | Tensor, source: Tensor | None = None) -> Tensor:
         return self.leap(state, time, 1, source)
@@ -45,5 +53,12 @@ class Graphed(_Wrapper):
 def quickest(stepper: Stepper, device: torch.device, worth_compiling: bool) -> Stepper:
     """A graph takes milliseconds to record, but a library takes many seconds to build."""
     if device.type != "cpu":
-        return stepper if isinstance(stepper, Adapting) and stepper.adaptive else Graphed(stepper)
+        return stepper if is_adaptive(stepper) else Graphed(stepper)
     return compiled(stepper) if worth_compiling else stepper
+
+
+def native(stepper: Stepper) -> Stepper:
+    """`stepper` as a library for the CPU, even if it has no compiled form of its own."""
+    if isinstance(stepper, Compiling) or is_adaptive(stepper) or not compiling.available():
+        return compiled(stepper)
+    return Graphed(stepper, shared_library)

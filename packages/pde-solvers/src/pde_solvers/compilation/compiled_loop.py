@@ -11,11 +11,26 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from pde_core import compiling
 from pde_core.compiling import Function
 from pde_solvers.compilation.adjoint import linear
 
 Keep = Callable[[Tensor], Tensor]
 """Returns its argument, and keeps it for the gradient, which then need not compute it again."""
+
+_LARGE = 4096
+"""States this large step one by one: one build serves any batch, and each fits a cache."""
+_TINY = 512
+"""On so few numbers, a call or an allocation takes as long as the work."""
+
+
+def is_tiny(numbers: int) -> bool:
+    return numbers <= _TINY
+
+
+def shared_library(function: Function, *examples: Tensor) -> Function:
+    """A `build` whose libraries serve any coefficients, wall values and sizes."""
+    return compiling.compiled(function, *examples, tiny=is_tiny(examples[0].numel()), shared=True)
 
 
 class CompiledLoop:
@@ -35,6 +50,14 @@ class CompiledLoop:
         for now in _times(time, steps, dt):
             (state,) = step(state, now, *held)
         return state
+
+    def by_members(self, steps: int, dt: float, state: Tensor, *others: Tensor) -> Tensor:
+        """The same, for inputs that are all `(batch or 1, ...)`, and a step that holds no batch."""
+        inputs = state, *others
+        if (batch := max(map(len, inputs))) == 1 or state[0].numel() < _LARGE:
+            return self(steps, dt, *inputs)
+        members = zip(*(each.split(1) * (batch // len(each)) for each in inputs), strict=True)
+        return torch.cat([self(steps, dt, *member) for member in members])
 
     def kernel(self, name: object, function: Function, *inputs: Tensor) -> Function:
         if (key := (name, *(each.shape for each in inputs))) not in self._built:

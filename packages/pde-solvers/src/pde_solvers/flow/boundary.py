@@ -8,14 +8,12 @@ import sympy
 import torch
 from torch import Tensor
 
-from pde_solvers.flow.conditions import ZERO, Opening, Robin
+from pde_solvers.flow.conditions import INSULATED, ZERO, Opening, Robin, Rule
 from pde_solvers.flow.layout import Layout, Parts
+from pde_solvers.flow.outlets import Key
 from pde_solvers.flow.sampling import Line, Sampled, means
 from pde_solvers.flow.staggering import end
 from pde_solvers.stepping import Draws
-
-Key = tuple[int, int, int]
-"""A channel, an axis and a side."""
 
 
 @attrs.frozen(eq=False)
@@ -80,7 +78,7 @@ class Boundary:
             layer = torch.zeros_like(layout.staggering.per_span[a])
             end(layer, dims[a], side).fill_(1)
             fixed[a] = torch.addcmul(fixed[a], layer * (1 - layout.free[a]), through(time)[0])
-        if layout.poisson.closed:
+        if layout.poisson.closed and not layout.outlets.take_up_mass:
             fixed[: len(dims)] = self._balanced(fixed[: len(dims)])
         ghosts, openings = (
             {key: (pair[0], pair[1]) for key, each in group.items() for pair in [each(time)]}
@@ -98,17 +96,19 @@ class Boundary:
         return [u * (1 - excess * flux.sign()) for u, flux in zip(velocity, fluxes, strict=True)]
 
 
-def _through(rule: Robin | Opening) -> list[sympy.Expr]:
+def _through(rule: Rule) -> list[sympy.Expr]:
     return [rule.given if isinstance(rule, Robin) else ZERO]
 
 
-def _opening(layout: Layout, rule: Robin | Opening) -> list[sympy.Expr]:
-    if isinstance(rule, Robin):
+def _opening(layout: Layout, rule: Rule) -> list[sympy.Expr]:
+    if not isinstance(rule, Opening):
         return [ZERO, ZERO]
     pressure = rule.pressure - layout.surfaces.ambient
     return [pressure / layout.equations.density, sympy.Float(rule.share)]
 
 
-def _ghost(width: float, rule: Robin) -> list[sympy.Expr]:
+def _ghost(width: float, rule: Rule) -> list[sympy.Expr]:
+    if not isinstance(rule, Robin):  # an advective outlet reads no ghost
+        rule = INSULATED
     outer = rule.value / 2 + rule.slope / width
     return [(rule.slope / width - rule.value / 2) / outer, rule.given / outer]

@@ -39,8 +39,18 @@ class Opening:
 
 
 @attrs.frozen
+class Advective:
+    """φₜ + speed · ∂φ/∂n = 0. The outermost nodes obey this in place of their equation."""
+
+    speed: float
+
+
+Rule = Robin | Opening | Advective
+
+
+@attrs.frozen
 class Rules:
-    channels: tuple[Robin | Opening, ...]
+    channels: tuple[Rule, ...]
     level: sympy.Expr | None = None
     """A pressure that is given beside the velocity, and so can only set the level."""
     assumed: tuple[str, ...] = ()
@@ -60,7 +70,7 @@ def read_side(
     facing = {normal(other): sympy.Integer(outward if other == axis else 0) for other in space}
     residuals = {condition: condition.residual.xreplace(facing) for condition in conditions}
     given, residuals = _peel_values(residuals, equations, axis)
-    rules = {field: Robin(ONE, ZERO, value) for field, value in given.items()}
+    rules: dict[str, Rule] = {field: Robin(ONE, ZERO, value) for field, value in given.items()}
     opening, mirrored = None, None
     for condition, residual in residuals.items():
         field = partials(residual)[0].field
@@ -74,9 +84,12 @@ def read_side(
             if through in given and viscous:
                 raise _refusal(condition, f"sets a stress where {through} is given")
             continue
-        value, slope, rest = _linear(condition, residual, [partial(field), partial(field, axis)])
         if field in rules:
             raise _refusal(condition, f"is a second condition on {field}")
+        if residual.has(partial(field, "t")) and field != equations.pressure:
+            rules[field] = _advective(condition, residual, field, axis, outward)
+            continue
+        value, slope, rest = _linear(condition, residual, [partial(field), partial(field, axis)])
         if field in (through, equations.pressure) and (value != 0 or rest != 0):
             raise _refusal(condition, f"is not supported: give {field} itself")
         if field == equations.pressure:
@@ -90,8 +103,8 @@ def read_side(
         for field in equations.names
         if field not in rules and field != through
     ]
-    channels: list[Robin | Opening] = [rules.get(field, INSULATED) for field in equations.names]
-    if through in given:
+    channels = [rules.get(field, INSULATED) for field in equations.names]
+    if through in given or isinstance(channels[a], Advective):
         return Rules(tuple(channels), opening.pressure if opening else None, tuple(assumed))
     if opening is None:
         if through not in rules and set(along) & set(given):
@@ -101,6 +114,19 @@ def read_side(
     # With both the pressure and a zero slope, the one condition that can hold is their sum.
     channels[a] = attrs.evolve(opening, share=0.0) if through in rules else opening
     return Rules(tuple(channels), None, tuple(assumed))
+
+
+def _advective(
+    condition: Condition, residual: sympy.Expr, field: str, axis: str, outward: int
+) -> Advective:
+    rate, slope, rest = _linear(condition, residual, [partial(field, "t"), partial(field, axis)])
+    speed = outward * slope / rate
+    if rest != 0 or not (speed.is_number and speed > 0):
+        raise _refusal(
+            condition,
+            f"is no advective outlet: write {field}_t + c*{field}_n = 0, with a c above 0",
+        )
+    return Advective(float(speed))
 
 
 def read_obstacle(

@@ -5,9 +5,10 @@ import torch
 from torch import Tensor
 
 from pde_core.analysis.features import Features
-from pde_solvers.flow.conditions import AT_REST, Opening, Robin
+from pde_solvers.flow.conditions import AT_REST, Robin, Rule
 from pde_solvers.flow.equations import FlowEquations
 from pde_solvers.flow.immersion import Immersion, immerse
+from pde_solvers.flow.outlets import Outlets
 from pde_solvers.flow.poisson import Poisson
 from pde_solvers.flow.sampling import Line, copies
 from pde_solvers.flow.staggering import (
@@ -25,7 +26,7 @@ from pde_solvers.flow.staggering import (
 )
 from pde_solvers.flow.surfaces import Surfaces
 
-Parts = list[tuple[Tensor, Robin | Opening]]
+Parts = list[tuple[Tensor, Rule]]
 
 
 @attrs.frozen(eq=False)
@@ -75,9 +76,13 @@ class Layout:
             for mask, rule in border.parts:
                 if channel == a and isinstance(rule, Robin):
                     end(weights[a], dims[a], side)[mask] = 0
-        opened = [weight > 0 for weight in weights[: len(dims)]]
+        self.outlets = Outlets(staggering, {key: each.parts for key, each in self.borders.items()})
+        yielding = self.outlets.without_pressure(weights[: len(dims)])
+        opened = [weight > 0 for weight in yielding]
         self.wet = torch.stack([lower(o, d) | upper(o, d) for o, d in zip(opened, dims)]).any(0)
-        """The cells `(*cells)` that have a free face."""
+        """The cells `(*cells)` that have a face which yields to the pressure."""
+        self.open_ends = [a for a in range(len(dims)) if self._ends_open(a, weights[a])]
+        """The axes whose last face is not given."""
         self.free = [cast(weight > 0) for weight in weights]
         self.weights = [cast(weight) for weight in weights]
         self.held = [cast(immersion.held) for immersion in immersions]
@@ -94,19 +99,29 @@ class Layout:
                 self.conductances[c, a] = transport.diffusivity * inverse
             if c >= len(dims) and surfaces.obstacles:
                 self._insulate(c)
-        self.poisson = Poisson(staggering, weights[: len(dims)], self.wet)
-        self._pushes = [w * per_span for w, per_span in zip(self.weights, staggering.per_span)]
+        self.poisson = Poisson(staggering, yielding, self.wet)
+        self._pushes = [cast(w) * per_span for w, per_span in zip(yielding, staggering.per_span)]
         self.outward = [cast(self._outward(a)) for a in range(len(dims))]
         """For each face on the rim of the wet cells, its area, signed by the outward direction."""
 
     def project(self, fields: Fields) -> list[Tensor]:
         """`fields` with the divergence taken out of the velocity by a pressure."""
+        fields = self.balanced(fields)
         potential = self.poisson(self.staggering.divergence(fields))
         velocity = [
             torch.addcmul(fields[a], push, self.staggering.jump(potential, a), value=-1)
             for a, push in enumerate(self._pushes)
         ]
         return [*velocity, *fields[len(velocity) :]]
+
+    def balanced(self, fields: Fields) -> Fields:
+        """`fields`, with as much leaving as enters where no pressure can see to that."""
+        if self.poisson.closed and self.outlets.take_up_mass:
+            return self.outlets.balanced(fields, self.outward)
+        return fields
+
+    def _ends_open(self, a: int, weight: Tensor) -> bool:
+        return (a, a, 1) in self.borders and bool(end(weight, self.staggering.dims[a], 1).any())
 
     def _immersion(self, channel: int) -> Immersion:
         if self.surfaces.obstacles:

@@ -12,6 +12,7 @@ import scipy.sparse
 import torch
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
+from torch.nn.functional import pad
 
 from pde_solvers.flow.modes import BoxModes, transform
 from pde_solvers.flow.staggering import (
@@ -56,13 +57,18 @@ class Poisson:
             identity = torch.eye(len(cells), dtype=torch.float64)
             product = torch.from_numpy(change @ green.numpy())
             capacitance = torch.linalg.solve(identity + product, torch.from_numpy(change.toarray()))
-            self._capacitance = cast(capacitance.contiguous())
+            spare = _spare(len(cells))
+            self._capacitance = cast(pad(capacitance, (0, spare, 0, spare)).contiguous())
             # Only the layers that hold a changed cell are transformed, thinnest axis first.
             layers, inside = zip(*(row.unique(return_inverse=True) for row in rows), strict=True)
-            self._window = [cast(matrix[layer]) for matrix, layer in zip(box.synthesis, layers)]
-            self._order = sorted(self._dims, key=lambda dim: len(layers[dim]) / grid.cells[dim])
-            index = np.ravel_multi_index([i.numpy() for i in inside], tuple(map(len, layers)))
-            self._cells = torch.as_tensor(index, device=staggering.device)
+            self._window = [
+                cast(pad(matrix[layer], (0, 0, 0, min(_spare(len(layer)), count - len(layer)))))
+                for matrix, layer, count in zip(box.synthesis, layers, grid.cells, strict=True)
+            ]
+            sizes = tuple(map(len, self._window))
+            self._order = sorted(self._dims, key=lambda dim: sizes[dim] / grid.cells[dim])
+            index = np.ravel_multi_index([i.numpy() for i in inside], sizes)
+            self._cells = pad(torch.as_tensor(index, device=staggering.device), (0, spare))
 
     def __call__(self, divergence: Tensor) -> Tensor:
         load = self._box.analyse(divergence * self._load)
@@ -70,9 +76,14 @@ class Poisson:
             near = transform(self._box.invert(load), self._window, self._order)
             flat = near.flatten(1)
             charge = flat.index_select(1, self._cells) @ self._capacitance
-            near = torch.zeros_like(flat).index_copy(1, self._cells, charge).view(near.shape)
+            near = torch.zeros_like(flat).index_add(1, self._cells, charge).view(near.shape)
             load = load - transform(near, [matrix.T for matrix in self._window], self._order[::-1])
         return self._box.synthesise(self._box.invert(load))
+
+
+def _spare(count: int) -> int:
+    """Zeros to add, up to an eighth more, so that like obstacles share a compiled library."""
+    return -count % max(1 << count.bit_length() >> 4, 1)
 
 
 def _change(

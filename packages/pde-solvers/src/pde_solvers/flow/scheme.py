@@ -50,13 +50,12 @@ class Scheme:
     def unpack(self, state: Tensor, values: BoundaryValues) -> list[Tensor]:
         """The fields of `state`. The last face is given, or at an opening follows from ∇·u = 0."""
         fields = self.impose(self.spread(state), values)
-        for _, a, side in values.openings:
-            if side:
-                dim, count = self.staggering.dims[a], state.shape[a + 2]
-                excess = end(self.staggering.divergence(fields), dim, 1)
-                reach = end(self.layout.free[a], dim, 1) / end(self.staggering.per_width[a], dim, 1)
-                inner, last = fields[a].split([count, 1], dim)
-                fields[a] = torch.cat([inner, torch.addcmul(last, excess, reach, value=-1)], dim)
+        for a in self.layout.open_ends:
+            dim, count = self.staggering.dims[a], state.shape[a + 2]
+            excess = end(self.staggering.divergence(fields), dim, 1)
+            reach = end(self.layout.free[a], dim, 1) / end(self.staggering.per_width[a], dim, 1)
+            inner, last = fields[a].split([count, 1], dim)
+            fields[a] = torch.cat([inner, torch.addcmul(last, excess, reach, value=-1)], dim)
         return fields
 
     def ghosted(self, field: Tensor, channel: int, a: int, values: BoundaryValues) -> Tensor:
@@ -78,7 +77,7 @@ class Scheme:
         rates = self.transport(fields, values, inertia)
         for c, source in self.sources.items():
             rates[c] = rates[c] + source(time, self.moved(fields, source.fields, c, values))
-        return rates
+        return self.layout.outlets.carrying(fields, rates)
 
     def transport(self, fields: Fields, values: BoundaryValues, inertia: float) -> list[Tensor]:
         """The rates of diffusion and advection alone."""

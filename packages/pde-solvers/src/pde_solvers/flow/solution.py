@@ -93,7 +93,10 @@ class FlowSolution:
                         for each in self._values.ghosts[c, a, side]
                     )
                     covered = layout.surfaces.solid(points([*lines[:a], wall, *lines[a + 1 :]]))
-                    ghost = (gain * inner + offset).masked_fill(covered, torch.nan)
+                    ghost = gain * inner + offset
+                    if layout.outlets.lie_on(c, a, side):
+                        ghost = end(_extrapolated(values, [dim], 1.0), dim, side)
+                    ghost = ghost.masked_fill(covered, torch.nan)
                     layers.append(torch.lerp(inner, ghost, reach))
                     places.append(torch.lerp(end(lines[a], -1, side), wall, 2 * reach))
                 values = torch.cat([layers[0], values, layers[1]], dim)
@@ -114,7 +117,8 @@ class FlowSolution:
             lag = 1e-8 * (stop - start)
             later = scheme.boundary(now + lag).fixed
             rates = [r + (b - a) / lag for r, a, b in zip(rates, self._values.fixed, later)]
-        pressure = layout.poisson(scheme.staggering.divergence(rates))[0] * layout.equations.density
+        divergence = scheme.staggering.divergence(layout.balanced(rates))
+        pressure = layout.poisson(divergence)[0] * layout.equations.density
         if layout.poisson.closed:
             weights = volumes(scheme.staggering.grid) * layout.wet
             pressure -= (weights * pressure).sum() / weights.sum()

@@ -37,6 +37,7 @@ def stable_dt(scheme: Scheme, state: Tensor, time: float, order: int) -> float:
     ]
     advection = max(abs(channel.advection) for channel in channels)
     waves = advection * max([float(crossings(fields).max()), *sliding])
+    waves = max(waves, layout.outlets.fastest)
     # A flow that starts from rest has no speed yet, so its acceleration stands in.
     rates = list(map(torch.mul, layout.weights, scheme.rates(fields, now, values)))
     speeding = 2 * math.sqrt(advection * float(crossings(layout.project(rates)).max()))

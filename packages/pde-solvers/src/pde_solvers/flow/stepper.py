@@ -8,15 +8,12 @@ import torch
 from torch import Tensor
 
 from pde_core import compiling
-from pde_solvers.compilation.compiled_loop import CompiledLoop, Keep
+from pde_solvers.compilation.compiled_loop import CompiledLoop, Keep, shared_library
 from pde_solvers.flow.layout import Layout
 from pde_solvers.flow.scheme import Scheme
 from pde_solvers.flow.staggering import Fields
 from pde_solvers.grids.grid import Grid
 from pde_solvers.grids.runge_kutta import TABLEAUS
-
-_LARGE = 4096
-"""States this large step one by one: one build serves any batch, and each fits a cache."""
 
 
 @attrs.frozen(eq=False)
@@ -48,7 +45,8 @@ class FlowStepper:
         """The same stepper as native code, on a CPU with a C++ compiler; otherwise as it is.
 
         The first step of each shape builds a library in the user's cache, and the first gradient
-        another. They serve every `dt`. Gradients are then of first order only.
+        another. They serve every `dt`, and other coefficients and sizes. Gradients are then of
+        first order only.
         """
         on_cpu = self.scheme.staggering.device.type == "cpu"
         return attrs.evolve(self, native=on_cpu and compiling.available())
@@ -69,10 +67,7 @@ class FlowStepper:
         given = [state, now, now.new_tensor([self.dt]), *self.scheme.draws.values()]
         inputs = [each.to(now) for each in (given if source is None else [*given, source])]
         loop = _loop(self.scheme.layout, self.order, tuple(self.scheme.draws))
-        if (batch := max(map(len, inputs))) == 1 or state[0].numel() < _LARGE:
-            return loop(steps, self.dt, *inputs)
-        members = zip(*(each.split(1) * (batch // len(each)) for each in inputs), strict=True)
-        return torch.cat([loop(steps, self.dt, *member) for member in members])
+        return loop.by_members(steps, self.dt, *inputs)
 
 
 def _step(
@@ -106,7 +101,7 @@ def _step(
     )
 
 
-@functools.lru_cache(maxsize=8)
+@functools.lru_cache(maxsize=64)
 def _loop(layout: Layout, order: int, symbols: tuple[sympy.Symbol, ...]) -> CompiledLoop:
     """It holds dt, one tensor for each of `symbols`, and any source."""
     fixed = None if symbols else Scheme(layout, {})
@@ -116,4 +111,4 @@ def _loop(layout: Layout, order: int, symbols: tuple[sympy.Symbol, ...]) -> Comp
         source = rest[-1] if len(rest) > len(symbols) else None
         return _step(scheme, order, state, time, dt, source).contiguous()
 
-    return CompiledLoop(step, compiling.compiled)
+    return CompiledLoop(step, shared_library)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from pde_core import Formulas, Problem, located_values
 from pde_core.geometry import Place, uncovered
-from pde_solvers.flow.conditions import Opening, Robin, Rules, read_obstacle, read_side
+from pde_solvers.flow.conditions import Advective, Opening, Robin, Rules, read_obstacle, read_side
 from pde_solvers.flow.equations import FlowEquations
 from pde_solvers.stepping import Draws, Unfit
 
@@ -119,6 +119,8 @@ class Surfaces:
         return members
 
     def _check_balance(self) -> None:
+        if any(s.side and isinstance(s.rules.channels[s.side[0]], Advective) for s in self.parts):
+            return
         start, stop = self.domain.bounds.get("t", (0.0, 0.0))
         for time in {start + (stop - start) * share for share in MOMENTS}:
             fluxes = [

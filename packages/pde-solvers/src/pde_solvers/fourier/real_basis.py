@@ -122,11 +122,10 @@ def _along(matrix: Tensor, values: Tensor, dim: int) -> Tensor:
 
 
 class RealMatrix:
-    """A matrix for each mode, in the real basis. Its numbers are passed in, as `weights`."""
+    """A matrix for each mode, in the real basis and the dtype of `like`."""
 
-    def __init__(self, matrix: Tensor, basis: RealBasis) -> None:
-        self.weights: list[Tensor] = []
-        self._rows: list[list[tuple[slice, tuple[int, ...]]]] = []
+    def __init__(self, matrix: Tensor, basis: RealBasis, like: Tensor) -> None:
+        self._rows: list[list[tuple[Tensor, slice, tuple[int, ...]]]] = []
         rows, columns = matrix.shape[-2:]
         parts = basis.parts(matrix)
         layout: list[dict[tuple[int | None, tuple[int, ...]], Tensor]]
@@ -144,16 +143,17 @@ class RealMatrix:
             ]
         for terms in layout:
             used = [key for key, weight in terms.items() if weight.any()] or [next(iter(terms))]
-            self._rows.append([(slice(c, None if c is None else c + 1), dims) for c, dims in used])
-            self.weights += [terms[key] for key in used]
+            self._rows.append(
+                [
+                    (terms[c, dims].to(like), slice(c, None if c is None else c + 1), dims)
+                    for c, dims in used
+                ]
+            )
 
-    def __call__(
-        self, weights: Sequence[Tensor], values: Tensor, plus: Tensor | None = None
-    ) -> Tensor:
-        each = iter(weights)
+    def __call__(self, values: Tensor, plus: Tensor | None = None) -> Tensor:
         rows = [
             functools.reduce(
-                torch.add, [next(each) * values[..., c, :, :].flip(dims) for c, dims in row]
+                torch.add, [weight * values[..., c, :, :].flip(dims) for weight, c, dims in row]
             )
             for row in self._rows
         ]
