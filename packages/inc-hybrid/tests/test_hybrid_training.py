@@ -190,7 +190,7 @@ def test_a_flow_between_walls_trains_and_stays_finite():
     assert scores["indirect"].mse.mean() < scores["none"].mse.mean()
     # In flux form, only the walls and the solver change the momentum.
     state = starts(run.testbed, 1, "test", cells=(8, 8))[0]
-    source = run.trained.stepper(run.testbed, "indirect", {}).network(state)
+    source = run.trained.stepper(run.testbed, "indirect", {}).network(state, 0.0)
     assert source[0, 0].sum().abs() < 1e-12 * source.abs().max() > 0
 
 

@@ -8,15 +8,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from inc_hybrid.correction import Corrected, Mode
+from inc_hybrid.correction import Mode
+from inc_hybrid.hybrid.corrected_solver import CorrectedSolver
 from inc_hybrid.hybrid.losses import GROWING, Following, Matching
 from inc_hybrid.hybrid.testbed import Testbed
-from inc_hybrid.hybrid.trajectories import Trajectories
+from inc_hybrid.hybrid.trajectories import Block, Trajectories
 from inc_hybrid.hybrid.unrolling import weight_norm
 from inc_hybrid.networks.layers import without_tf32
 from pde_core import Diverged, Ranks
 from pde_core.runtime.memory import require_memory
-from pde_solvers.stepping import STEP_BYTES, Draws
+from pde_solvers.stepping import STEP_BYTES
 
 OptimizerFactory = Callable[[Iterable[Tensor]], torch.optim.Optimizer]
 
@@ -60,11 +61,17 @@ class Fit:
         self._optimizer, self._ranks = optimizer(self.corrector.parameters()), ranks
         lesson = Matching if testbed.settings.loss == "statistics" else Following
         self._lesson: Matching | Following = lesson(testbed, self.corrector, data, ranks)
+        self._solvers: dict[object, CorrectedSolver] = {}
         self.steps = self._failures = self._validations = 0
         self.best, self._best_loss = copy.deepcopy(self.corrector.state_dict()), math.inf
 
-    def hybrid(self, draws: Draws) -> Corrected:
-        return Corrected(self.testbed.coarse(draws, brief=True), self.corrector, self.mode)
+    def hybrid(self, block: Block) -> CorrectedSolver:
+        """With the present weights."""
+        key = block.case, block.members if self.testbed.forced else ()
+        if key not in self._solvers:
+            self._solvers[key] = CorrectedSolver(block.case, self.corrector, self.mode, block.draws)
+        self._solvers[key].refresh()
+        return self._solvers[key]
 
     def step(self, share: float) -> dict[str, float]:
         """One optimizer step, `share` of the way through. At 1 the last validation follows."""

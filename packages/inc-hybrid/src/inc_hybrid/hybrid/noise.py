@@ -5,6 +5,7 @@ dominate by up to 1/Δt + L, where L bounds the Jacobian J and with it the Lyapu
 """
 
 import math
+from collections.abc import Sequence
 
 import attrs
 import torch
@@ -15,6 +16,11 @@ from inc_hybrid.hybrid.starts import starts
 from inc_hybrid.hybrid.testbed import Testbed, seeded
 from pde_core.errors import Diverged
 from pde_solvers.stepping import Options, Stepper, advance
+
+_NOISY: tuple[Mode, ...] = ("direct-before", "indirect")
+_BLOWN_UP = 1e3
+"""In spreads."""
+_UNSTABLE = "The plain coarse solver blows up at this step. Lower hybrid.dt."
 
 
 @attrs.frozen
@@ -39,6 +45,7 @@ def study(testbed: Testbed, steps: int = 20) -> Study:
     """On the coarse grid in float64, well into the interval, with the step and its halves."""
     given, step = testbed.settings, testbed.dt / testbed.settings.substeps
     half, lead = testbed.steps * given.substeps // 2, min(testbed.steps // 2, 500 // given.substeps)
+    testbed = testbed.for_one_run(testbed.fine_cells, given.spin_up + lead * testbed.dt)
     start, draws = starts(testbed, min(given.batch or 1, 8), "test", given.seed)
     (state,) = testbed.fine(start, draws, [lead])
     state, time = testbed.family.restrict(state, testbed.cells).double(), testbed.time(lead)
@@ -54,8 +61,7 @@ def study(testbed: Testbed, steps: int = 20) -> Study:
 
     def ratio(dt: float, count: int) -> float:
         direct, indirect = (
-            response(stepper(dt), mode, state, time, noises[:count]).norm()
-            for mode in ("direct-before", "indirect")
+            response(stepper(dt), mode, state, time, noises[:count]).norm() for mode in _NOISY
         )
         return float(direct / indirect)
 
@@ -66,8 +72,52 @@ def study(testbed: Testbed, steps: int = 20) -> Study:
         {dt: (ratio(dt, 1), ratio(dt, steps)) for dt in sizes},
     )
     if not math.isfinite(found.lipschitz + found.lyapunov + sum(map(sum, found.ratios.values()))):
-        raise Diverged("The plain coarse solver blows up at this step. Lower hybrid.dt.")
+        raise Diverged(_UNSTABLE)
     return found
+
+
+@attrs.frozen
+class Outcome:
+    error: float
+    """At the end, against the run with no noise, as a share of the spread."""
+    blow_up: float | None
+    """The time by which it had blown up, if it did."""
+
+
+def outcomes(testbed: Testbed, amplitudes: Sequence[float]) -> dict[float, list[Outcome]]:
+    """Of direct and of indirect noise in every step of the plain solver, over the interval.
+
+    An amplitude is a share of each field's spread: of the state, or of its rate per unit of time.
+    """
+    given = testbed.settings
+    start, draws = starts(
+        testbed.for_one_run(testbed.fine_cells, given.spin_up), 1, "test", given.seed
+    )
+    duration = (testbed.end - testbed.start) * (1 + len(_NOISY) * len(amplitudes))
+    testbed = testbed.for_one_run(testbed.cells, duration)
+    start = testbed.family.restrict(start, testbed.cells)
+    stepper = testbed.stepper(testbed.cells, testbed.dt / given.substeps, given.order, draws)
+    steps = testbed.steps * given.substeps
+    clean = advance(stepper, start, testbed.start, steps)
+    if not clean.isfinite().all():
+        raise Diverged(_UNSTABLE)
+    spread = torch.cat([start, clean]).std((0, *range(2, start.ndim)), keepdim=True)
+
+    def outcome(amplitude: float, mode: Mode) -> Outcome:
+        state, generator = start, seeded("noise", given.seed)
+
+        def noise(like: Tensor) -> Tensor:
+            return amplitude * spread * torch.randn(like.shape, generator=generator).to(like)
+
+        for index in range(steps):
+            state = Corrected(stepper, noise, mode)(state, testbed.start + index * stepper.dt)
+            if not (state - clean).abs().max() < _BLOWN_UP * spread.max():
+                return Outcome(math.inf, testbed.start + (index + 1) * stepper.dt)
+        return Outcome(
+            float((state - clean).square().mean().sqrt() / spread.square().mean().sqrt()), None
+        )
+
+    return {each: [outcome(each, mode) for mode in _NOISY] for each in amplitudes}
 
 
 def _lipschitz(stepper: Stepper, state: Tensor, time: float, probe: Tensor) -> float:

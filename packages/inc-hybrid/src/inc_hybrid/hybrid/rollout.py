@@ -8,10 +8,11 @@ import attrs
 import torch
 from torch import Tensor
 
-from inc_hybrid.correction import Corrected
+from inc_hybrid.hybrid.cases import values_text
+from inc_hybrid.hybrid.corrected_solver import CorrectedSolver
 from inc_hybrid.hybrid.starts import starts
 from inc_hybrid.hybrid.testbed import Testbed, seeded
-from inc_hybrid.hybrid.trained import Trained
+from inc_hybrid.hybrid.trained import Trained, signature
 from inc_hybrid.hybrid.user_data import prolonged
 from inc_hybrid.hybrid.verification import reference_cells, verification_seconds, verified
 from pde_core import Assessment, Diverged, ProblemError
@@ -57,10 +58,16 @@ class Rollout:
     @property
     def choices(self) -> Sequence[str]:
         size = " × ".join(map(str, self.testbed.cells))
+        at = f", at {values_text(self.values)}" if self.values else ""
         return [
             f"Solver: {self.testbed.family.description}, on {size} cells with a step of"
-            f" {self.testbed.dt:g}, corrected in mode '{self.mode}'."
+            f" {self.testbed.dt:g}, corrected in mode '{self.mode}'{at}."
         ]
+
+    @property
+    def values(self) -> Mapping[str, float]:
+        """Those of the parameters."""
+        return self.testbed.values
 
     def step(self, spent: float = 0.0) -> Mapping[str, float]:
         testbed = self.testbed
@@ -99,6 +106,18 @@ class Rollout:
             lambda state, time: family.solution(state.cpu().double(), time, options),
             self._draws,
         )
+
+    def end_for(self, other: Testbed) -> Tensor:
+        """The last state, as a start for the same problem with any values of its parameters."""
+        if not self.done:
+            raise ProblemError("the run has not finished. Carry on with `corrix resume`.")
+        own, theirs = signature(self.testbed), signature(other)
+        if any(own[part] != theirs[part] for part in ("domain", "grid")) or (
+            self.testbed.family.channels != other.family.channels
+        ):
+            raise ProblemError("it has other fields, or another grid")
+        state = self._state.to(other.settings.device, other.dtype)
+        return state if self.values == other.values else other.admissible(state, self._draws)
 
     def assess(self) -> Assessment:
         """It runs the fine solver too, unless that is both costly and of little promise."""
@@ -157,23 +176,22 @@ class Rollout:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.trained = None
         if state["trained"]:  # it has been found to fit this very problem
-            self.trained = Trained(**{**state["trained"], "signature": self.testbed.signature()})
+            self.trained = Trained(**{**state["trained"], "signature": signature(self.testbed)})
         self._state = state["state"].to(self.testbed.settings.device)
         self.steps, self._frames, self._left_range = state["counts"]
 
     @functools.cached_property
     def _own_start(self) -> Tensor:
         """The problem's, on the fine grid and after any spin-up."""
-        perturb = bool(self.testbed.settings.spin_up)
-        return starts(self.testbed, 1, *self._purpose, perturb=perturb)[0]
+        spin_up = self.testbed.settings.spin_up
+        testbed = self.testbed.for_one_run(self.testbed.fine_cells, spin_up)
+        return starts(testbed, 1, *self._purpose, perturb=bool(spin_up))[0]
 
     @functools.cached_property
-    def _stepper(self) -> Corrected:
+    def _stepper(self) -> CorrectedSolver:
         assert self.trained is not None
         return self.trained.stepper(self.testbed, self.mode, self._draws)
 
     def _advance(self, state: Tensor, interval: int, step: int, steps: int) -> Tensor:
         first = sum(self._schedule.ticks[:interval]) + step
-        for index in range(first, first + steps):
-            state = self._stepper(state, self.testbed.time(index))
-        return state
+        return self._stepper.leap(state, self.testbed.time(first), steps)

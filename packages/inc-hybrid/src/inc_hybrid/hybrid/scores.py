@@ -1,6 +1,7 @@
 """How well a roll-out follows its reference, or keeps its statistics."""
 
 import math
+from collections.abc import Sequence
 
 import attrs
 import torch
@@ -39,11 +40,11 @@ class Score:
 
 
 def score_states(
-    states: Tensor, seconds: float, reference: Tensor, steps: Tensor, fluid: Tensor | None
+    states: Tensor, seconds: float, reference: Tensor, steps: Tensor, mask: Tensor
 ) -> Score:
-    """Both are `(times, starts, channels, *cells)`. Only entries where `fluid` is 1 count."""
+    """Both are `(times, starts, channels, *cells)`. Only entries where `mask` is 1 count."""
     found, true = states.flatten(3), reference.flatten(3)
-    counted = torch.ones_like(true[0, :1]) if fluid is None else fluid.flatten(2).to(true)
+    counted = mask.flatten(2).to(true)
     weights = counted / counted.sum(2, keepdim=True)
 
     def mean(values: Tensor) -> Tensor:
@@ -103,3 +104,13 @@ def score_statistics(moments: Tensor, seconds: float, targets: Targets) -> Stati
     mse = targets.gaps(running).square().flatten(1).mean(1).nan_to_num(math.inf, math.inf).cpu()
     least = float(levels.nan_to_num(0, 0).min())
     return StatisticsScore(mse, mean_error, rms_error, least, seconds, found.cpu(), targets)
+
+
+def worst(scores: Sequence[StatisticsScore]) -> StatisticsScore:
+    """Each figure of the start that does worst in it, and the profiles of the worst in all."""
+    return attrs.evolve(
+        max(scores, key=lambda score: float(score.mse[-1])),
+        mean_error=max(score.mean_error for score in scores),
+        rms_error=max(score.rms_error for score in scores),
+        least_fluctuation=min(score.least_fluctuation for score in scores),
+    )

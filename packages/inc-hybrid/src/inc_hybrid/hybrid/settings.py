@@ -7,6 +7,8 @@ import attrs
 from inc_hybrid.correction import Mode
 from pde_core.runtime.settings import between, positive, setting
 
+LOCAL_NETWORKS = ("cnn", "resnet", "unet")
+"""Those of convolutions alone."""
 MAX_BYTES = 1 << 30
 """Of training data."""
 
@@ -29,6 +31,9 @@ class HybridSettings:
     )
     fine_order: int | None = setting(None, "The order in time on that grid.")
     spin_up: float = setting(0.0, "Time on the fine grid before a trajectory starts.", between(0))
+    stagger: float = setting(
+        0.0, "If above 0, a case's test starts lie on one fine run, over so long.", between(0)
+    )
     perturbation: float | None = setting(
         None,
         "Smooth noise on each start, as a share of its spread: 0.2, or 0 with `[random]`.",
@@ -36,6 +41,12 @@ class HybridSettings:
     )
     trajectories: int | None = setting(
         None, "The number of training starts: 2 to 32, as their cost allows.", between(1, 4096)
+    )
+    cases: int | None = setting(
+        None, "The values of `[parameters]` that they share: up to 16.", between(2, 4096)
+    )
+    at: dict[str, float | str] | None = setting(
+        None, "The values of `[parameters]` in the roll-out: the middle of each range."
     )
     horizon: float | None = setting(
         None, "The length of each: the whole interval, if their cost allows.", positive
@@ -48,12 +59,19 @@ class HybridSettings:
     )
     width: int = setting(16, "Channels in each hidden layer.", between(1, 512))
     depth: int = setting(2, "Hidden layers.", between(1, 32))
+    patch: int = setting(
+        1, "The network works on blocks of so many cells along each axis.", between(1, 8)
+    )
+    informed: bool = setting(True, "It sees the forcing and the geometry, beside the state.")
     embedding: int | None = setting(
         None, "Learned inputs for each cell: 4 between walls in 2D and 3D, else 0.", between(0, 64)
     )
     flux: bool = setting(True, "Correct conserved fields by the divergence of a learned flux.")
     loss: Literal["states", "statistics"] | None = setting(
         None, "Learn the `states` of trajectories, or only their `statistics`."
+    )
+    scored: str | None = setting(
+        None, 'Where the loss and the scores count states, such as `"x < 32"`: everywhere.'
     )
     statistics: dict[str, tuple[float, ...] | float | str] | None = setting(
         None, "Profiles to learn in place of the fine solver's."
@@ -69,9 +87,10 @@ class HybridSettings:
     rate: float = setting(1e-2, "The highest learning rate.", positive)
     penalty: float = setting(1e-6, "λ in loss + λ‖θ‖.", between(0))
     checkpoint: bool = setting(False, "Recompute each step for its gradient, to save memory.")
-    precision: Literal["float32", "float64"] = setting(
-        "float64", "Of the solvers. Networks are always `float32`."
+    precision: Literal["float32", "float64"] = setting("float64", "Of the solvers.")
+    network_precision: Literal["float32", "bfloat16"] = setting(
+        "float32", "Of the products in a network of convolutions."
     )
-    compile: bool | None = setting(None, "Compile the solvers: by default a flow's, in a long run.")
+    compile: bool | None = setting(None, "Compile the steps: by default in a long run on the CPU.")
     seed: int = setting(0, "Seeds the starts, the weights and the batches.", between(0, 2**62))
     device: str = setting("cpu", "The torch device.")

@@ -31,6 +31,16 @@ def starts(
     return state, draws
 
 
+def fresh_starts(testbed: Testbed, count: int, *purpose: object) -> tuple[Tensor, Draws]:
+    """The same, or with `stagger` the states of one run at equal intervals."""
+    if not testbed.settings.stagger or count == 1:
+        return starts(testbed, count, "test", *purpose)
+    first, draws = starts(testbed, 1, "test", *purpose)
+    stride = max(round(testbed.settings.stagger / testbed.dt / (count - 1)), 1)
+    states = torch.cat([first, *testbed.fine(first, draws, [stride] * (count - 1))])
+    return states, {symbol: values.expand(count) for symbol, values in draws.items()}
+
+
 def spinning_up(
     testbed: Testbed,
     cells: Cells,

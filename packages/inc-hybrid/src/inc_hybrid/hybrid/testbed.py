@@ -3,33 +3,38 @@
 import copy
 import hashlib
 import math
-from collections.abc import Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import attrs
-import sympy
 import torch
 from torch import Tensor
 
+from inc_hybrid.hybrid.cases import Cases, Values
 from inc_hybrid.hybrid.defaults import filled_settings
 from inc_hybrid.hybrid.settings import HybridSettings
+from inc_hybrid.hybrid.surroundings import Seen, surroundings
 from inc_hybrid.networks.corrector import NETWORKS, Corrector
-from pde_core import Diverged, Partial, Problem, ProblemError, coordinate
+from pde_core import Diverged, Partial, Problem, ProblemError, coordinate, located
 from pde_core.runtime.settings import check_device, read_settings
 from pde_core.terms import divergence_form
 from pde_solvers.evolution import read_evolution
-from pde_solvers.simulation.choice import choose_family
+from pde_solvers.grids.pointwise import Pointwise
 from pde_solvers.simulation.schedule import Schedule
-from pde_solvers.simulation.settings import SimulateSettings, read_cells
+from pde_solvers.simulation.settings import read_cells
 from pde_solvers.stepping import Cells, Draws, Options, Staggered, Stepper, advance, projected
-from pde_solvers.wrapping import Substepped, quickest
+from pde_solvers.wrapping import Substepped, native, quickest
 
 Steps = TypeVar("Steps", float, Tensor)
 
 _RECHECK = 10
 """Coarse steps between two looks at the fine solver's stable step."""
+_RELAXED = 0.8
+"""The fine solver lengthens its steps once it needs no more than this share of them."""
 _WORTH_A_GRAPH = 20
 """Steps. Recording one as a CUDA graph takes four, and waits for the device."""
+_WORTH_A_LIBRARY = 2.0
+"""Nominal seconds. It takes longer to build, but a flow's is in the cache from the training."""
 
 
 def seeded(*purpose: object) -> torch.Generator:
@@ -39,40 +44,74 @@ def seeded(*purpose: object) -> torch.Generator:
 
 
 class Testbed:
-    """`settings` has its defaults filled in, to suit a budget of `seconds` if there is one."""
+    """`settings` has its defaults filled in, to suit a budget of `seconds` if there is one.
+
+    `stated` may have `[parameters]`. `problem` and the solvers are at the `values` of those.
+    """
 
     __test__ = False
 
     def __init__(self, problem: Problem, seconds: float | None = None) -> None:
-        self.problem, domain = problem, problem.domain
+        self.stated, domain = problem, problem.domain
         given = read_settings(HybridSettings, "hybrid", problem.settings["hybrid"])
         if not (domain.timed and domain.space):
             raise ProblemError("a corrector needs a problem in both space and time")
         check_device(given.device, "hybrid.device")
-        simulate = read_settings(SimulateSettings, "simulate", problem.settings["simulate"])
-        self.family = choose_family(problem, simulate.solver, simulate.stretch)
-        self.settings = given = filled_settings(problem, self.family, given, seconds)
+        self.cases = Cases(problem)
+        self.settings = given = filled_settings(self.cases, given, seconds)
         self.cells, self.fine_cells = (
             read_cells(cells or (), len(domain.space)) for cells in (given.cells, given.fine_cells)
         )
-        self.grid, self.dt = self.family.grid(self.cells), given.dt or 0.0
+        self.dt = given.dt or 0.0
         self.dtype = torch.float32 if given.precision == "float32" else torch.float64
         self.start, self.end = domain.bounds["t"]
         self.steps = sum(Schedule.dividing((self.start, self.end), 1, self.dt).ticks)
-        self._laws = [each.residual for each in problem.equations]
-        self._laws += [each.residual for each in problem.conditions if not each.place.initial]
+        self.laws = [each.residual for each in problem.equations]
+        self.laws += [each.residual for each in problem.conditions if not each.place.initial]
         symbols = [symbol for draw in problem.random.values() for symbol in draw.symbols]
-        self.forced = any(law.has(*symbols) for law in self._laws)
-        self.timed = any(law.has(coordinate("t")) for law in self._laws)
+        self.forced = any(law.has(*symbols) for law in self.laws)
+        self.timed = any(law.has(coordinate("t")) for law in self.laws)
+        if given.stagger and self.timed:
+            raise ProblemError("hybrid.stagger: terms depend on time, so all must start together")
+        self._take(self.cases.read(given.at or {}))
+
+    def at(self, values: Values) -> "Testbed":
+        """The same, with other values of the parameters."""
+        if values == self.values:
+            return self
+        other = copy.copy(self)
+        other._take(values)
+        return other
+
+    def _take(self, values: Values) -> None:
+        self._case = case = self.cases.at(values)
+        self.values, self.problem, self.family = case.values, case.problem, case.family
+        self.grid = self.family.grid(self.cells)
+        self.scored = self._scored()
+        """`(*cells)`: 1 where errors count, and else 0."""
         self._steppers: dict[object, Stepper] = {}
+
+    def changed(self, **settings: Any) -> "Testbed":
+        """With other settings of its plain solvers."""
+        other = copy.copy(self)
+        other.settings, other._steppers = attrs.evolve(self.settings, **settings), {}
+        return other
+
+    def for_one_run(self, cells: Cells, duration: float) -> "Testbed":
+        """Without compiling, if a plain run of so long would not repay a library."""
+        step = self.longest_fine_step
+        brief = duration / step * self.family.cost(cells, step) < _WORTH_A_LIBRARY
+        return self.changed(compile=False) if brief else self
 
     def subdivided(self, parts: int) -> "Testbed":
         """For plain runs in float64 and without compiling, with each step cut into `parts`."""
-        given, other = self.settings, copy.copy(self)
-        longest = (given.fine_dt or self.dt / given.substeps) / parts
-        other.settings = attrs.evolve(given, compile=False, fine_dt=longest)
-        other.dt, other.dtype, other._steppers = self.dt / parts, torch.float64, {}
+        other = self.changed(compile=False, fine_dt=self.longest_fine_step / parts)
+        other.dt, other.dtype = self.dt / parts, torch.float64
         return other
+
+    @property
+    def longest_fine_step(self) -> float:
+        return self.settings.fine_dt or self.dt / self.settings.substeps
 
     def time(self, steps: Steps) -> Steps:
         """After so many coarse steps."""
@@ -89,9 +128,11 @@ class Testbed:
         if self.forced or key not in self._steppers:
             options = self.options(draws if self.forced else {}, order)
             stepper = self.family.stepper(cells, dt, options)
-            if self.forced and brief and options.device.type != "cpu":
-                return stepper  # a graph would be recorded and dropped
-            self._steppers[key] = quickest(stepper, options.device, bool(self.settings.compile))
+            if options.device.type == "cpu":
+                stepper = native(stepper) if self.settings.compile else stepper
+            elif not (self.forced and brief):  # or a graph would be recorded and dropped
+                stepper = quickest(stepper, options.device, False)
+            self._steppers[key] = stepper
         return self._steppers[key]
 
     def coarse(self, draws: Draws, order: int | None = None, brief: bool = False) -> Stepper:
@@ -113,32 +154,28 @@ class Testbed:
         axes = enumerate(self.family.grid(cells).axes)
         return [axis.faces[:-1] if a == staggered else axis.centres for a, axis in axes]
 
+    def surroundings(self, draws: Draws) -> Seen:
+        options = self.options(draws if self.forced else {}, None)
+        return surroundings(self.cases, self._case, self.cells, self.settings.informed, options)
+
     def corrector(self) -> Corrector:
-        """Untrained, and the same for every mode."""
+        """Untrained, and the same for every mode and case."""
         given = self.settings
+        seen = self.surroundings(self.problem.one_draw())(self.start)
         sizes = given.width, given.depth, given.embedding or 0
+        shape = seen, given.patch, getattr(torch, given.network_precision)
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(given.seed)
-            made = Corrector(NETWORKS[given.network], self.grid, self._conserved(), *sizes)
+            made = Corrector(NETWORKS[given.network], self.grid, self._conserved(), *sizes, *shape)
         return made.to(given.device)
 
-    def signature(self) -> dict[str, str]:
-        """What a corrector is trained for."""
-        given, domain = self.settings, self.problem.domain
-        places = [each.place.name for each in self.problem.conditions if not each.place.initial]
-        space = {key: value for key, value in self.problem.document["domain"].items() if key != "t"}
-        return {
-            "equations or conditions": repr([*map(sympy.srepr, self._laws), places]),
-            "domain": repr([space, self.problem.document.get("shapes"), domain.volume]),
-            "grid": repr([axis.faces.tolist() for axis in self.grid.axes]),
-            "step": repr([self.dt, given.order, self.family.description]),
-            "substeps": repr(given.substeps),
-            "network": repr([given.network, given.width, given.depth, given.flux]),
-            "embedding": repr(given.embedding),
-        }
-
     def fine(
-        self, state: Tensor, draws: Draws, strides: Sequence[int], start: float | None = None
+        self,
+        state: Tensor,
+        draws: Draws,
+        strides: Sequence[int],
+        start: float | None = None,
+        advance: Callable[[Stepper, Tensor, float, int], Tensor] = advance,
     ) -> Iterator[Tensor]:
         """The fine solver's states after each stride of coarse steps, on the grid of `state`.
 
@@ -150,27 +187,39 @@ class Testbed:
             goal = done + stride
             while done < goal:
                 time = start + done * self.dt
-                if done % _RECHECK == 0 and (needed := self._parts(state, time, draws)) > parts:
+                needed = parts if done % _RECHECK else self.fine_parts(state, time, draws)
+                if not _RELAXED * parts < needed <= parts:
                     parts, brief = needed, needed * sum(strides) < _WORTH_A_GRAPH
                     stepper = self.stepper(cells, self.dt / parts, order, draws, brief)
                 steps = min(goal - done, _RECHECK - done % _RECHECK)
                 state, done = advance(stepper, state, time, steps * parts), done + steps
             yield state
 
-    def _parts(self, state: Tensor, time: float, draws: Draws) -> int:
-        given = self.settings
-        stable = self.family.stable_dt(state, time, self.options(draws, given.fine_order))
+    def fine_parts(self, state: Tensor, time: float, draws: Draws) -> int:
+        """The steps of the fine solver in one coarse step from `state`."""
+        stable = self.family.stable_dt(state, time, self.options(draws, self.settings.fine_order))
         if not (state.isfinite().all() and stable > 1e-5 * self.dt):
             raise Diverged(f"The fine solver blew up at t = {time:.6g}. Lower hybrid.fine_dt.")
-        longest = given.fine_dt or self.dt / given.substeps
-        return math.ceil(self.dt / min(longest, stable) - 1e-9)
+        return math.ceil(self.dt / min(self.longest_fine_step, stable) - 1e-9)
+
+    def _scored(self) -> Tensor:
+        if self.settings.scored is None:
+            return torch.ones(self.cells, dtype=torch.float64)
+        with located("hybrid.scored"):
+            test = self.problem.scope.indicator(self.settings.scored)
+            if not test.free_symbols <= {*map(coordinate, self.problem.domain.space)}:
+                raise ProblemError("it may depend on the position only")
+            (mask,) = Pointwise([test]).on(self.grid, self.grid.centres, Options())({}, self.start)
+            if not mask.any():
+                raise ProblemError("it holds in no cell")
+        return mask.expand(self.cells)
 
     def _conserved(self) -> list[bool]:
         """Whether each channel's rate is a divergence, but for a given source."""
-        domain, count = self.problem.domain, len(self.family.channels)
+        domain, count = self.stated.domain, len(self.family.channels)
         if not self.settings.flux or domain.axisymmetric:
             return [False] * count
-        if self.problem.flow:
+        if self.stated.flow:
             # Obstacles and outlets take up momentum, at a rate that a coarse grid gets wrong.
             return [domain.is_box and bool(domain.periodic)] * count
         return [
@@ -180,5 +229,5 @@ class Testbed:
                 or (isinstance(term.body, Partial) and term.body.axes)
                 for term in divergence_form(rate, domain.space)
             )
-            for rate in read_evolution(self.problem).rates
+            for rate in read_evolution(self.stated).rates
         ]

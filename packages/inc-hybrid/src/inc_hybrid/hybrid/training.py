@@ -10,11 +10,12 @@ from torch import Tensor
 
 from inc_hybrid.correction import Mode
 from inc_hybrid.hybrid.fitting import Fit, OptimizerFactory, require_room
+from inc_hybrid.hybrid.losses import block_size
 from inc_hybrid.hybrid.rollout import Rollout
 from inc_hybrid.hybrid.statistics import stated_profiles
 from inc_hybrid.hybrid.testbed import Testbed
-from inc_hybrid.hybrid.trained import Trained, extremes
-from inc_hybrid.hybrid.trajectories import Trajectories, data_draws, generate, horizon_steps
+from inc_hybrid.hybrid.trained import Trained, extremes, signature
+from inc_hybrid.hybrid.trajectories import Block, Trajectories, generate, horizon_steps, split
 from inc_hybrid.hybrid.user_data import adopted, for_training
 from pde_core import Assessment, ProblemError, Solution
 from pde_core.ranks import ALONE, Ranks
@@ -77,24 +78,43 @@ class Training:
         network = (
             f"Network: {testbed.settings.network}, {count} parameters, learning from {source}."
         )
-        return [*self._rollout.choices, network]
+        ranges = [f"{name} from {a:g} to {b:g}" for name, (a, b) in testbed.cases.ranges.items()]
+        learned = f"Parameters: {', '.join(ranges)}, in {testbed.settings.cases} cases."
+        return [*self._rollout.choices, network, *([learned] if ranges else [])]
+
+    @property
+    def has_weights(self) -> bool:
+        """Whether every mode is trained. The roll-out may be still to come."""
+        return len(self._weights) == len(self.testbed.settings.modes)
 
     @property
     def trained(self) -> Trained:
-        if len(self._weights) < len(self.testbed.settings.modes):
+        if not self.has_weights:
             raise ProblemError("the training has not finished. Carry on with `corrix resume`.")
         if self._rollout.trained is not None:
             return self._rollout.trained
         covered = extremes(self._splits[0].states.flatten(0, 1)).double()
-        return Trained(self.testbed.signature(), self._weights, self._errors, covered)
+        return Trained(signature(self.testbed), self._weights, self._errors, covered)
+
+    @property
+    def values(self) -> Mapping[str, float]:
+        """Those of the parameters in the roll-out."""
+        return self.testbed.values
 
     def data_for(self, other: Testbed) -> Tensor:
-        """This run's trajectories, for another run on the same problem, grid and step."""
-        own, theirs = self.testbed.signature(), other.signature()
-        for part in ("equations or conditions", "domain", "grid"):
-            if own[part] != theirs[part] or self.testbed.dt != other.dt:
-                raise ProblemError("its data are of other equations, or another grid or hybrid.dt")
-        return torch.cat([split.states for split in self._splits])
+        """This run's trajectories, for the same problem and grid, and a multiple of the step."""
+        own, theirs, stride = signature(self.testbed), signature(other), other.dt / self.testbed.dt
+        parts = "parameters", "equations or conditions", "domain", "grid"
+        if any(own[part] != theirs[part] for part in parts) or not math.isclose(
+            stride, round(stride)
+        ):
+            raise ProblemError("its data are of other equations, or another grid or hybrid.dt")
+        counts = {
+            (each.settings.cases, each.settings.trajectories) for each in (self.testbed, other)
+        }
+        if other.cases.ranges and len(counts) > 1:
+            raise ProblemError("its data are of other hybrid.cases or hybrid.trajectories")
+        return torch.cat([each.states[:, :: round(stride)] for each in self._splits])
 
     def step(self, spent: float = 0.0) -> Mapping[str, float]:
         modes = self.testbed.settings.modes
@@ -123,6 +143,9 @@ class Training:
 
     def solution(self) -> Solution:
         return self._rollout.solution()
+
+    def end_for(self, other: Testbed) -> Tensor:
+        return self._rollout.end_for(other)
 
     def assess(self) -> Assessment:
         return self._rollout.assess()
@@ -170,12 +193,7 @@ class Training:
             states = self._store["data"].to(self.testbed.settings.device, self.testbed.dtype)
         except KeyError:
             raise ProblemError("the run has lost its training data") from None
-        draws = data_draws(self.testbed, len(states))
-        cut = len(states) - math.ceil(len(states) / 5)
-        return tuple(
-            Trajectories(states[part], {symbol: values[part] for symbol, values in draws.items()})
-            for part in (slice(cut), slice(cut, len(states)))
-        )
+        return split(self.testbed, states)
 
     def _new_fit(self) -> Fit:
         mode = self.testbed.settings.modes[len(self._weights)]
@@ -187,12 +205,17 @@ class Training:
         testbed, validation = self.testbed, self._splits[1]
         if testbed.settings.loss == "statistics":
             return torch.zeros(0)
-        stepper = fit.hybrid(validation.draws)
-        (state, *targets), squares = validation.states.unbind(1), []
-        for index, target in enumerate(targets):
-            state = stepper(state, testbed.time(index))
-            squares.append((state - target).square().flatten(2).mean(2).double())
-        variances = validation.states.transpose(1, 2).flatten(2).var(2)
-        counts = torch.arange(1, len(targets) + 1).to(squares[0])[:, None, None]
-        errors = torch.stack(squares).nan_to_num(1e300, 1e300).cumsum(0) / counts
-        return torch.where(errors > 0, errors / variances, 0).amax((1, 2)).sqrt().cpu()
+        blocks = validation.blocks(block_size(testbed))
+        return torch.stack([_errors(fit, block, validation) for block in blocks]).amax(0)
+
+
+def _errors(fit: Fit, block: Block, data: Trajectories) -> Tensor:
+    stepper, states = fit.hybrid(block), data.states[list(block.members)]
+    (state, *targets), squares = states.unbind(1), []
+    for index, target in enumerate(targets):
+        state = stepper(state, fit.testbed.time(index))
+        squares.append((state - target).square().flatten(2).mean(2).double())
+    variances = states.transpose(1, 2).flatten(2).var(2)
+    counts = torch.arange(1, len(targets) + 1).to(squares[0])[:, None, None]
+    errors = torch.stack(squares).nan_to_num(1e300, 1e300).cumsum(0) / counts
+    return torch.where(errors > 0, errors / variances, 0).amax((1, 2)).sqrt().cpu()

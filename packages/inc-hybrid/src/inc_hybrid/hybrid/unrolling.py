@@ -7,16 +7,16 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from inc_hybrid.correction import Corrected
+from inc_hybrid.correction import Step
 
 
 def unrolled(
-    stepper: Corrected, state: Tensor, time: float | Tensor, steps: int, recompute: bool = False
+    stepper: Step, state: Tensor, time: float | Tensor, steps: int, recompute: bool = False
 ) -> list[Tensor]:
     """`state` and each later one. With `recompute`, the backward pass keeps those and no more."""
     states = [state]
     for index in range(steps):
-        arguments = states[-1], time + index * stepper.dt
+        arguments = states[-1], time + index * stepper.dt, None
         states.append(
             checkpoint(stepper, *arguments, use_reentrant=False)
             if recompute
@@ -26,7 +26,7 @@ def unrolled(
 
 
 def unrolled_loss(
-    stepper: Corrected,
+    stepper: Step,
     reference: Tensor,
     time: float | Tensor,
     scale: Tensor | float = 1.0,

@@ -1,5 +1,7 @@
 """Convolutions that respect the boundaries, and the activation that all the networks share."""
 
+import itertools
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -8,6 +10,9 @@ import attrs
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
+
+_MOST_COPIES = 1 << 20
+"""Of a layer's inputs, one for each tap of the kernel. More would fall out of the cache."""
 
 
 @attrs.frozen
@@ -40,6 +45,29 @@ def padded(values: Tensor, margins: Sequence[int], periodic: Sequence[bool]) -> 
     return values
 
 
+def folded(values: Tensor, patch: int) -> Tensor:
+    """`(batch, channels, patchᵈ, *patches)`. The last cell fills up a patch that is not whole."""
+    for dim in range(2, values.ndim):
+        values = torch.cat(
+            [values, *[values.narrow(dim, -1, 1)] * (-values.shape[dim] % patch)], dim
+        )
+    patches, dims = [count // patch for count in values.shape[2:]], range(2, 2 * values.ndim - 2, 2)
+    values = values.reshape(*values.shape[:2], *(n for count in patches for n in (count, patch)))
+    inner = values.permute(0, 1, *(dim + 1 for dim in dims), *dims)
+    return inner.reshape(*values.shape[:2], -1, *patches)
+
+
+def unfolded(values: Tensor, patch: int, cells: Sequence[int]) -> Tensor:
+    """From `(batch, channels · patchᵈ, *patches)` back to `(batch, channels, *cells)`."""
+    count, patches = len(cells), values.shape[2:]
+    values = values.unflatten(1, (-1, *[patch] * count))
+    values = values.permute(0, 1, *(dim for a in range(count) for dim in (2 + count + a, 2 + a)))
+    values = values.reshape(*values.shape[:2], *(patch * n for n in patches))
+    for dim, count in enumerate(cells, 2):
+        values = values.narrow(dim, 0, count)
+    return values
+
+
 @contextmanager
 def without_tf32(on_cuda: bool) -> Iterator[None]:
     """cuDNN otherwise keeps three digits of a float32, and a corrector learns small differences.
@@ -67,8 +95,12 @@ class Convolution(nn.Module):
         kind = (nn.Conv1d, nn.Conv2d, nn.Conv3d)[len(periodic) - 1]
         self.kernel = kind(inputs, outputs, size, dilation=dilation)
         self._margins, self._periodic = [size // 2 * dilation] * len(periodic), periodic
+        self.traced = False
+        """Whether it is being compiled, where a matrix product has less overhead."""
 
     def forward(self, values: Tensor) -> Tensor:
+        if self.traced and values.numel() * math.prod(self.kernel.kernel_size) <= _MOST_COPIES:
+            return self._as_product(values)
         count, values = values.shape[2], padded(values, self._margins, self._periodic)
         if len(values) > 1 or values.ndim == 3:
             return self.kernel.forward(values)
@@ -76,6 +108,20 @@ class Convolution(nn.Module):
         length = values.shape[2] - count // 2
         halves = self.kernel(torch.cat([values[:, :, :length], values[:, :, -length:]]))
         return torch.cat([halves[:1], halves[1:, :, count % 2 :]], 2)
+
+    def _as_product(self, values: Tensor) -> Tensor:
+        """Each cell's window of inputs as a row, with the channels last."""
+        kernel, cells = self.kernel, values.shape[2:]
+        values = padded(values.movedim(1, -1)[:, None], self._margins, self._periodic)[:, 0]
+        reaches = [range(0, 2 * m + 1, step) for m, step in zip(self._margins, kernel.dilation)]
+        windows = [
+            values[(slice(None), *(slice(start, start + n) for start, n in zip(starts, cells)))]
+            for starts in itertools.product(*reaches)
+        ]
+        assert kernel.bias is not None
+        weight = kernel.weight.movedim(1, -1).flatten(1)
+        products = torch.cat(windows, -1).flatten(0, -2) @ weight.T + kernel.bias
+        return products.view(len(values), *cells, -1).movedim(-1, 1)
 
 
 class Gate(nn.Module):
