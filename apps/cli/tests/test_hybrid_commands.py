@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 from corrix.methods.simulate import FrameFolder
+from inc_hybrid.hybrid.corrected_solver import CorrectedSolver
+from inc_hybrid.hybrid.stopwatch import Stopwatch
+from pde_solvers import stepping
 
 WAVE = """
 fields = ["u"]
@@ -94,3 +97,52 @@ def test_a_paraview_series_and_an_earlier_run_serve_as_data(corrix, train):
     corrix("hybrid", "run", "net", "--start=grid/export/solution.pvd", "--out=later")
     corrix("export", "grid", "--frames=8")
     assert "must divide" in train("--data=grid/export/solution.pvd", "--overwrite", code=2).err
+
+
+RANGE = "--set=parameters.nu=[0.1, 0.3]"
+
+
+def test_a_corrector_runs_and_is_compared_at_any_value_in_its_range(corrix, train, summary):
+    train(RANGE, "--set=hybrid.batch=4")
+    assert summary("net")["shown_at"] == {"nu": pytest.approx(0.2)}
+    Path("points.csv").write_text("x,t,nu\n1,0.5,0.28\n")
+    assert "is at nu = 0.2." in corrix("eval", "net", "--points=points.csv", code=2).err
+    corrix("hybrid", "run", "net", "--set=nu=0.28", "--out=thick")
+    corrix("simulate", "wave.toml", "--set=nu=0.28", "--out=grid")
+    found, true = (
+        float(corrix("eval", name, "--points=points.csv").out.split(",")[-1])
+        for name in ("thick", "grid")
+    )
+    assert summary("thick")["verdict"] == "trusted" and found == pytest.approx(true, abs=0.005)
+    corrix("hybrid", "run", "net", "--set=nu=0.11", "--start=thick", "--out=thin")
+    assert FrameFolder(Path("thin/frames"))["frame-0"].numpy() == pytest.approx(
+        FrameFolder(Path("thick/frames"))["frame-10"].numpy()
+    )
+
+    said = corrix("hybrid", "compare", "net", "--set=nu=0.15", "--starts=2").out
+    assert summary("net")["test_values"] == [{"nu": 0.15}]
+    assert summary("net")["payoff"]["rollout_mse"]["indirect"]["finding"] in said
+    for command in ("run", "compare"):
+        assert "0.1 to 0.3" in corrix("hybrid", command, "net", "--set=nu=0.31", code=2).err
+    wider = "--set=parameters.nu=[0.1, 0.9]"
+    assert "parameters" in corrix("hybrid", "run", "net", wider, code=2).err
+    np.savez("states.npz", np.ones((5, 11, 1, 32)))
+    assert "unknown" in train(RANGE, "--data=states.npz", "--overwrite", code=2).err
+
+
+def test_a_run_repeats_that_a_plain_solver_wins(corrix, train, monkeypatch):
+    def advance(watch, stepper, state, time, steps):
+        watch.seconds += 5 if isinstance(stepper, CorrectedSolver) else 1
+        return stepping.advance(stepper, state, time, steps)
+
+    monkeypatch.setattr(Stopwatch, "advance", advance)
+    train()
+    assert "A plain solver wins" in corrix("hybrid", "compare", "net", "--starts=2").out
+    assert "as accurate is 'order" in corrix("hybrid", "run", "net").err
+
+
+def test_noise_takes_finite_amplitudes(corrix):
+    Path("wave.toml").write_text(WAVE)
+    last = corrix("hybrid", "noise", "wave.toml", "--amplitude=5").out.splitlines()[-1]
+    assert last.count("blows up") == 1
+    assert "above 0" in corrix("hybrid", "noise", "wave.toml", "--amplitude=-1", code=2).err

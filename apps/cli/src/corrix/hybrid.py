@@ -57,9 +57,10 @@ def run(
     overwrite: bool = False,
     quiet: bool | None = None,
 ) -> Result:
-    """Roll a corrector out, from the problem's start, a file, or an array `(channels, *cells)`.
+    """Roll a corrector out, from the problem's start or from `start`.
 
-    It writes a folder only if `out` names one.
+    That is a file, an array `(channels, *cells)`, or an earlier roll-out. `overrides` may give
+    values of `[parameters]`. It writes a folder only if `out` names one.
     """
     training = trained.computation if isinstance(trained, Result) else trained_in(Path(trained))[0]
     given: dict[str, Any] = {}

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
 
+import numpy as np
 import torch
 
 from corrix.runs.csv_files import converted
-from corrix.runs.job import result_in
+from corrix.runs.job import held_by, result_in
 from corrix.runs.sources import contents, reading
 from io_archive import csv_header, csv_rows, read_csv_with_units
 from pde_core import ProblemError, evaluate, located
@@ -41,6 +42,12 @@ def write_values(
                 f"the column '{missing[0]}' is missing. The first line must name the columns, "
                 f"as in {','.join(axes)}; found: {', '.join(columns)}."
             )
+        for name, value in held_by(job.run).items():
+            if name in columns and not np.allclose(columns[name], value, rtol=1e-6, atol=0):
+                raise ProblemError(
+                    f"this run is at {name} = {value:.7g}. For another value, use"
+                    f" `corrix hybrid run --set {name}=...`."
+                )
         units = {axis: units[axis] for axis in axes if axis in units}
         try:
             columns = converted(columns, units, problem.document)

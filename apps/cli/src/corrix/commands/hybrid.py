@@ -10,6 +10,7 @@ from typer import Context, Option
 from corrix.commands import options
 from corrix.commands.exits import exit_if
 from corrix.runs.garbage import loading
+from corrix.runs.messages import say
 from pde_core import located
 
 app = typer.Typer(
@@ -57,7 +58,7 @@ def run(
     folder: options.RunFolder,
     start: Annotated[
         Path | None,
-        Option(metavar="FILE", help="A state (.npy), or the last frame of a series (.pvd)."),
+        Option(metavar="FILE", help="A state (.npy), or the end of a series (.pvd) or of a run."),
     ] = None,
     sets: options.Sets = None,
     until: Annotated[float | None, Option(metavar="T", help="The final time.")] = None,
@@ -69,6 +70,7 @@ def run(
     import attrs
 
     with loading():
+        from corrix.commands.hybrid_payoff import where_plain_wins
         from corrix.runs.folder import Folder
         from corrix.runs.launch import begin
         from corrix.runs.rollouts import rollout_request, trained_in
@@ -80,7 +82,9 @@ def run(
     if out is None:
         request.record()  # a refusal then leaves no folder behind
         request = attrs.evolve(request, out=Folder.fresh(f"{folder.resolve().name}-rollout").path)
-    exit_if(begin(request, context.obj).failed)
+    failed = begin(request, context.obj).failed
+    say(*where_plain_wins(folder))
+    exit_if(failed)
 
 
 @app.command()
@@ -90,18 +94,32 @@ def compare(
     starts: Annotated[
         int | None, Option(metavar="N", min=1, max=256, help="By default 16, or 1 for statistics.")
     ] = None,
+    sets: Annotated[
+        list[str] | None,
+        Option("--set", metavar="NAME=VALUE", help="Hold a parameter. Others take fresh values."),
+    ] = None,
+    cases: Annotated[
+        int | None,
+        Option(metavar="N", min=1, max=256, help="The sets of such values; by default 8."),
+    ] = None,
     device: options.Device = "cpu",
 ) -> None:
-    """On fresh starts: the fine solver, plain coarser ones, and each trained mode."""
+    """On fresh starts: each trained mode against plain solvers, and whether it pays."""
     with loading():
         from corrix.commands.hybrid_reports import compare_modes
 
-    print(compare_modes(folder, seed or 0, starts, device))
+    print(compare_modes(folder, seed or 0, starts, options.overrides(sets, {}), cases, device))
 
 
 @app.command()
 def noise(
-    problem: options.ProblemName, sets: options.Sets = None, device: options.Device = None
+    problem: options.ProblemName,
+    sets: options.Sets = None,
+    amplitudes: Annotated[
+        list[float] | None,
+        Option("--amplitude", metavar="A", help="Also a whole run with so much, in spreads."),
+    ] = None,
+    device: options.Device = None,
 ) -> None:
     """Inject equal noise into the state and into the right-hand side."""
     with loading():
@@ -110,4 +128,5 @@ def noise(
 
     source = find_source(problem)
     with located(problem):
-        print(noise_table(source.read_anew(options.overrides(sets, {"hybrid.device": device}))))
+        stated = source.read_anew(options.overrides(sets, {"hybrid.device": device}))
+        print(noise_table(stated, amplitudes or []))

@@ -1,11 +1,13 @@
 """The tables and the picture of `corrix hybrid compare` and `noise`."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from matplotlib.ticker import FormatStrFormatter, LogFormatter
 
-from corrix.methods.hybrid import testbed_of
+from corrix.commands.hybrid_payoff import payoff_figures
+from corrix.methods.hybrid import as_training, testbed_of
 from corrix.report.canvas import panels, png, style
 from corrix.runs.layout import COMPARISON_PICTURE, SUMMARY
 from corrix.runs.messages import say
@@ -13,44 +15,67 @@ from corrix.runs.rollouts import trained_in
 from corrix.runs.summary_file import read_summary, write_summary
 from corrix.runs.threads import threads
 from inc_hybrid.correction import MODES
+from inc_hybrid.hybrid.cases import values_text
 from inc_hybrid.hybrid.comparison import Comparison, compare
-from inc_hybrid.hybrid.noise import study
+from inc_hybrid.hybrid.noise import Outcome, outcomes, study
 from inc_hybrid.hybrid.scores import Score, StatisticsScore
 from inc_hybrid.hybrid.testbed import Testbed
 from io_archive import write_file
-from pde_core import Problem
+from pde_core import Problem, ProblemError
 
 
-def compare_modes(path: Path, seed: int, starts: int | None, device: str | None) -> str:
+def compare_modes(
+    path: Path,
+    seed: int,
+    starts: int | None,
+    held: Mapping[str, str],
+    cases: int | None,
+    device: str | None,
+) -> str:
     job, trained = trained_in(path, device)
     with job.folder.locked(), threads(job.run.threads):
-        summary, testbed = read_summary(job.folder / SUMMARY), testbed_of(job.problem)[0]
-        found = compare(testbed, trained, seed, starts)
+        summary, testbed = read_summary(job.folder / SUMMARY), as_training(job.run).testbed
+        found = compare(testbed, trained, seed, starts, held=held, cases=cases)
         figures = {name: score.figures for name, score in found.scores.items()}
         if found.fine_seconds is not None:
             figures["fine"] = {"rollout_seconds": found.fine_seconds}
         keys = list(figures["none"])
-        summary["test_seed"] = seed
+        payoffs = payoff_figures(found, job.record.seconds)
+        summary |= {"test_seed": seed, "test_values": found.values, "payoff": payoffs}
         for key in keys:
             summary[key] = {name: row[key] for name, row in figures.items() if key in row}
         write_summary(job.folder / SUMMARY, summary)
         write_file(job.folder / COMPARISON_PICTURE, _picture(found, testbed))
     say(f"Error against time and against cost is drawn in {job.folder / COMPARISON_PICTURE}")
     rows = [[name, *(row.get(key, "") for key in keys)] for name, row in figures.items()]
-    return _table(["solver", *keys], rows)
+    at = f" at {'; '.join(map(values_text, found.values))}" if testbed.values else ""
+    findings = (each["finding"] for by_mode in payoffs.values() for each in by_mode.values())
+    return "\n".join([_table(["solver", *keys], rows), "", f"{found.runs} starts{at}.", *findings])
 
 
-def noise_table(problem: Problem) -> str:
-    steps = 20
+def noise_table(problem: Problem, amplitudes: Sequence[float]) -> str:
+    if not all(0 < amplitude < math.inf for amplitude in amplitudes):
+        raise ProblemError("--amplitude must be a number above 0")
+    steps, testbed = 20, testbed_of(problem)[0]
     with threads(1):
-        found = study(testbed_of(problem)[0], steps)
+        found = study(testbed, steps)
+        runs = outcomes(testbed, amplitudes) if amplitudes else {}
     rows = [[dt, *ratios, 1 / dt + found.lipschitz] for dt, ratios in found.ratios.items()]
     table = _table(["dt", "ratio after 1 step", f"after {steps}", "1/dt + L"], rows)
-    return (
+    said = (
         f"The error from direct noise over that from equal indirect noise:\n{table}\n"
         f"Lipschitz constant L: {found.lipschitz:.4g}\n"
         f"Largest Lyapunov exponent: {found.lyapunov:.3g}"
     )
+    if not runs:
+        return said
+    ends = [[amplitude, *map(_outcome, pair)] for amplitude, pair in runs.items()]
+    table = _table(["amplitude", "direct", "indirect"], ends)
+    return f"{said}\n\nThe error at t = {testbed.end:g}, over the spread of the state:\n{table}"
+
+
+def _outcome(outcome: Outcome) -> float | str:
+    return outcome.error if outcome.blow_up is None else f"blows up at t = {outcome.blow_up:.4g}"
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:

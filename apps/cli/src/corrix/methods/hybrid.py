@@ -85,11 +85,17 @@ def _data(testbed: Testbed, files: Files, given: Given) -> list[Tensor]:
         source = given.get(name, Path(name))
         if isinstance(source, Tensor) or (isinstance(source, Path) and not source.is_dir()):
             with reading(name):
+                if testbed.cases.ranges:
+                    raise ProblemError(
+                        "its values of [parameters] are unknown. Give one with --set."
+                    )
                 sets.append(read_trajectories(testbed, source))
         else:
             training = _training_named(name, given)
             with reading(name):
                 sets.append(training.data_for(testbed))
+    if testbed.cases.ranges and len(sets) > 1:
+        raise ProblemError("hybrid.data: with [parameters], give one earlier run")
     return [states.cpu() for states in sets]
 
 
@@ -102,19 +108,33 @@ def _fetch(testbed: Testbed, files: Files, given: Given) -> tuple[Trained, Tenso
         return trained, None
     with reading(files.start):
         if not isinstance(state := given.get(files.start, Path(files.start)), Path | Tensor):
-            raise ProblemError("give an array or a file")
+            return trained, _last_state(testbed, state.run)
+        if isinstance(state, Path) and state.is_dir():
+            return trained, _last_state(testbed, _run_in(state))
         return trained, read_start(testbed, state)
+
+
+def _last_state(testbed: Testbed, run: Run | None) -> Tensor:
+    if not isinstance(run, Training | Rollout):
+        raise ProblemError("this is not a run of `corrix hybrid`. Export it, and give the .pvd.")
+    return run.end_for(testbed)
+
+
+def _run_in(path: Path) -> Run | None:
+    """The run of `corrix hybrid` in that folder, on the CPU."""
+    if (record := Folder(path).record()).method != "hybrid":
+        return None
+    with located(str(path / ARCHIVE)):
+        record.restore(run := start(record.source.read({"hybrid.device": "cpu"}), path / FRAMES))
+    return run
 
 
 def _training_named(name: str, given: Given) -> Training:
     """One from Python, or else the one in the folder `name`, on the CPU."""
-    run: Run | None = None
     if name in given:
         run = None if isinstance(source := given[name], Tensor) else source.run
-    elif (record := Folder(Path(name)).record()).method == "hybrid":
-        with located(str(Path(name, ARCHIVE))):
-            run = start(record.source.read({"hybrid.device": "cpu"}), Path(name, FRAMES))
-            record.restore(run)
+    else:
+        run = _run_in(Path(name))
     with located(name):
         return as_training(run)
 

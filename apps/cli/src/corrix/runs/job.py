@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Protocol, runtime_checkable
 
 import attrs
 
@@ -13,8 +14,25 @@ from corrix.runs.layout import ARCHIVE, FRAMES
 from corrix.runs.messages import say
 from corrix.runs.record import Record
 from io_archive import FileInUse
-from pde_core import Assessment, Problem, Run, Solution, Verdict, judge, located
+from pde_core import Assessment, Problem, Run, Solution, Verdict, judge, located, pinned
 from pde_core.runtime.parameters import Pinned, middles
+
+
+@runtime_checkable
+class _AtOneValue(Protocol):
+    """A run whose solution is for one value of each of `[parameters]`."""
+
+    @property
+    def values(self) -> Mapping[str, float]: ...
+
+
+def held_by(run: Run) -> Mapping[str, float]:
+    return run.values if isinstance(run, _AtOneValue) else {}
+
+
+def answered(problem: Problem, run: Run) -> Problem:
+    """The problem that the solution of `run` belongs to."""
+    return pinned(problem, held_by(run))
 
 
 @attrs.frozen
@@ -43,8 +61,8 @@ class Computation:
         if not domain.parameters:
             return self.problem, solution
         held = middles(domain) | dict(values or {})
-        pinned = Pinned(solution, domain, held)
-        return self.record.source.read({name: repr(value) for name, value in held.items()}), pinned
+        solution = Pinned(solution, domain, held)
+        return pinned(self.problem, held), solution
 
     @functools.cached_property
     def assessment(self) -> Assessment:
@@ -91,7 +109,7 @@ class Job(Computation):
         method = method or method_named(record.method)
         problem = record.source.read(method.on_device(device) if device else {})
         record.restore(run := method.start(problem, folder / FRAMES))
-        return cls(record, problem, run, folder)
+        return cls(record, answered(problem, run), run, folder)
 
     def save(self) -> None:
         self.record.state = self.run.state_dict()
@@ -103,7 +121,7 @@ class Job(Computation):
 def _restored(record: Record) -> Computation:
     problem = record.source.read({})
     record.restore(run := method_named(record.method).start(problem, None))
-    return Computation(record, problem, run)
+    return Computation(record, answered(problem, run), run)
 
 
 def reopen(folder: Folder, device: str | None) -> Job:

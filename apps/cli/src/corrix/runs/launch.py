@@ -10,7 +10,7 @@ import attrs
 from corrix.methods.registry import SIMULATE, Method
 from corrix.runs.driver import drive, finish
 from corrix.runs.folder import Folder
-from corrix.runs.job import Computation, Job, reopen
+from corrix.runs.job import Computation, Job, answered, reopen
 from corrix.runs.layout import REPORT, SUMMARY
 from corrix.runs.messages import say
 from corrix.runs.record import Record
@@ -77,7 +77,8 @@ def compute(request: Request, started: float) -> tuple[Computation, dict[str, An
         record = request.record()
         problem = record.source.read({})
     with located(request.problem):
-        computation = Computation(record, problem, request.method.start(problem, None))
+        run = request.method.start(problem, None)
+        computation = Computation(record, answered(problem, run), run)
         return computation, finish(computation, started, request.quiet)
 
 

@@ -87,11 +87,18 @@ def _drop_the_estimates_of_networks(content: Tree, document: Tree) -> None:
         state["estimates"] = []
 
 
+def _keep_correctors_to_the_state(content: Tree, document: Tree) -> None:
+    """Version 3 also shows a network the forcing and the geometry, which old weights lack."""
+    if content["method"] == "hybrid":
+        document["hybrid"]["informed"] = False
+
+
 _TO_VERSION_2 = _migration(_pin_the_inputs_of_networks)
 _TO_VERSION_3 = _migration(
     # One change to a line. `content["state"]` is None if the run had not started.
     _keep_old_readings,
     _keep_equal_cells,
     _drop_the_estimates_of_networks,
+    _keep_correctors_to_the_state,
 )
 FORMAT = ArchiveFormat("corrix run", (_TO_VERSION_2, _TO_VERSION_3))

@@ -27,7 +27,9 @@ def rollout_request(
     training: Computation, overrides: Mapping[str, str], until: float | None, out: Path | None
 ) -> Request:
     """The problem that a corrector was trained on, to be rolled out up to the time `until`."""
-    first = as_training(training.run).testbed.start
+    testbed = as_training(training.run).testbed
+    first, ranges = testbed.start, testbed.cases.ranges
+    overrides = {f"hybrid.at.{key}" if key in ranges else key: overrides[key] for key in overrides}
     if until is not None:
         if not first < until < math.inf:
             raise ProblemError(f"--until must be a time after the start, {first:g}")

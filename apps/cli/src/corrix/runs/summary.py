@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from corrix.runs.job import Computation
+from corrix.runs.job import Computation, held_by
 from corrix.version import __version__
 from pde_core import Diverged
 from pde_core.runtime.parameters import middles
@@ -44,8 +44,8 @@ def _judgement(job: Computation) -> dict[str, Any]:
     }
     if verdict.estimated_error is not None:
         judgement["estimated_error"] = verdict.estimated_error
-    if problem.domain.parameters:
-        judgement["shown_at"] = middles(problem.domain)
+    if shown_at := middles(problem.domain) | dict(held_by(job.run)):
+        judgement["shown_at"] = shown_at
     if problem.exact:
         judgement["error"] = error_against_exact(problem, job.run.solution())
     if verdict.quantities:
