@@ -9,27 +9,35 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import attrs
 import torch
 
 from benchmarks.harness.command import corrix, summary
 from benchmarks.harness.tables import Scorecard, chosen_cases
 from benchmarks.harness.timing import ROOT
 from corrix.bundled import example
-from inc_hybrid.hybrid.scores import score_states
-from inc_hybrid.hybrid.starts import starts
-from inc_hybrid.hybrid.testbed import Testbed, seeded
+from corrix.runs.rollouts import trained_in
+from inc_hybrid import Mode, Testbed, Trained, Training, compare
 from pde_core.problem import read_problem
+from scale_correction.soap import Soap
+
+TEST_SEED = 7
+"""No setting was chosen on its starts."""
+MODES: list[Mode] = ["indirect", "scaled", "direct"]
+RATES = (0.003, 0.01)
+BRIEFLY = {"hybrid.width": "16", "hybrid.unroll": "20", "hybrid.steps": "800"}
+AMPLITUDES = (0.01, 0.03, 0.1, 0.3, 1, 3)
 
 
-def trained(card: Scorecard, name: str, minutes: int, *more: str, count: int) -> dict[str, Any]:
-    """The summary after `compare` on `count` starts."""
-    folder = _folder(name)
-    seconds = corrix("hybrid", "train", name, "--out", folder, "--overwrite", *more).seconds
+def trained(card: Scorecard, name: str, minutes: int, *comparing: str) -> dict[str, Any]:
+    """The summary after `compare`."""
+    seconds = corrix("hybrid", "train", name, "--out", _folder(name), "--overwrite").seconds
     card.at_most(f"{name}: minutes of training, with its data", seconds / 60, minutes)
-    print(corrix("hybrid", "compare", folder, "--starts", count).stdout, file=sys.stderr)
+    compared = corrix("hybrid", "compare", _folder(name), f"--seed={TEST_SEED}", *comparing)
+    print(compared.stdout, file=sys.stderr)
     return {  # JSON has null for what blew up
         key: {name: math.inf if figure is None else figure for name, figure in figures.items()}
-        for key, figures in summary(folder).items()
+        for key, figures in summary(_folder(name)).items()
         if isinstance(figures, dict)
     }
 
@@ -39,67 +47,62 @@ def _folder(name: str) -> Path:
 
 
 def vortex_street(card: Scorecard) -> None:
-    modes = ["indirect", "direct"]
-    facts = trained(card, "vortex-street", 30, f"--set=hybrid.modes={modes}", count=16)
+    facts = trained(card, "vortex-street", 45, "--starts=16", "--cases=16")
     r2 = facts["final_r2"]["indirect"]
-    card.at_least("R² at t = 100", r2 if r2 <= 1 else -math.inf, must=0.8, aim=0.95)
-    for mode in modes:
-        later, which = _folder(f"vortex-street-{mode}"), f"--set=hybrid.modes={[mode]}"
-        line = "--until=1000", which, "--out", later, "--overwrite"
-        corrix("hybrid", "run", _folder("vortex-street"), *line)
-        reached = summary(later)["diagnostics"]["time"]
-        if mode == "indirect":
-            card.at_least("time reached without blowing up", reached, must=1000)
-        else:
-            card.note("the same in direct mode", reached)
+    card.at_least("R² at t = 100", r2 if r2 <= 1 else -math.inf, must=0.85, aim=0.95)
+    speed_up = facts["payoff"]["rollout_mse"]["indirect"]["speed_up"]
+    card.at_least("speed-up at equal error", speed_up, must=8, aim=20)
 
 
-def predictability(card: Scorecard) -> None:
-    """The best that any solver could do: the fine one against itself, from a start that is off."""
+def modes(card: Scorecard) -> None:
+    """On the data of `vortex-street`. Each mode takes the rate that validates better."""
     torch.set_num_threads(1)
-    testbed = Testbed(read_problem(example("vortex-street")))
-    start, strides = starts(testbed, 4, "test", 0)[0], [testbed.steps // 10] * 10
-    noise = torch.randn(start.shape, generator=seeded("twin")).to(start)
-    true, twin = (
-        torch.stack(
-            [testbed.family.restrict(s, testbed.cells) for s in testbed.fine(each, {}, strides)]
-        )
-        for each in (start, start * (1 + 0.01 * noise))
-    )
-    r2 = score_states(twin, 0, true, torch.tensor(strides).cumsum(0), None).r2
-    card.note("fine solver, start 1% off: R² at t = 50", float(r2[4]))
-    card.note("at t = 100", float(r2[-1]))
+    earlier = trained_in(_folder("vortex-street"))[0].run
+    assert isinstance(earlier, Training)
+    weights: dict[Mode, Any] = {}
+    for mode in MODES:
+        results: dict[float, Trained] = {}
+        for rate in RATES:
+            chosen = BRIEFLY | {"hybrid.modes": str([mode]), "hybrid.rate": str(rate)}
+            testbed = Testbed(read_problem(example("vortex-street"), chosen))
+            run = Training(testbed, {"data": earlier.data_for(testbed)}, Soap)
+            while not run.has_weights:
+                run.step()
+            results[rate] = run.trained
+        best = min(results, key=lambda rate: float(results[rate].errors[mode][-1]))
+        card.note(f"{mode}: rate", best)
+        weights |= results[best].weights
+    every = attrs.evolve(results[best], weights=weights)
+    scores = compare(testbed, every, TEST_SEED, 16, rivals=False, cases=16).scores
+    for name, score in scores.items():
+        for figure in ("final_r2", "rollout_mse", "rollout_seconds"):
+            card.note(f"{name}: {figure}", score.figures[figure])
 
 
 def step(card: Scorecard) -> None:
-    facts = trained(card, "backward-step", 60, count=4)
-    errors, seconds = facts["mean_flow_mse"], facts["rollout_seconds"]
-    ratio = errors["none"] / errors["indirect"]
-    card.at_least("plain mean-flow MSE over ours", ratio, must=10, aim=160)
-    card.at_least("fine run's time over ours", seconds["fine"] / seconds["indirect"], must=7)
-    as_good = [n for n, error in errors.items() if "cells" in n and error <= errors["indirect"]]
-    rival = min([*as_good, "fine"], key=seconds.get)
-    card.note(
-        f"time of the cheapest plain grid as good ({rival}) over ours",
-        seconds[rival] / seconds["indirect"],
-    )
+    facts = trained(card, "backward-step", 60, "--starts=16", "--cases=4")
+    errors, payoff = facts["mean_flow_mse"], facts["payoff"]["mean_flow_mse"]["indirect"]
+    card.at_least("plain mean-flow MSE over ours", errors["none"] / errors["indirect"], 40, 160)
+    card.at_least("speed-up at equal mean-flow MSE", payoff["speed_up"], must=7, aim=20)
 
 
 def channel(card: Scorecard) -> None:
-    facts = trained(card, "channel", 90, count=1)
+    facts = trained(card, "channel", 60, "--starts=3")
     card.at_least("weakest fluctuation", facts["least_fluctuation"]["indirect"], must=0.5)
     card.at_most("mean profile: largest error", facts["mean_error"]["indirect"], must=0.03)
-    card.at_most("rms profiles: largest error", facts["rms_error"]["indirect"], must=0.15)
+    card.at_most("rms profiles: largest error", facts["rms_error"]["indirect"], must=0.12)
+    card.note("speed-up at equal error", facts["payoff"]["rollout_mse"]["indirect"]["speed_up"])
 
 
 def noise(card: Scorecard) -> None:
+    amplitudes = [f"--amplitude={amplitude}" for amplitude in AMPLITUDES]
     for name in ("burgers-forced", "ks-chaos", "vortex-street", "backward-step"):
-        print(name, corrix("hybrid", "noise", name).stdout, sep="\n")
+        print(name, corrix("hybrid", "noise", name, *amplitudes).stdout, sep="\n")
 
 
 CASES = {
     "vortex-street": vortex_street,
-    "predictability": predictability,
+    "modes": modes,
     "backward-step": step,
     "channel": channel,
     "noise": noise,

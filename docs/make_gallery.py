@@ -111,18 +111,18 @@ SECTIONS = {
         Exhibit("ks-chaos", "Kuramoto-Sivashinsky chaos from a random start.", "u", "128", BRIEFLY),
         Exhibit(
             "vortex-street",
-            "The wake of a block, here off centre so that it sheds soon. The file has Re 600,\n"
-            "which needs a finer grid than this.",
+            "The wake of a block, here off centre so that it sheds soon. The file has\n"
+            "Re 500 to 700, which needs a finer grid than this.",
             SPEED,
             "96x48",
-            {"Re": "150", "shapes.block.y": "[-0.8,1.2]"} | BRIEFLY,
+            {"Re": "150", "height": "2", "shapes.block.y": "[-0.8,1.2]"} | BRIEFLY,
         ),
         Exhibit(
             "backward-step",
             "The flow over a step at Re 1400, while it still sheds vortices.",
             "u",
             "256x32",
-            {"domain.t": "[0,30]"} | BRIEFLY,
+            {"Re": "1400", "domain.t": "[0,30]"} | BRIEFLY,
         ),
     ],
 }
