@@ -2,10 +2,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
+from corrix.bundled import example
 from corrix.methods.simulate import FrameFolder
+from inc_hybrid import Testbed
 from inc_hybrid.hybrid.corrected_solver import CorrectedSolver
 from inc_hybrid.hybrid.stopwatch import Stopwatch
+from pde_core import compiling, read_problem
 from pde_solvers import stepping
 
 WAVE = """
@@ -146,3 +150,21 @@ def test_noise_takes_finite_amplitudes(corrix):
     last = corrix("hybrid", "noise", "wave.toml", "--amplitude=5").out.splitlines()[-1]
     assert last.count("blows up") == 1
     assert "above 0" in corrix("hybrid", "noise", "wave.toml", "--amplitude=-1", code=2).err
+
+
+@pytest.mark.skipif(not compiling.available(), reason="there is no C++ compiler")
+@pytest.mark.filterwarnings("error::pde_core.compiling.NotCompiled")
+@torch.no_grad()
+def test_a_library_of_many_stages_keeps_its_arrays_apart():
+    """Smaller steps come out right even where Inductor lends one array out twice."""
+    sets = {
+        "hybrid.substeps": "2",
+        "hybrid.dt": "0.2",
+        "hybrid.network": "cnn",
+        "hybrid.depth": "1",
+    }
+    testbed = Testbed(read_problem(example("vortex-street"), sets)).at({"Re": 500, "height": 1.5})
+    start = testbed.family.initial(testbed.cells, testbed.options({}, None))
+    found = CorrectedSolver(testbed, testbed.corrector(), "indirect", {})(start, 0.0)
+    expected = testbed.changed(compile=False).coarse({})(start, 0.0)
+    torch.testing.assert_close(found, expected, rtol=0, atol=1e-4)

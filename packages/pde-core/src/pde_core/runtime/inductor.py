@@ -27,6 +27,8 @@ _OPTIONS = {
     "cpp.enable_floating_point_contract_flag": "fast",
     "cpp.vec_isa_ok": True,  # trials take seconds, and a compiler that fails them fails the build
     "compile_threads": 1,
+    # Inductor 2.13 may write over a slice of a `cat`, and then lend out both slice and whole.
+    "inplace_buffers": False,
     "pattern_matcher": False,  # it would fuse oneDNN's product into forms for constant weights
 }
 
