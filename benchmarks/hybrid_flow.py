@@ -6,15 +6,18 @@ run folders stay in runs/, for their pictures.
 
 import math
 import sys
+import tomllib
 from pathlib import Path
 from typing import Any
 
 import attrs
+import numpy as np
 import torch
 
 from benchmarks.harness.command import corrix, summary
 from benchmarks.harness.tables import Scorecard, chosen_cases
 from benchmarks.harness.timing import ROOT
+from corrix import hybrid
 from corrix.bundled import example
 from corrix.runs.rollouts import trained_in
 from inc_hybrid import Mode, Testbed, Trained, Training, compare
@@ -94,6 +97,29 @@ def channel(card: Scorecard) -> None:
     card.note("speed-up at equal error", facts["payoff"]["rollout_mse"]["indirect"]["speed_up"])
 
 
+def channel_between(card: Scorecard) -> None:
+    """It learns the lowest and the highest of three Reynolds numbers, and runs the third."""
+    rows = np.genfromtxt(
+        ROOT / "benchmarks/reference/channel_mkm1999.csv", delimiter=",", names=True
+    )
+    low, between, high = np.unique(rows["Re"]).tolist()
+    profiles = {name: f"known_{name}" for name in rows.dtype.names[2:]}
+    keys = tomllib.loads(example("channel"))
+    del keys["definitions"]["Re"]
+    keys["parameters"] = {"Re": [low, high]}
+    keys["tables"] = {
+        table: {"Re": rows["Re"], "d": rows["d"], table: rows[name]}
+        for name, table in profiles.items()
+    }
+    keys["hybrid"] |= {"cases": 2, "statistics": profiles | {"v": 0, "w": 0}}
+    run = hybrid.train(keys, _folder("channel-between"), overwrite=True).computation.run
+    assert isinstance(run, Training)
+    found = compare(run.testbed, run.trained, TEST_SEED, 3, rivals=False, held={"Re": between})
+    for figure in ("mean_error", "rms_error"):
+        card.note(f"plain: {figure}", found.scores["none"].figures[figure])
+        card.note(f"corrected: {figure}", found.scores["indirect"].figures[figure])
+
+
 def noise(card: Scorecard) -> None:
     amplitudes = [f"--amplitude={amplitude}" for amplitude in AMPLITUDES]
     for name in ("burgers-forced", "ks-chaos", "vortex-street", "backward-step"):
@@ -105,6 +131,7 @@ CASES = {
     "modes": modes,
     "backward-step": step,
     "channel": channel,
+    "channel-between": channel_between,
     "noise": noise,
 }
 

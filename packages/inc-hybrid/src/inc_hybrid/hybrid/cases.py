@@ -1,5 +1,6 @@
 """A problem at one value of each of its `[parameters]`, and the values to train and to test on."""
 
+import functools
 import itertools
 import math
 from collections.abc import Mapping
@@ -51,6 +52,11 @@ class Cases:
         with located(f"at {values_text(values)}"):
             problem = pinned(self.stated, values)
             return Case(values, problem, family_like(self.middle.family, problem))
+
+    @functools.cached_property
+    def general(self) -> Case:
+        """One at which no term vanishes, as one may in the middle of a range."""
+        return self.at(self._spread(1, seed=0)[0]) if self.ranges else self.middle
 
     def read(self, given: Mapping[str, float | str]) -> dict[str, float]:
         """A user's values, which must lie in the ranges."""

@@ -28,7 +28,8 @@ from pde_solvers.wrapping import Substepped, native, quickest
 Steps = TypeVar("Steps", float, Tensor)
 
 _RECHECK = 10
-"""Coarse steps between two looks at the fine solver's stable step."""
+"""Coarse steps between two looks at the fine solver's stable step. It looks sooner at first, as a
+start from rest says little of what follows."""
 _RELAXED = 0.8
 """The fine solver lengthens its steps once it needs no more than this share of them."""
 _WORTH_A_GRAPH = 20
@@ -182,16 +183,18 @@ class Testbed:
         It takes as many steps for each coarse one as `fine_dt` and its stability ask for.
         """
         cells, order = tuple(state.shape[2:]), self.settings.fine_order
-        start, done, parts = self.start if start is None else start, 0, 0
+        start, done, look, parts = self.start if start is None else start, 0, 0, 0
         for stride in strides:
             goal = done + stride
             while done < goal:
                 time = start + done * self.dt
-                needed = parts if done % _RECHECK else self.fine_parts(state, time, draws)
+                if done == look:
+                    needed = self.fine_parts(state, time, draws)
+                    look += min(max(done, 1), _RECHECK - done % _RECHECK)
                 if not _RELAXED * parts < needed <= parts:
                     parts, brief = needed, needed * sum(strides) < _WORTH_A_GRAPH
                     stepper = self.stepper(cells, self.dt / parts, order, draws, brief)
-                steps = min(goal - done, _RECHECK - done % _RECHECK)
+                steps = min(goal, look) - done
                 state, done = advance(stepper, state, time, steps * parts), done + steps
             yield state
 
@@ -229,5 +232,5 @@ class Testbed:
                 or (isinstance(term.body, Partial) and term.body.axes)
                 for term in divergence_form(rate, domain.space)
             )
-            for rate in read_evolution(self.stated).rates
+            for rate in read_evolution(self.cases.general.problem).rates
         ]
