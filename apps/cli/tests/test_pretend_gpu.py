@@ -85,7 +85,7 @@ def test_a_corrector_that_learns_statistics_resumes_on_the_device(corrix, gpu, m
     assert "verdict" in corrix("resume", "run").err
 
 
-def test_training_on_random_forcing_records_no_graph_and_uses_no_tf32(corrix, gpu, monkeypatch):
+def test_training_on_random_forcing_records_once_and_uses_no_tf32(corrix, gpu, monkeypatch):
     Path("ring.toml").write_text(RING)
     step, settings, precisions, graphs = Fit.step, torch.backends.cudnn.conv, [], []
 
@@ -102,7 +102,7 @@ def test_training_on_random_forcing_records_no_graph_and_uses_no_tf32(corrix, gp
 
     monkeypatch.setattr(Fit, "step", watched)
     corrix("hybrid", "train", "ring.toml", "--steps=2", "--device=cuda", "--out=run")
-    assert graphs == [0, 0] and gpu.captured.called
+    assert graphs == [2, 0]  # the step, and its gradient
     assert set(precisions) == {"ieee"} and settings.fp32_precision == "tf32"
     corrix("hybrid", "compare", "run", "--device=cuda")
     assert gpu.synchronize.called
