@@ -109,8 +109,9 @@ RANGE = "--set=parameters.nu=[0.1, 0.3]"
 def test_a_corrector_runs_and_is_compared_at_any_value_in_its_range(corrix, train, summary):
     train(RANGE, "--set=hybrid.batch=4")
     assert summary("net")["shown_at"] == {"nu": pytest.approx(0.2)}
-    Path("points.csv").write_text("x,t,nu\n1,0.5,0.28\n")
+    Path("points.csv").write_text("x,t,NU\n1,0.5,0.28\n")
     assert "is at nu = 0.2." in corrix("eval", "net", "--points=points.csv", code=2).err
+    assert "is at nu = 0.2." in corrix("export", "net", "--set=nu=0.28", code=2).err
     corrix("hybrid", "run", "net", "--set=nu=0.28", "--out=thick")
     corrix("simulate", "wave.toml", "--set=nu=0.28", "--out=grid")
     found, true = (

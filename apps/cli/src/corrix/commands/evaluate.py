@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
 
-import numpy as np
 import torch
 
 from corrix.runs.csv_files import converted
-from corrix.runs.job import held_by, result_in
+from corrix.runs.job import held_by, require_held, result_in
 from corrix.runs.sources import contents, reading
 from io_archive import csv_header, csv_rows, read_csv_with_units
 from pde_core import ProblemError, evaluate, located
@@ -36,18 +35,13 @@ def write_values(
         with located("--expr"):
             expressions.append(problem.parse(text))
     with reading(points_file):
-        columns, units = read_csv_with_units(contents(points_file), axes)
+        columns, units = read_csv_with_units(contents(points_file), [*axes, *held_by(job.run)])
         if missing := [axis for axis in axes if axis not in columns]:
             raise ProblemError(
                 f"the column '{missing[0]}' is missing. The first line must name the columns, "
                 f"as in {','.join(axes)}; found: {', '.join(columns)}."
             )
-        for name, value in held_by(job.run).items():
-            if name in columns and not np.allclose(columns[name], value, rtol=1e-6, atol=0):
-                raise ProblemError(
-                    f"this run is at {name} = {value:.7g}. For another value, use"
-                    f" `corrix hybrid run --set {name}=...`."
-                )
+        require_held(job.run, columns)
         units = {axis: units[axis] for axis in axes if axis in units}
         try:
             columns = converted(columns, units, problem.document)

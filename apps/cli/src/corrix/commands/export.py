@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from corrix.runs.folder import Folder
-from corrix.runs.job import result_in
+from corrix.runs.job import held_by, require_held, result_in
 from corrix.runs.layout import EXPORT, SERIES, TABLE
 from corrix.runs.messages import say
 from io_archive import (
@@ -50,6 +50,8 @@ def export(
     """Write the series and the table, and return their paths."""
     job = result_in(path, device)
     numbers = {name: job.problem.number(text) for name, text in sets.items()}
+    require_held(job.run, numbers)
+    numbers = {name: numbers[name] for name in numbers if name not in held_by(job.run)}
     chosen = {name: numbers.pop(name) for name in job.problem.domain.parameters if name in numbers}
     problem, solution = job.pinned(chosen)
     domain = problem.domain

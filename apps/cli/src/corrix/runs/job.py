@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 import attrs
+import numpy as np
+from numpy.typing import ArrayLike
 
 from corrix.methods.registry import Method, method_named
 from corrix.runs.folder import Folder
@@ -14,7 +16,17 @@ from corrix.runs.layout import ARCHIVE, FRAMES
 from corrix.runs.messages import say
 from corrix.runs.record import Record
 from io_archive import FileInUse
-from pde_core import Assessment, Problem, Run, Solution, Verdict, judge, located, pinned
+from pde_core import (
+    Assessment,
+    Problem,
+    ProblemError,
+    Run,
+    Solution,
+    Verdict,
+    judge,
+    located,
+    pinned,
+)
 from pde_core.runtime.parameters import Pinned, middles
 
 
@@ -28,6 +40,16 @@ class _AtOneValue(Protocol):
 
 def held_by(run: Run) -> Mapping[str, float]:
     return run.values if isinstance(run, _AtOneValue) else {}
+
+
+def require_held(run: Run, asked: Mapping[str, ArrayLike]) -> None:
+    """Refuse values of the parameters that are not those of `run`."""
+    for name, value in held_by(run).items():
+        if not np.allclose(asked.get(name, value), value, rtol=1e-6, atol=0):
+            raise ProblemError(
+                f"this run is at {name} = {value:.7g}. For another value, use"
+                f" `corrix hybrid run --set {name}=...`."
+            )
 
 
 def answered(problem: Problem, run: Run) -> Problem:
