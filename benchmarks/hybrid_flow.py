@@ -103,7 +103,7 @@ def channel_between(card: Scorecard) -> None:
         ROOT / "benchmarks/reference/channel_mkm1999.csv", delimiter=",", names=True
     )
     low, between, high = np.unique(rows["Re"]).tolist()
-    profiles = {name: f"known_{name}" for name in rows.dtype.names[2:]}
+    profiles = {name: f"known_{name}" for name in ("u", "u_rms", "v_rms", "w_rms")}
     keys = tomllib.loads(example("channel"))
     del keys["definitions"]["Re"]
     keys["parameters"] = {"Re": [low, high]}
