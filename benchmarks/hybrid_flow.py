@@ -21,7 +21,9 @@ from corrix import hybrid
 from corrix.bundled import example
 from corrix.runs.rollouts import trained_in
 from inc_hybrid import Mode, Testbed, Trained, Training, compare
+from inc_hybrid.hybrid.starts import starts
 from pde_core.problem import read_problem
+from pde_solvers.stepping import Staggered
 from scale_correction.soap import Soap
 
 TEST_SEED = 7
@@ -89,6 +91,24 @@ def step(card: Scorecard) -> None:
     card.at_least("speed-up at equal mean-flow MSE", payoff["speed_up"], must=7, aim=20)
 
 
+@torch.no_grad()
+def step_from_rest(card: Scorecard) -> None:
+    """Plain grids with a spin-up of their own, as this flow amplifies any change of grid."""
+    torch.set_num_threads(1)
+    testbed = Testbed(read_problem(example("backward-step")))
+
+    def mean_flow(factor: int) -> torch.Tensor:
+        cells = tuple(factor * count for count in testbed.cells)
+        states = testbed.fine(*starts(testbed, 1, cells=cells), [1] * testbed.steps)
+        return torch.cat([testbed.family.restrict(each, testbed.cells) for each in states]).mean(0)
+
+    assert isinstance(testbed.family, Staggered)
+    reference, mask = mean_flow(4), testbed.scored * testbed.family.fluid(testbed.cells)
+    for factor in (1, 2, 3):
+        squares = (mean_flow(factor) - reference).square() * mask
+        card.note(f"mean-flow MSE, {factor} times the cells", float(squares.sum() / mask.sum()))
+
+
 def channel(card: Scorecard) -> None:
     facts = trained(card, "channel", 60, "--starts=3")
     card.at_least("weakest fluctuation", facts["least_fluctuation"]["indirect"], must=0.5)
@@ -130,6 +150,7 @@ CASES = {
     "vortex-street": vortex_street,
     "modes": modes,
     "backward-step": step,
+    "step-from-rest": step_from_rest,
     "channel": channel,
     "channel-between": channel_between,
     "noise": noise,
