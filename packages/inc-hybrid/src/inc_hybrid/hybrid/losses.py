@@ -24,7 +24,7 @@ _CASES_PER_STEP = 2
 """With parameters. The optimizer's momentum averages over more, and each is a call of its own."""
 _SAMPLES, _STILL_SAMPLES = 64, 16
 """The states that give a network its units: to follow trajectories, and for statistics."""
-_PULL, _PULLING = 0.1, 0.7
+_PULL, _PULLING = 0.1, 0.5
 """The share of the way to the targets that the first step pulls, and of the training that does."""
 _NUDGE = 0.02
 """The size of a correction over one step of the solver, as a share of the fluctuations."""
