@@ -1,7 +1,10 @@
 """Problems for the tests of the correctors, in a compact notation."""
 
+import copy
+
 import torch
 
+from inc_hybrid import Training
 from pde_core.problem import read_problem
 from pde_solvers.simulation.choice import choose_family
 
@@ -27,3 +30,14 @@ def family(*parts, solver="auto", **more):
 def noise(*shape, seed=0, device="cpu"):
     generator = torch.Generator().manual_seed(seed)
     return torch.randn(*shape, generator=generator, dtype=torch.float64).to(device)
+
+
+def resumed_at_every_step(testbed):
+    store = {}
+    run = Training(testbed, store)
+    while not run.done:
+        while not (run.step() or run.done):  # data are saved only in whole groups
+            pass
+        saved, run = copy.deepcopy(run.state_dict()), Training(testbed, store)
+        run.load_state_dict(saved)
+    return run

@@ -1,11 +1,10 @@
 """One corrector for ranges of parameters, and what it sees of a problem."""
 
-import copy
 import math
 
 import pytest
 import torch
-from hybrid_cases import FLOW, noise, problem
+from hybrid_cases import FLOW, noise, problem, resumed_at_every_step
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -58,13 +57,8 @@ def test_a_comparison_holds_the_values_that_it_is_given(training):
 
 
 def test_a_training_over_parameters_resumes_bitwise():
-    testbed, store = Testbed(stated(steps=3, end=0.15, trajectories=2, cases=2)), {}
-    whole, run = Training(testbed).run(), Training(testbed, store)
-    while not run.done:
-        while not (run.step() or run.done):  # data are saved only in whole groups
-            pass
-        saved, run = copy.deepcopy(run.state_dict()), Training(testbed, store)
-        run.load_state_dict(saved)
+    testbed = Testbed(stated(steps=3, end=0.15, trajectories=2, cases=2))
+    whole, run = Training(testbed).run(), resumed_at_every_step(testbed)
     torch.testing.assert_close(run.trained.weights, whole.trained.weights, rtol=0, atol=0)
 
 

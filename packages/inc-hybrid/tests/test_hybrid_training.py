@@ -2,7 +2,7 @@ import copy
 
 import pytest
 import torch
-from hybrid_cases import FLOW, RING, problem
+from hybrid_cases import FLOW, RING, problem, resumed_at_every_step
 
 from inc_hybrid.hybrid import rollout
 from inc_hybrid.hybrid.comparison import compare
@@ -54,14 +54,7 @@ def test_training_on_either_device_beats_the_plain_solver_and_is_judged(device):
 
 def test_training_resumed_at_every_step_ends_bitwise_equal():
     settings = {"steps": 3, "end": 0.2, "modes": ["scaled", "indirect"]}
-    whole, store = Training(bed(**settings)).run(), {}
-    testbed = bed(**settings)
-    run = Training(testbed, store)
-    while not run.done:
-        while not (run.step() or run.done):  # data are saved only in whole groups
-            pass
-        saved, run = copy.deepcopy(run.state_dict()), Training(testbed, store)
-        run.load_state_dict(saved)
+    whole, run = Training(bed(**settings)).run(), resumed_at_every_step(bed(**settings))
     torch.testing.assert_close(run.trained.weights, whole.trained.weights, rtol=0, atol=0)
     assert run.assess().estimated_error == whole.assess().estimated_error
 
