@@ -56,7 +56,6 @@ def filled_settings(cases: Cases, given: HybridSettings, seconds: float | None) 
             problem, family, given, fine, dt, seconds / 3 if seconds else _DATA_SECONDS
         )
     if not cases.ranges:
-        cases.read(given.at or {})
         return attrs.evolve(given, cases=None)
     given = filled(given, cases=min(max(given.trajectories or 2, 2), _MOST_CASES))
     return attrs.evolve(given, at={**cases.middle.values, **cases.read(given.at or {})})

@@ -49,11 +49,11 @@ def _without_fields(expression: sympy.Basic) -> Iterator[sympy.Expr]:
 
 def surroundings(cases: Cases, case: Case, cells: Cells, informed: bool, options: Options) -> Seen:
     """Unless it is `informed`, a network sees the parameters alone."""
-    grid, shares = case.family.grid(cells), width_shares(case.family.grid(cells))
+    grid = case.family.grid(cells)
     fixed = [torch.tensor(position) for position in cases.positions(case.values)]
     fixed += _geometry(cases, case, cells) if informed else []
     fixed = [each.to(options.device, torch.float32) for each in fixed]
-    shares = shares.to(options.device)
+    shares = width_shares(grid).to(options.device)
     numbers = {coordinate(name): sympy.Float(value) for name, value in case.values.items()}
     terms = [term.xreplace(numbers) for term in given_terms(cases.stated)] if informed else []
     if not terms:
