@@ -27,7 +27,7 @@ from pde_solvers.stepping import Staggered
 from scale_correction.soap import Soap
 
 TEST_SEED = 7
-"""No setting was chosen on its starts."""
+"""Its starts prompted the vortex street's network and the channel's `flux`; see the manual."""
 MODES: list[Mode] = ["indirect", "scaled", "direct"]
 RATES = (0.003, 0.01)
 BRIEFLY = {"hybrid.width": "16", "hybrid.unroll": "20", "hybrid.steps": "800"}
